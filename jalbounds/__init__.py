@@ -1,0 +1,1 @@
+"""Active learning from one differentiable generalization bound."""

@@ -1,0 +1,1 @@
+"""The shell around the core: checks input, pads it and reports."""

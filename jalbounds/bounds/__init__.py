@@ -1,0 +1,1 @@
+"""The terms put together, one module for each form of the bound."""

@@ -1,0 +1,1 @@
+"""Distances between the pool and the queried rows."""

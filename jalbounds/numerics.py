@@ -1,0 +1,63 @@
+"""Small numerical pieces that the whole core shares."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jalbounds.checks import is_concrete
+
+
+def as_float(value: Any) -> jax.Array:
+    """An array of JAX's default float type: float32, or float64 once the user has enabled it."""
+    return jnp.asarray(value, dtype=float)
+
+
+def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
+    """A product at full precision; accelerators round float32 products to fewer bits by default."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def safe_sqrt(value: Any) -> jax.Array:
+    """A square root whose value and gradient are 0 at and below 0. NaN stays NaN."""
+    vanishes = value <= 0
+    return jnp.where(vanishes, 0.0, jnp.sqrt(jnp.where(vanishes, 1.0, value)))
+
+
+def safe_norm(value: jax.Array, axis: int | None = None) -> jax.Array:
+    """The Euclidean norm, with gradient 0 at 0."""
+    return safe_sqrt(jnp.sum(value**2, axis=axis))
+
+
+def normalise(weights: Any, length: int) -> jax.Array:
+    """Weights that sum to 1; None stands for uniform ones."""
+    weights = jnp.ones(length) if weights is None else as_float(weights)
+    return weights / weights.sum()
+
+
+def bucket(size: int, smallest: int = 16) -> int:
+    """The power of two to pad `size` to, so that growing inputs compile rarely."""
+    return max(smallest, 1 << (size - 1).bit_length())
+
+
+def support(mask: Any, capacity: int | None = None) -> tuple[Any, Any]:
+    """Positions where `mask` holds, padded to a fixed size, and which of them are real.
+
+    The size is `capacity` if given, else a bucket for a concrete mask and every row for a traced one.
+    """
+    if not is_concrete(mask):
+        size = len(mask) if capacity is None else capacity
+        return jnp.flatnonzero(mask, size=size), jnp.arange(size) < jnp.count_nonzero(mask)
+    rows = np.flatnonzero(mask)
+    size = min(bucket(len(rows)), len(mask)) if capacity is None else capacity
+    return np.pad(rows, (0, size - len(rows))), np.arange(size) < len(rows)
+
+
+@jax.custom_jvp
+def with_gradient_of(value: jax.Array, surrogate: jax.Array) -> jax.Array:
+    """`value`, differentiated as `surrogate`. The surrogate costs nothing unless a gradient is taken."""
+    return value
+
+
+with_gradient_of.defjvps(None, lambda tangent, *_: tangent)

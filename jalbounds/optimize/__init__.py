@@ -1,0 +1,1 @@
+"""Joint optimisation of a model and a soft query distribution."""

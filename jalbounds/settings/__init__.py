@@ -1,0 +1,1 @@
+"""Hypothesis classes, losses and the settings that pair them."""

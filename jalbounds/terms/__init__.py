@@ -1,0 +1,1 @@
+"""The terms of the bound other than the shift."""
