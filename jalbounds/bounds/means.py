@@ -56,8 +56,9 @@ def audit_bound(
         )
         share = _exact_bound(int(shares.sum()), len(shares), float(delta), drawn_from)
     else:
-        share = _betting_bound(shares, float(delta), drawn_from, anytime=method == "anytime")
-    return float(max_loss) * min(1.0, share + _ROUNDING)
+        planned = len(shares) if method == "betting" else None
+        share = betting_bound(shares, float(delta), drawn_from=drawn_from, planned=planned)
+    return float(max_loss) * share
 
 
 def checked_losses(losses: Any, max_loss: float, name: str = "losses") -> np.ndarray:
@@ -70,8 +71,10 @@ def checked_losses(losses: Any, max_loss: float, name: str = "losses") -> np.nda
     outside = np.flatnonzero(~((values >= 0) & (values <= max_loss)))
     require(
         outside.size == 0,
-        lambda: f"{name} must lie between 0 and max_loss = {max_loss:g}, "
-        f"but entry {outside[0]} is {values[outside[0]]:g}",
+        lambda: (
+            f"{name} must lie between 0 and max_loss = {max_loss:g}, "
+            f"but entry {outside[0]} is {values[outside[0]]:g}"
+        ),
     )
     return values
 
@@ -83,7 +86,7 @@ def _exact_bound(errors: int, draws: int, delta: float, rows: int | None) -> flo
     if errors == draws:
         return 1.0
     if rows is None:
-        return float(special.betainccinv(errors + 1, draws - errors, delta))
+        return min(1.0, float(special.betainccinv(errors + 1, draws - errors, delta)) + _ROUNDING)
     plausible, ruled_out = errors, rows - (draws - errors) + 1
     while ruled_out - plausible > 1:
         middle = (plausible + ruled_out) // 2
@@ -94,13 +97,14 @@ def _exact_bound(errors: int, draws: int, delta: float, rows: int | None) -> flo
     return plausible / rows
 
 
-def _betting_bound(shares: np.ndarray, delta: float, rows: int | None, *, anytime: bool) -> float:
-    count, goal = len(shares), -math.log(delta)
+def betting_bound(shares: np.ndarray, delta: float, *, drawn_from: int | None, planned: int | None) -> float:
+    """The bound for losses in [0, 1], with bets sized for `planned` of them. It holds at any earlier stop."""
+    count, rows, goal = len(shares), drawn_from, -math.log(delta)
     steps = np.arange(1, count + 1)
     seen = np.cumsum(shares) - shares
     surprises = (shares - (0.5 + seen) / steps) ** 2
     variance_so_far = (0.25 + np.cumsum(surprises) - surprises) / steps
-    horizon = steps * np.log1p(steps) if anytime else count
+    horizon = steps * np.log1p(steps) if planned is None else planned
     bets = np.sqrt(2 * goal / (horizon * variance_so_far))
 
     def is_ruled_out(mean: float) -> bool:
@@ -114,4 +118,4 @@ def _betting_bound(shares: np.ndarray, delta: float, rows: int | None, *, anytim
         middle = (low + high) / 2
         low, high = (low, middle) if is_ruled_out(middle) else (middle, high)
     # A lucky start can rule out even the sample's mean. A bound below what was seen would mislead.
-    return max(high, float(shares.mean()))
+    return min(1.0, float(max(high, shares.mean())) + _ROUNDING)
