@@ -1,0 +1,60 @@
+"""The randomised linear classifier N(params, I), whose error and KL term have closed forms."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtr
+
+from jalbounds.numerics import as_float, matmul
+from jalbounds.pytrees import Params
+
+
+def gibbs_losses(weights: Any, x: Any, y: Any, *, bias: Any = None) -> jax.Array:
+    """For each row, the chance that a model drawn from N((weights, bias), I) errs.
+
+    With `weights` of shape (d,) and labels 0 and 1 it is Φ(−margin/‖x‖), where x gains a coordinate 1 if
+    there is a `bias`. With shape (d, classes) it is a union bound over the other classes, capped at 1.
+
+    >>> gibbs_losses(jnp.array([1.0, 0.0]), jnp.array([[3.0, 0.0], [0.0, 2.0]]), jnp.array([1, 0])).round(2)
+    Array([0.16, 0.5 ], dtype=float32)
+    """
+    scores, has_direction = _standard_scores(weights, x, bias)
+    y = jnp.asarray(y)
+    if scores.ndim == 1:
+        losses = ndtr(jnp.where(y > 0, -scores, scores))
+    else:
+        own = y[:, None] == jnp.arange(scores.shape[1])
+        leads = jnp.sum(jnp.where(own, scores, 0.0), axis=1, keepdims=True) - scores
+        losses = jnp.minimum(1.0, jnp.sum(jnp.where(own, 0.0, ndtr(-leads)), axis=1))
+    # At the origin every drawn model ties, and a tie counts as an error.
+    return jnp.where(has_direction, losses, 1.0)
+
+
+def gibbs_dissent(weights: Any, x: Any, *, bias: Any = None) -> jax.Array:
+    """For each row, the chance that a drawn model prefers the runner-up to the class of the mean model."""
+    scores, _ = _standard_scores(weights, x, bias)
+    if scores.ndim == 1:
+        return ndtr(-jnp.abs(scores))
+    best_two, _ = jax.lax.top_k(scores, 2)
+    return ndtr(best_two[:, 1] - best_two[:, 0])
+
+
+def gaussian_kl(params: Params, prior: Params = None) -> jax.Array:
+    """KL(N(params, I) ‖ N(prior, I)) = ‖params − prior‖²/2. The prior's mean is 0 by default.
+
+    >>> float(gaussian_kl({"w": jnp.array([3.0, 4.0])}))
+    12.5
+    """
+    moved = params if prior is None else jax.tree.map(jnp.subtract, params, prior)
+    return jnp.asarray(sum(jnp.sum(as_float(leaf) ** 2) for leaf in jax.tree.leaves(moved))) / 2
+
+
+def _standard_scores(weights: Any, x: Any, bias: Any) -> tuple[jax.Array, jax.Array]:
+    """Scores in units of the noise in a margin, and which rows have any noise."""
+    weights, x = as_float(weights), as_float(x)
+    scores = matmul(x, weights) + (0.0 if bias is None else as_float(bias))
+    variance = jnp.sum(x**2, axis=1) + (bias is not None)
+    has_direction = variance != 0
+    noise = jnp.sqrt(jnp.where(has_direction, variance, 1.0))
+    return (scores / noise if scores.ndim == 1 else scores / (2**0.5 * noise[:, None])), has_direction
