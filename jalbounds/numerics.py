@@ -30,6 +30,12 @@ def safe_norm(value: jax.Array, axis: int | None = None) -> jax.Array:
     return safe_sqrt(jnp.sum(value**2, axis=axis))
 
 
+def onto_ball(value: jax.Array, radius: Any) -> jax.Array:
+    """The nearest point within `radius` of 0. Unlike optax's, its gradient is finite at 0."""
+    norm = safe_norm(value)
+    return value * jnp.where(norm > radius, radius / jnp.where(norm > radius, norm, 1.0), 1.0)
+
+
 def normalise(weights: Any, length: int) -> jax.Array:
     """Weights that sum to 1; None stands for uniform ones."""
     weights = jnp.ones(length) if weights is None else as_float(weights)

@@ -1,0 +1,70 @@
+"""Euclidean distances that are right in float32 and differentiable at coincident points."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jalbounds.checks import is_concrete
+from jalbounds.numerics import as_float, matmul
+
+_FEW_FEATURES = 4
+
+
+def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
+    """From the differences, so the error is relative to each distance wherever the points lie."""
+    if x.shape[1] <= _FEW_FEATURES:
+        return functools.reduce(jnp.add, ((x[:, k, None] - z[None, :, k]) ** 2 for k in range(x.shape[1])))
+    return jnp.sum((x[:, None, :] - z[None, :, :]) ** 2, axis=-1)
+
+
+def quick_squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
+    """From one matrix product: several times faster, and off by up to `quick_error`."""
+    if x.shape[1] <= _FEW_FEATURES:
+        return squared_distances(x, z)
+    return jnp.maximum(jnp.sum(x**2, 1)[:, None] + jnp.sum(z**2, 1)[None, :] + matmul(x, -2 * z.T), 0.0)
+
+
+def quick_error(x: jax.Array, z: jax.Array) -> jax.Array:
+    """For each row of `x`, a worst-case bound on the error of its quick squared distances."""
+    return (x.shape[1] + 3) * jnp.finfo(x.dtype).eps * (jnp.sum(x**2, 1) + jnp.sum(z**2, 1).max())
+
+
+@jax.custom_jvp
+def _root(squared: jax.Array, x: jax.Array, z: jax.Array) -> jax.Array:
+    return jnp.sqrt(squared)
+
+
+@_root.defjvp
+def _root_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (squared, x, z), (_, dx, dz) = primals, tangents
+    value = _root(squared, x, z)
+    # (x - z)·(dx - dz) as products, which need no (rows, sites, features) array.
+    x, z = x - z[:1], z - z[:1]
+    along = jnp.sum(x * dx, 1)[:, None] + jnp.sum(z * dz, 1)[None, :] - matmul(x, dz.T) - matmul(dx, z.T)
+    return value, along * jnp.where(value > 0, 1 / jnp.where(value > 0, value, 1.0), 0.0)
+
+
+def distances(x: jax.Array, z: jax.Array, *, quick: bool | jax.Array = False) -> jax.Array:
+    """The `(len(x), len(z))` matrix of distances. Coincident points have gradient 0."""
+    fixed = jax.lax.stop_gradient((x, z))
+    if isinstance(quick, bool):
+        return _root((quick_squared_distances if quick else squared_distances)(*fixed), x, z)
+    return _root(jax.lax.cond(quick, quick_squared_distances, squared_distances, *fixed), x, z)
+
+
+def cast_clouds(x: Any, z: Any) -> tuple[jax.Array, jax.Array, Any, Any]:
+    """Both clouds in JAX's float type, and how far the cast moved each of their points.
+
+    Concrete float64 clouds are centred first: a common offset would use up float32's digits.
+    """
+    dtype = jnp.result_type(float)
+    if not is_concrete(x, z) or all(getattr(cloud, "dtype", None) == dtype for cloud in (x, z)):
+        return as_float(x), as_float(z), None, None
+    centre = np.mean(np.asarray(z), axis=0, dtype=np.float64)
+    centred = [np.asarray(cloud) - centre for cloud in (x, z)]
+    cast = [cloud.astype(dtype) for cloud in centred]
+    moved = [np.finfo(dtype).eps * np.sqrt(np.einsum("ij,ij->i", cloud, cloud)) for cloud in centred]
+    return as_float(cast[0]), as_float(cast[1]), as_float(moved[0]), as_float(moved[1])

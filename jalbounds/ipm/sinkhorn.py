@@ -1,0 +1,53 @@
+"""Site potentials from ott-jax's Sinkhorn solver."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jalbounds.numerics import matmul
+from jalbounds.pytrees import Scalar
+
+
+def _ott() -> Any:
+    # Imported late because ott loads matplotlib and flax, and quietly because jaxopt announces its own end.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        import ott
+    return ott
+
+
+def sinkhorn_solver(**options: Any) -> Any:
+    """ott's log-domain Sinkhorn."""
+    return _ott().solvers.linear.sinkhorn.Sinkhorn(**options)
+
+
+def cost_scales(matrix: jax.Array, a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The mean cost to the nearest site and to a random one. Neither is ever 0."""
+    mass = jnp.maximum(a.sum(), jnp.finfo(a.dtype).tiny)
+    independent = jnp.sum(a * matmul(matrix, b)) / mass
+    independent = jnp.where(independent > 0, independent, 1.0)
+    nearest = jnp.sum(a * jnp.where(b[None, :] > 0, matrix, jnp.inf).min(1)) / mass
+    return jnp.maximum(nearest, 0.01 * independent), independent
+
+
+def sinkhorn_potential(
+    solver: Any,
+    matrix: jax.Array,
+    a: jax.Array,
+    b: jax.Array,
+    epsilon: Scalar,
+    start: jax.Array | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """The sites' potential, centred and finite, and the number of iterations."""
+    ott = _ott()
+    geometry = ott.geometry.geometry.Geometry(cost_matrix=matrix, epsilon=epsilon)
+    initial = None
+    if start is not None:
+        start = jnp.where(b > 0, start, -jnp.inf)
+        soft_minimum = -epsilon * jax.nn.logsumexp((start[None, :] - matrix) / epsilon, axis=1)
+        initial = (soft_minimum + epsilon * jnp.log(a), start)
+    output = solver(ott.problems.linear.linear_problem.LinearProblem(geometry, a, b), init=initial)
+    potential = jnp.where(jnp.isfinite(output.g), output.g, 0.0)
+    return potential - jnp.sum(b * potential), jnp.asarray(output.n_iters, int)

@@ -1,0 +1,48 @@
+"""Projected gradient descent inside a hypothesis class."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jalbounds.numerics import safe_norm
+from jalbounds.pytrees import Params
+from jalbounds.settings.setting import Setting
+
+
+def descend(setting: Setting, objective: Callable[[Params], jax.Array], params: Params, steps: int) -> Params:
+    """The best parameters met while minimising `objective` over the class."""
+    optimiser = optax.adam(optax.cosine_decay_schedule(0.3, steps, alpha=0.003))
+    # Adam moves each entry by about its rate, so rates follow the size of each leaf's ball.
+    reach = setting.project(jax.tree.map(lambda leaf: jnp.full_like(leaf, 1e4), params))
+    rates = jax.tree.map(
+        lambda leaf: jnp.where(leaf.min() < 1e4, safe_norm(leaf) / leaf.size**0.5, 0.1), reach
+    )
+
+    def step(carry: tuple, _: None) -> tuple[tuple, None]:
+        params, state, best, lowest = carry
+        value, gradient = jax.value_and_grad(objective)(params)
+        best = optax.tree.where(value < lowest, params, best)
+        updates, state = optimiser.update(gradient, state)
+        params = setting.project(optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, rates)))
+        return (params, state, best, jnp.minimum(value, lowest)), None
+
+    start = (params, optimiser.init(params), params, jnp.asarray(jnp.inf, float))
+    return jax.lax.scan(step, start, length=steps + 1)[0][2]
+
+
+@functools.partial(jax.jit, static_argnames="steps")
+def fit(
+    setting: Setting, key: jax.Array, x: jax.Array, y: jax.Array, weights: jax.Array, *, steps: int = 300
+) -> Params:
+    """Minimise the weighted loss over the class. `y` is read only where the weight is positive."""
+    y = jnp.where(weights > 0, y, 0.0)
+    weights = weights / weights.sum()
+    return descend(
+        setting,
+        lambda params: jnp.sum(weights * setting.losses(params, x, y)),
+        setting.init(key, x.shape[1]),
+        steps,
+    )

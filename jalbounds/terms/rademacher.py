@@ -1,0 +1,193 @@
+"""Rademacher complexity `E_σ sup_h Σ v_j·σ_j·ℓ(y_j, h(x_j))`: an upper bound and an estimate."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jalbounds.checks import as_array, check_delta, check_weights, poison, require
+from jalbounds.numerics import as_float, normalise, safe_norm, safe_sqrt
+from jalbounds.pytrees import Scalar, pytree
+from jalbounds.settings.hypothesis import FeatureBall
+from jalbounds.settings.setting import Setting
+from jalbounds.settings.training import descend
+
+_RESTARTS = 4
+
+
+@pytree
+class Rademacher:
+    """Label-free bounds on the complexity, by contraction. The bound's term is twice the complexity."""
+
+    upper: jax.Array
+    """The least of `closed_form` and `mean` plus its deviation; holds with probability `1 − δ`."""
+    closed_form: jax.Array
+    """Jensen's bound, at most half the loss's range; holds with certainty."""
+    mean: jax.Array
+    """The Monte-Carlo mean of the contracted supremum."""
+    standard_error: jax.Array
+
+
+@pytree
+class RademacherEstimate:
+    """The paper's quantity, by gradient ascent. Ascent can miss the supremum, so it errs low."""
+
+    mean: jax.Array
+    standard_error: jax.Array
+
+
+def rademacher(
+    setting: Setting, x: Any, weights: Any = None, *, key: jax.Array, n_signs: int = 256, delta: Scalar = 0.01
+) -> Rademacher:
+    """Bound the complexity on the rows `x` from above, with no labels.
+
+    `weights` (a mask will do) are normalised to `v`. The supremum for each of `n_signs` sign vectors
+    has a closed form, such as `B·‖Σ v_j σ_j x_j‖ + B_b·|Σ v_j σ_j|` for a linear class.
+
+    >>> import jalbounds as jb
+    >>> setting = jb.setting("svm-hinge", bias_radius=0.0)
+    >>> float(rademacher(setting, jnp.eye(4), key=jax.random.key(0)).upper)
+    0.5
+    """
+    valid = setting.check_rows(x) & check_weights("weights", weights, len(x)) & check_delta(delta)
+    require(n_signs >= 2, f"n_signs must be at least 2, got {n_signs}")
+    weights = None if weights is None else as_float(weights)
+    return poison(_rademacher(setting, as_float(x), weights, key, n_signs, delta), valid)
+
+
+def rademacher_estimate(
+    setting: Setting,
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    *,
+    key: jax.Array,
+    n_signs: int = 64,
+    steps: int = 60,
+) -> RademacherEstimate:
+    """Estimate the complexity on labelled rows: `steps` of projected ascent for each sign vector.
+
+    `y` is read only where the weight is positive. Gradients follow from the envelope theorem.
+    """
+    valid = setting.check_rows(x) & check_weights("weights", weights, len(x))
+    weights = as_array(np.ones(len(x)) if weights is None else weights)
+    valid &= setting.check_labels(y, weights > 0, len(x))
+    require(n_signs >= 2, f"n_signs must be at least 2, got {n_signs}")
+    return poison(_estimate(setting, as_float(x), as_float(y), as_float(weights), key, n_signs, steps), valid)
+
+
+def closed_form_bound(setting: Setting, x: jax.Array, v: jax.Array) -> jax.Array:
+    """Jensen's bound for the weights `v` as they are: `Rademacher.closed_form` without checks or signs."""
+    ball, loss = _ball(setting, x), setting.limits(None, x)[1]
+    moment = jnp.sum(v**2 * ball.kernel.diagonal(x))
+    jensen = contraction(setting, loss.score_lipschitz) * jensen_supremum(
+        ball, score_count(setting), moment, v
+    )
+    return jnp.minimum(jensen, loss.range / 2 * v.sum())
+
+
+def score_count(setting: Setting) -> int:
+    """How many scores the model gives a row, and so how many signs a row needs."""
+    return 1 if setting.n_classes in (None, 2) else setting.n_classes
+
+
+def contraction(setting: Setting, score_lipschitz: Scalar) -> Scalar:
+    """The price of removing the loss. Vector contraction (Maurer) costs another `sqrt(2)`."""
+    return score_lipschitz * (1.0 if score_count(setting) == 1 else math.sqrt(2))
+
+
+def jensen_supremum(ball: FeatureBall, scores: int, moment: jax.Array, v: jax.Array) -> jax.Array:
+    """An upper bound on the mean of `supremum` over signs, where `moment = Σ v_j²‖φ(x_j)‖²`."""
+    root = math.sqrt(scores)
+    return (root * ball.radius + ball.excess) * safe_sqrt(moment) + root * ball.bias_radius * safe_norm(v)
+
+
+def supremum(
+    ball: FeatureBall, squared_norm: jax.Array, signed_sums: jax.Array, moment: jax.Array
+) -> jax.Array:
+    """The class's closed-form supremum for one sign vector, from `‖Σ v σ φ‖²` and `Σ v σ`."""
+    return (
+        ball.radius * safe_sqrt(squared_norm)
+        + ball.bias_radius * safe_norm(signed_sums)
+        + ball.excess * safe_sqrt(moment)
+    )
+
+
+def draw_signs(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Independent ±1 of this shape. Each random word gives 32 of them, which is most of the speed."""
+    words = jax.random.bits(key, (*shape[:-1], -(-shape[-1] // 32), 1), jnp.uint32)
+    bits = (words >> jnp.arange(32, dtype=jnp.uint32).reshape((1,) * len(shape) + (32,))) & 1
+    return (2 * bits.astype(float) - 1).reshape(*shape[:-1], -1)[..., : shape[-1]]
+
+
+def _ball(setting: Setting, x: jax.Array) -> FeatureBall:
+    ball = setting.hypothesis.feature_ball(x.shape[1])
+    if ball is None:
+        raise ValueError(
+            "this class states no feature_ball, so it has no upper bound; use rademacher_estimate"
+        )
+    return ball
+
+
+def _summary(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    mean = values.mean()
+    return mean, safe_sqrt(jnp.sum((values - mean) ** 2) / (len(values) - 1) / len(values))
+
+
+@functools.partial(jax.jit, static_argnames="n_signs")
+def _rademacher(
+    setting: Setting, x: jax.Array, weights: jax.Array | None, key: jax.Array, n_signs: int, delta: Scalar
+) -> Rademacher:
+    ball, v, scores = _ball(setting, x), normalise(weights, len(x)), score_count(setting)
+    moment = jnp.sum(v**2 * ball.kernel.diagonal(x))
+
+    def for_signs(signs: jax.Array) -> jax.Array:
+        signed = signs * v[None, :]
+        return supremum(
+            ball, jax.vmap(lambda row: ball.kernel.squared_norm(x, row))(signed).sum(), signed.sum(1), moment
+        )
+
+    # Many rows take the sign vectors a few at a time.
+    group = max(1, min(n_signs, 2**24 // (scores * len(x))))
+    keys = jax.random.split(key, -(-n_signs // group))
+    suprema = jax.lax.map(lambda key: jax.vmap(for_signs)(draw_signs(key, (group, scores, len(x)))), keys)
+    factor = contraction(setting, setting.limits(None, x)[1].score_lipschitz)
+    mean, standard_error = _summary(factor * suprema.ravel()[:n_signs])
+    # McDiarmid: the squares of what single signs can change add up to at most (2·Jensen)².
+    deviation = factor * jensen_supremum(ball, scores, moment, v) * jnp.sqrt(2 * jnp.log(1 / delta) / n_signs)
+    closed_form = closed_form_bound(setting, x, v)
+    return Rademacher(jnp.minimum(closed_form, mean + deviation), closed_form, mean, standard_error)
+
+
+@functools.partial(jax.jit, static_argnames=("n_signs", "steps"))
+def _estimate(
+    setting: Setting, x: jax.Array, y: jax.Array, weights: jax.Array, key: jax.Array, n_signs: int, steps: int
+) -> RademacherEstimate:
+    data = (setting, x, jnp.where(weights > 0, y, 0.0), normalise(weights, len(x)))
+    fixed = jax.lax.stop_gradient(data)
+    sign_key, start_key = jax.random.split(key)
+
+    def correlation(
+        params: Any, signs: jax.Array, setting: Setting, x: jax.Array, y: jax.Array, v: jax.Array
+    ) -> jax.Array:
+        return jnp.sum(v * signs * setting.losses(params, x, y))
+
+    def climb(signs: jax.Array, key: jax.Array) -> jax.Array:
+        # A start far out finds maxima that ascent from the centre misses.
+        start = fixed[0].init(key, x.shape[1])
+        start = fixed[0].project(
+            jax.tree.map(lambda leaf: leaf * (10.0 if setting.has_constants(x.shape[1]) else 1.0), start)
+        )
+        best = descend(fixed[0], lambda params: -correlation(params, signs, *fixed), start, steps)
+        return correlation(best, signs, *data)
+
+    def for_signs(signs: jax.Array, key: jax.Array) -> jax.Array:
+        return jax.vmap(climb, (None, 0))(signs, jax.random.split(key, _RESTARTS)).max()
+
+    suprema = jax.vmap(for_signs)(
+        draw_signs(sign_key, (n_signs, len(x))), jax.random.split(start_key, n_signs)
+    )
+    return RademacherEstimate(*_summary(suprema))
