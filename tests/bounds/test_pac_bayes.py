@@ -1,0 +1,100 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+from scipy import optimize, special
+
+from jalbounds.bounds.gibbs import gaussian_kl, gibbs_dissent, gibbs_losses
+from jalbounds.bounds.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
+from jalbounds.bounds.result import Bound
+
+
+def exact(risk, kl, m, delta=0.05):
+    def excess(p):
+        divergence = special.rel_entr(risk, p) + special.rel_entr(1 - risk, 1 - p)
+        return divergence - (kl + np.log(2 * np.sqrt(m) / delta)) / m
+
+    return 1.0 if excess(1 - 1e-15) < 0 else optimize.brentq(excess, max(risk, 1e-300), 1 - 1e-15, xtol=1e-15)
+
+
+def test_float32_errs_upwards_and_by_little():
+    grid = np.meshgrid([0, 1e-4, 0.03, 0.5, 0.97], [0, 3, 500], [1, 300, 1e7])
+    risk, kl, m = (np.float32(axis.ravel()) for axis in grid)
+    found = np.asarray(jax.vmap(lambda *terms: pac_bayes(*terms).total)(risk, kl, m))
+    truth = np.array([exact(*map(float, case)) for case in zip(risk, kl, m, strict=True)])
+    assert (found >= np.minimum(truth, 1 - 1e-7)).all()
+    np.testing.assert_allclose(found, truth, atol=5e-6)
+
+
+def test_gradients_agree_with_finite_differences(float64):
+    def totals(risk, kl):
+        return pac_bayes(risk, kl, 300).total, adaptive_pac_bayes(risk, kl, 300, max_weight=2.0).total
+
+    check_grads(totals, (0.1, 4.0), order=1, eps=1e-5, rtol=1e-6)
+
+
+def test_gradients_are_finite_at_the_ends():
+    slopes = jax.vmap(jax.grad(lambda risk, kl: pac_bayes(risk, kl, 50).total, argnums=(0, 1)))
+    assert np.isfinite(slopes(jnp.array([0.0, 1.0, 0.5]), jnp.array([0.0, 0.0, 1e6]))).all()
+
+
+def test_the_adaptive_form_is_its_formula():
+    b = adaptive_pac_bayes(0.3, 5.0, 200, max_weight=3.0, eta=0.5, max_loss=2.0, delta=0.1)
+    assert b.total == pytest.approx((0.15 + 6 * (5 + np.log(10)) / 200) / (1 - np.exp(-0.5)), rel=1e-5)
+
+
+def test_only_a_covered_design_is_certified():
+    designs = [None, "sampled", "chosen", "adaptive"]
+    assert [pac_bayes(0.1, 1.0, 9, design=d).guarantee == "certified" for d in designs] == [0, 1, 0, 0]
+    adaptive = [adaptive_pac_bayes(0.1, 1.0, 9, max_weight=2.0, design=d) for d in designs]
+    assert [b.guarantee == "certified" for b in adaptive] == [0, 1, 0, 1]
+
+
+def test_bad_input_raises_or_gives_nan_when_traced():
+    for risk, kl, m in [(1.5, 1.0, 9), (0.1, -1.0, 9), (0.1, 1.0, 0), (np.nan, 1.0, 9)]:
+        with pytest.raises(ValueError, match="must"):
+            pac_bayes(risk, kl, m)
+        assert np.isnan(jax.jit(pac_bayes)(risk, kl, float(m)).total)
+    with pytest.raises(ValueError, match="at least 1"):
+        adaptive_pac_bayes(0.1, 1.0, 9, max_weight=0.5)
+
+
+@pytest.mark.parametrize("classes", [None, 2, 4])
+def test_gibbs_losses_against_drawn_models(classes):
+    rng = np.random.default_rng(0)
+    shape = () if classes is None else (classes,)
+    x, y = rng.normal(size=(12, 3)), rng.integers(classes or 2, size=12)
+    weights, bias = 2 * rng.normal(size=(3, *shape)), rng.normal(size=shape)
+    scores = np.einsum("nd,sd...->sn...", x, weights + rng.normal(size=(40_000, 3, *shape)))
+    scores += bias + rng.normal(size=(40_000, 1, *shape))
+    errors = (((scores > 0) if classes is None else scores.argmax(-1)) != y).mean(axis=0)
+    losses, dissent = gibbs_losses(weights, x, y, bias=bias), gibbs_dissent(weights, x, bias=bias)
+    mean_scores = x @ weights + bias
+    vote_errs = ((mean_scores > 0) if classes is None else mean_scores.argmax(-1)) != y
+    assert (losses >= errors - 0.01).all()
+    assert (np.where(vote_errs, 1 - dissent, dissent) <= errors + 0.01).all()
+    if classes != 4:
+        np.testing.assert_allclose(losses, errors, atol=0.01)
+
+
+def test_a_row_at_the_origin_counts_as_an_error_and_has_a_finite_gradient():
+    value, slope = jax.value_and_grad(lambda w: gibbs_losses(w, jnp.zeros((1, 2)), jnp.ones(1))[0])(
+        jnp.ones(2)
+    )
+    assert value == 1
+    assert np.isfinite(slope).all()
+
+
+def test_gaussian_kl_measures_from_the_prior():
+    assert gaussian_kl({"w": jnp.array([4.0, 5.0])}, {"w": jnp.ones(2)}) == 12.5
+
+
+@pytest.mark.parametrize("total", [0.2, 0.3, 0.45])
+def test_the_vote_bound_solves_its_linear_programme(total):
+    dissent = np.random.default_rng(0).beta(1, 3, size=40) / 2
+    worst = optimize.linprog(-np.ones(40), [1 - 2 * dissent], [40 * total - dissent.sum()], bounds=(0, 1))
+    vote = majority_vote(Bound(risk=total, shift=0.0, complexity=0.0, confidence=0.0), dissent)
+    assert vote.total == pytest.approx(max(total, -worst.fun / 40), abs=1e-4)
+    assert vote.vacuous == (vote.total >= 0.5)
+    assert "vote" in vote.subject
