@@ -1,0 +1,1 @@
+"""Users' files, read into features and labels. Nothing here loads JAX."""

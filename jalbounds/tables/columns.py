@@ -1,0 +1,127 @@
+"""Decide what one column is: numbers, categories, or something that a model should not see."""
+
+import dataclasses
+import re
+import warnings
+
+import numpy as np
+
+from jalbounds.tables.cells import distinct, fold, is_missing
+from jalbounds.tables.numbers import read_numbers
+from jalbounds.tables.table import Table
+
+_FEW_CATEGORIES = 12
+_ID_NAME = re.compile(
+    r"(.* )?(id|uuid|guid)|id .*|(row |index level )?(index|idx|\d+ index)|index level \d+|row|unnamed \d+"
+    r"|no|nr|key|(sample|row|record|case|serial|order|line|customer|patient)( code)? (number|num|no|nr)"
+)
+_DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
+    r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})([ t]\d.*)?"
+)
+# The days from 1954 to 2064, as a spreadsheet counts them.
+_SERIAL_DATES = 20_000, 60_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A column's values, with spellings that mean the same made equal."""
+
+    name: str
+    values: np.ndarray
+    """Numbers with NaN for none, or positions in `categories` with -1 for none."""
+    categories: list[str] | None = None
+    is_date: bool = False
+    first_text: tuple[int, str] | None = None
+    """The row and the text of the first cell that is no number, in a column of numbers."""
+
+
+def read_column(table: Table, position: int) -> Column:
+    """Read a column as numbers if nearly all of it is, else as categories."""
+    name, cells = table.names[position], table.columns[position]
+    numbers = read_numbers(cells, table.decimal_mark, name)
+    present = numbers.values[~np.isnan(numbers.values)]
+    texts = np.count_nonzero(numbers.is_text)
+    if texts <= len(present) / 10 or (texts < len(present) and len(np.unique(present)) > _FEW_CATEGORIES):
+        first = int(numbers.is_text.argmax())
+        is_date = bool({"date", "day"} & set(_words(name).split())) and _all_within(present, *_SERIAL_DATES)
+        return Column(name, numbers.values, None, is_date, (first, str(cells[first])) if texts else None)
+    spellings, codes = distinct(cells)
+    folded = [None if is_missing(text) else _category(text) for text in spellings]
+    categories = sorted({text for text in folded if text is not None})
+    order = {text: count for count, text in enumerate(categories)}
+    values = np.array([-1 if text is None else order[text] for text in folded])[codes]
+    sample = [text for text in folded[:100] if text]
+    is_date = sum(bool(_DATE.fullmatch(text)) for text in sample) > 0.8 * len(sample)
+    return Column(name, values, categories, is_date)
+
+
+def _category(text: str) -> str:
+    return fold(text).removesuffix(".")
+
+
+def _all_within(values: np.ndarray, low: float, high: float) -> bool:
+    return len(values) > 0 and bool(low <= values.min() and values.max() <= high)
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
+
+
+def why_left_out(column: Column, rows: np.ndarray) -> str | None:
+    """Why the column is no feature, judged on `rows` (a mask); None if it is one."""
+    values = column.values[rows]
+    present = values[~np.isnan(values)] if column.categories is None else values[values >= 0]
+    if not len(present):
+        return "empty"
+    if column.is_date:
+        return "dates"
+    # A tick in some rows and nothing in the others does tell rows apart.
+    is_tick = column.categories is not None and 1 < len(present) < len(values)
+    if present.min() == present.max() and not is_tick:
+        return "constant"
+    if column.categories is None:
+        return _why_not_quantities(column, present)
+    kinds = np.unique(present)
+    if _ID_NAME.fullmatch(_words(column.name)) and len(kinds) > _FEW_CATEGORIES:
+        return "identifier"
+    words = np.median([len(column.categories[kind].split()) for kind in kinds[:100]])
+    rarely_repeats = len(kinds) > len(present) / 2 and (
+        len(kinds) > _FEW_CATEGORIES or len(kinds) == len(present)
+    )
+    if rarely_repeats:
+        return "identifier" if words == 1 else "free text"
+    return "free text" if words >= 4 and len(present) < len(values) / 2 else None
+
+
+def _why_not_quantities(column: Column, present: np.ndarray) -> str | None:
+    if np.isinf(present).any() or (present != np.round(present)).any():
+        return None
+    name = _words(column.name)
+    if _ID_NAME.fullmatch(name):
+        return "identifier"
+    whole = column.values[~np.isnan(column.values)]
+    kinds, rows = len(np.unique(whole)), len(column.values)
+    if kinds == rows and np.ptp(whole) == rows - 1 and whole.min() in (0, 1) and rows >= 10:
+        return "row number"
+    nearly_unique = kinds > 0.85 * rows and rows >= 10
+    unnamed_first = name == "column0" and (whole.min() > 10_000 or (np.diff(whole) > 0).all())
+    return (
+        "identifier" if nearly_unique and (unnamed_first or (name.endswith("id") and kinds == rows)) else None
+    )
+
+
+def check_numbers(column: Column) -> None:
+    """Refuse infinite values, and point out text among numbers."""
+    infinite = np.isinf(column.values)
+    if infinite.any():
+        raise ValueError(
+            f"column {column.name!r} has an infinite value in row {infinite.argmax()}; "
+            "correct it or empty the cell"
+        )
+    if column.first_text:
+        row, text = column.first_text
+        warnings.warn(
+            f"column {column.name!r} holds numbers, so text such as {text!r} in row {row} counts as missing",
+            stacklevel=2,
+        )

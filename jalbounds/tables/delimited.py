@@ -1,0 +1,144 @@
+"""Read CSV and its relatives.
+
+This uses Python's reader, not DuckDB's: on ragged rows, open quotes or mixed line ends DuckDB either
+stops or drops cells without a word, and a dropped row would put every later label on the wrong row.
+"""
+
+import collections
+import csv
+import gzip
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from jalbounds.tables.cells import TEXT
+from jalbounds.tables.layout import Row, find_header, holds_name, is_footer, is_units_row
+from jalbounds.tables.numbers import decimal_mark
+from jalbounds.tables.table import Table, check_size, column_names
+
+# On a tie the earlier one wins, since commas also occur inside numbers.
+_SEPARATORS = "\t;|,"
+_HEAD_ROWS = 60
+_BLOCK_CELLS = 200_000
+_LONGEST_CELL = 2**27
+
+Record = tuple[int, Row]
+"""The line on which a row starts, and its cells."""
+
+
+def read_delimited(path: Path, known_column: str | None) -> Table:
+    """Read a text table. `known_column`, a name expected in the header, helps to find that row."""
+    csv.field_size_limit(_LONGEST_CELL)
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig", newline="") as lines:
+        first_lines = list(itertools.islice(lines, _HEAD_ROWS))
+        separator = _find_separator(first_lines, known_column)
+        records = _records(path, itertools.chain(first_lines, lines), separator)
+        head = list(itertools.islice(records, _HEAD_ROWS))
+        if not head:
+            raise ValueError(f"{path} is empty")
+        check_size(path, 0, len(head[-1][1]))
+        header, head = _split_header(path, head, known_column)
+        sample = [row for _, row in head]
+        cells = _stack(path, header, _without_footer(path, itertools.chain(head, records), sample))
+    # A separator at the end of each line makes a column with neither a name nor values.
+    while not header[-1].strip() and not np.strings.strip(cells[-1]).astype(bool).any():
+        header, cells = header[:-1], cells[:-1]
+    mark = decimal_mark(itertools.islice(itertools.chain.from_iterable(sample), 20_000))
+    return Table(path, column_names(header), tuple(cells), separator, mark)
+
+
+def _find_separator(lines: list[str], known_column: str | None) -> str:
+    def fit(separator: str) -> tuple[bool, float]:
+        rows = [row for row in csv.reader(lines, delimiter=separator, skipinitialspace=True) if any(row)]
+        widths = collections.Counter(len(row) for row in rows if len(row) > 1)
+        if 2 * widths.total() <= len(rows) - 4 or not widths:
+            return False, 0.0
+        named = any(len(row) > 1 and holds_name(row, known_column) for row in rows[:10])
+        return named, max(widths.values()) / len(rows)
+
+    fits = {separator: fit(separator) for separator in _SEPARATORS}
+    best = max(fits, key=fits.__getitem__)
+    if fits[best][1] > 0:
+        return best
+    return " " if fit(" ")[1] == 1 else ","
+
+
+def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Record]:
+    """The rows that are not blank."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for row in reader:
+            if any(map(str.strip, row)):
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"{path} has a stray or unclosed quote in the row at line {line} ({error})"
+        ) from None
+
+
+def _split_header(path: Path, head: list[Record], known_column: str | None) -> tuple[Row, list[Record]]:
+    rows = [row for _, row in head]
+    start, has_header = find_header(rows, known_column)
+    if start:
+        warnings.warn(
+            f"{path}: the table starts at line {head[start][0]}; skipped what is above", stacklevel=2
+        )
+    if not has_header:
+        return [""] * max(map(len, rows[start : start + 3])), head[start:]
+    body = head[start + 1 :]
+    if not body:
+        raise ValueError(f"{path} has a header but no data rows")
+    if is_units_row(body[0][1], rows[start + 2 :]):
+        warnings.warn(f"{path}: skipped line {body[0][0]}, which holds units", stacklevel=2)
+        body = body[1:]
+    return rows[start], body
+
+
+def _without_footer(path: Path, records: Iterator[Record], sample: list[Row]) -> Iterator[Record]:
+    last = collections.deque(itertools.islice(records, 3))
+    for record in records:
+        last.append(record)
+        yield last.popleft()
+    while len(last) > 1 and is_footer(last[-1][1], [row for row in sample if row is not last[-1][1]]):
+        warnings.warn(f"{path}: skipped line {last.pop()[0]}, a total or a remark", stacklevel=2)
+    yield from last
+
+
+def _stack(path: Path, header: Row, records: Iterator[Record]) -> list[np.ndarray]:
+    """One array for each column, built a block of rows at a time to bound memory."""
+    width, count = len(header), 0
+    short_lines, blocks = [], []
+    while block := list(itertools.islice(records, _BLOCK_CELLS // width + 1)):
+        rows = []
+        for line, row in block:
+            if row == header:
+                warnings.warn(f"{path}: skipped line {line}, which repeats the header", stacklevel=2)
+                continue
+            if len(row) != width:
+                if any(map(str.strip, row[width:])):
+                    raise ValueError(
+                        f"line {line} of {path} has {len(row)} cells, but the table has {width} columns; "
+                        "put quotes around any cell that holds the separator"
+                    )
+                if any(header[len(row) :]):
+                    short_lines.append(line)
+                row = (row + [""] * width)[:width]
+            rows.append(row)
+        count += len(rows)
+        check_size(path, count, width)
+        blocks.append(np.array(rows, dtype=TEXT).reshape(-1, width))
+    if not count:
+        raise ValueError(f"{path} has a header but no data rows")
+    if short_lines:
+        warnings.warn(
+            f"{path}: {len(short_lines)} row(s) end early, the first at line {short_lines[0]}; "
+            "their last cells count as empty",
+            stacklevel=2,
+        )
+    return [np.concatenate([block[:, position] for block in blocks]) for position in range(width)]

@@ -1,0 +1,88 @@
+"""Turn a table's columns into a matrix of features, and say what was done."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jalbounds.tables.columns import Column, check_numbers, why_left_out
+from jalbounds.tables.table import MAX_CELLS
+
+_MOST_INDICATORS = 32
+# Once standardised, the indicator of a rarer category would outweigh every other feature of its rows.
+_RAREST_SHARE = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class Features:
+    """One row of finite numbers for each row of the table. They are not scaled."""
+
+    values: np.ndarray
+    used: list[str]
+    left_out: dict[str, str]
+    """The reason for each column that was not used."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"used": self.used, "left_out": self.left_out}
+
+    def __str__(self) -> str:
+        lines = [f"Columns used ({len(self.used)}): {_shorten(self.used)}"]
+        if self.left_out:
+            lines.append(f"Left out: {_shorten([f'{name} ({why})' for name, why in self.left_out.items()])}")
+        return "\n".join(lines)
+
+
+def _shorten(items: list[str], most: int = 20) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def encode(columns: Iterable[Column], rows: np.ndarray, left_out: dict[str, str]) -> Features:
+    """Encode every row with what the mask `rows` shows, so that audit rows shape nothing."""
+    columns = list(columns)
+    reasons = [why_left_out(column, rows) for column in columns]
+    if all(reasons):
+        # With nothing else to go on, 0, 1, 2, ... is a grid of inputs.
+        reasons = [None if reason == "row number" else reason for reason in reasons]
+    left_out = left_out | {column.name: why for column, why in zip(columns, reasons, strict=True) if why}
+    used = [column for column, reason in zip(columns, reasons, strict=True) if not reason]
+    if not used and set(reasons) & {"constant"}:
+        # Identical rows are a valid pool, in which any batch is as good as another.
+        warnings.warn("no column tells the rows apart", stacklevel=2)
+        return Features(np.zeros((len(rows), 1)), [], left_out)
+    if not used:
+        why = (
+            _shorten([f"{name} ({reason})" for name, reason in left_out.items()])
+            or "there is only the target"
+        )
+        raise ValueError(f"no column can serve as a feature: {why}. Free text needs an embedding first")
+    parts = [part for column in used for part in _encode_column(column, rows)]
+    if len(parts) * len(rows) > MAX_CELLS:
+        raise ValueError(f"the categories expand to more than {MAX_CELLS:,} cells, the limit; --ignore some")
+    _report_gaps([column for column in used if column.categories is None])
+    return Features(np.array(parts, dtype=float).T.copy(), [column.name for column in used], left_out)
+
+
+def _encode_column(column: Column, rows: np.ndarray) -> list[np.ndarray]:
+    if column.categories is None:
+        check_numbers(column)
+        gaps = np.isnan(column.values)
+        if not gaps.any():
+            return [column.values]
+        return [np.where(gaps, np.median(column.values[rows & ~gaps]), column.values)]
+    kinds, counts = np.unique(column.values[rows], return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[: 1 if len(kinds) == 2 else _MOST_INDICATORS]
+    frequent = counts[commonest] >= min(_RAREST_SHARE * counts.sum(), counts.max())
+    return [column.values == kind for kind in np.sort(kinds[commonest[frequent]])]
+
+
+def _report_gaps(columns: list[Column]) -> None:
+    counts = [np.count_nonzero(np.isnan(column.values)) for column in columns]
+    first = next((column for column, count in zip(columns, counts, strict=True) if count), None)
+    if first is not None:
+        warnings.warn(
+            f"filled {sum(counts):,} missing or NaN number(s) with their column's median, "
+            f"such as row {np.isnan(first.values).argmax()} of column {first.name!r}",
+            stacklevel=2,
+        )

@@ -1,0 +1,76 @@
+"""A table in memory, and the limits on its size."""
+
+import dataclasses
+import difflib
+import re
+from pathlib import Path
+
+import numpy as np
+
+from jalbounds.tables.cells import fold, unprotect
+
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 16_000
+MAX_CELLS = 200_000_000
+
+
+def check_size(path: Path, rows: int, columns: int) -> None:
+    """Refuse a table that is past a limit. Readers call this as early as they can."""
+    for count, limit, what in (
+        (columns, MAX_COLUMNS, "columns"),
+        (rows, MAX_ROWS, "rows"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise ValueError(f"{path} has more than {limit:,} {what}, which is the limit; use a part of it")
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column name have in common."""
+    return re.sub(r"[\s_]+", " ", fold(unprotect(name))).strip()
+
+
+def column_names(header: list[str]) -> tuple[str, ...]:
+    """The header's names, with `column0`, `column1` and so on where it has none."""
+    return tuple(unprotect(name.strip()) or f"column{position}" for position, name in enumerate(header))
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The data rows of a file. Each column is an array of text, or of numbers where the file has types."""
+
+    path: Path
+    names: tuple[str, ...]
+    columns: tuple[np.ndarray, ...]
+    separator: str = ","
+    decimal_mark: str | None = None
+    """The point or the comma, where the first rows show which of them the file uses."""
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def positions(self, name: str) -> list[int]:
+        """The columns of that name; other spellings count only if none is exact."""
+        exact = [position for position, own in enumerate(self.names) if own == name]
+        key = name_key(name)
+        return exact or [position for position, own in enumerate(self.names) if name_key(own) == key]
+
+    def find(self, name: str) -> int:
+        """The position of a column given by its name, by its position from 0, or as `last`."""
+        matches = self.positions(name)
+        if len(matches) > 1:
+            raise ValueError(
+                f"{self.path} has {len(matches)} columns named {name!r}; "
+                f"rename one, or give its position ({' or '.join(map(str, matches))})"
+            )
+        if matches:
+            return matches[0]
+        if name in ("last", "-1"):
+            return len(self.names) - 1
+        numbered = re.fullmatch(r"(?:column)?(\d+)", name)
+        if numbered and int(numbered[1]) < len(self.names):
+            return int(numbered[1])
+        listed = ", ".join(self.names[:30]) + (f", ..., {self.names[-1]}" if len(self.names) > 30 else "")
+        close = difflib.get_close_matches(name, self.names, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise ValueError(f"{self.path} has no column {name!r}.{hint} Its columns are: {listed}")

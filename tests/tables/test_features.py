@@ -1,0 +1,121 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jalbounds.tables.cells import TEXT, protect, unprotect
+from jalbounds.tables.columns import read_column
+from jalbounds.tables.features import encode
+from jalbounds.tables.labels import as_labels, table_labels
+from jalbounds.tables.table import Table
+
+COUNT = np.arange(30)
+
+
+def make(**columns):
+    cells = tuple(np.array(list(map(str, column)), dtype=TEXT) for column in columns.values())
+    return Table(Path("t.csv"), tuple(columns), cells)
+
+
+def features(rows=None, **columns):
+    table = make(**columns)
+    rows = np.ones(len(table), bool) if rows is None else np.array(rows)
+    return encode([read_column(table, position) for position in range(len(columns))], rows, {})
+
+
+def labels(cells, task=None):
+    return as_labels(table_labels(make(y=cells), 0, task), "y", task).tolist()
+
+
+def test_columns_that_say_nothing_are_left_out_with_a_reason():
+    result = features(
+        column0=1_000_000 + COUNT * 7919 % 1013,
+        customerID=COUNT * 3,
+        line=COUNT + 1,
+        n=COUNT[::-1],
+        code=[f"A{count}x" for count in COUNT],
+        site=["here"] * 30,
+        blank=[""] * 30,
+        seen=[f"{count + 1}/01/2024" for count in COUNT],
+        remark=[f"seen by number {count}" for count in COUNT],
+        acid=COUNT % 7,
+        size=COUNT / 3,
+    )
+    assert result.used == ["acid", "size"]
+    assert result.left_out == {
+        "column0": "identifier",
+        "customerID": "identifier",
+        "line": "row number",
+        "n": "row number",
+        "code": "identifier",
+        "site": "constant",
+        "blank": "empty",
+        "seen": "dates",
+        "remark": "free text",
+    }
+    assert "site (constant)" in str(result)
+
+
+def test_spellings_of_a_category_are_one_indicator():
+    values = features(colour=["red", " RED", "blue", "Blue.", "green", "NA"]).values
+    np.testing.assert_array_equal(values.argmax(axis=1), [3, 3, 1, 1, 2, 0])
+
+
+def test_gaps_take_the_median_of_the_rows_outside_the_audit():
+    with pytest.warns(UserWarning, match="filled 2 .* row 1 of column 'a'"):
+        result = features([True] * 4 + [False], a=[1.5, "?", "NA", 2.5, 100])
+    assert result.values[:, 0].tolist() == [1.5, 2, 2, 2.5, 100]
+
+
+def test_one_unit_is_dropped_and_stray_text_is_pointed_out():
+    with pytest.warns(UserWarning) as caught:
+        result = features(a=[f"{count}.5 kg" for count in COUNT] + ["500 g"])
+    assert "'500 g' in row 30" in str(caught[0].message)
+    np.testing.assert_array_equal(result.values[:30, 0], COUNT + 0.5)
+
+
+def test_a_lone_counter_is_a_grid_of_inputs():
+    assert features(x=COUNT).used == ["x"]
+
+
+def test_infinite_and_useless_features_are_refused():
+    with pytest.raises(ValueError, match="'a' has an infinite value in row 1"):
+        features(a=[1, "inf", 2])
+    with pytest.raises(ValueError, match=r"no column can serve as a feature: text \(free text\)"):
+        features(text=[f"a few words {count}" for count in COUNT])
+
+
+def test_na_is_a_class_and_an_empty_cell_is_none():
+    assert labels(["NA", "EU", "", "  "]) == ["NA", "EU", None, None]
+    assert labels(["NA", "1", "2", ""]) == ["NA", "1", "2", None]
+
+
+@pytest.mark.parametrize("cells", [["1", "NA", "0"], ["1.5", "NaN", "", "2"], ["1", "?", ""]])
+def test_a_placeholder_among_numbers_is_no_label(cells):
+    with pytest.warns(UserWarning, match="counts as not labelled"):
+        assert np.isnan(labels(cells)[1])
+
+
+def test_spellings_of_a_label_are_one_class():
+    with pytest.warns(UserWarning, match="count as one class"):
+        assert labels(["Cat", "cat", "cat ", "dog"]) == ["cat", "cat", "cat", "dog"]
+    assert labels(["1", "1.0", "2"]) == [1, 1, 2]
+    assert labels(["1.1", "1.10"], "classification") == ["1.1", "1.10"]
+    assert labels(["5", "5+", "5a"]) == ["5", "5+", "5a"]
+
+
+def test_text_among_quantities_and_too_many_classes_are_refused():
+    with pytest.raises(ValueError, match=r"row 3 has '4\.O'"):
+        labels(["1.5", "2.5", "3.5", "4.O"])
+    with pytest.raises(ValueError, match="limit is 1,000 classes"):
+        labels([f"class {count}" for count in range(1001)])
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+49 30", "-x", "@home", "\t=A1", " =A1", "'=kept", "-1+2"])
+def test_formulas_stay_text_and_come_back(text):
+    assert protect(text) == f"'{text}"
+    assert unprotect(protect(text)) == text
+
+
+def test_negative_numbers_and_plain_text_are_left_alone():
+    assert [protect(text) for text in ("-1.5", "-2e-3", "'tis")] == ["-1.5", "-2e-3", "'tis"]
