@@ -22,7 +22,7 @@ from jalbounds.tables.table import Table, check_size, column_names
 # On a tie the earlier one wins, since commas also occur inside numbers.
 _SEPARATORS = "\t;|,"
 _HEAD_ROWS = 60
-_BLOCK_CELLS = 200_000
+_BLOCK_CELLS = 20_000
 _LONGEST_CELL = 2**27
 
 Record = tuple[int, Row]
@@ -114,7 +114,7 @@ def _stack(path: Path, header: Row, records: Iterator[Record]) -> list[np.ndarra
     """One array for each column, built a block of rows at a time to bound memory."""
     width, count = len(header), 0
     short_lines, blocks = [], []
-    while block := list(itertools.islice(records, _BLOCK_CELLS // width + 1)):
+    while block := list(itertools.islice(records, _BLOCK_CELLS // width + 50)):
         rows = []
         for line, row in block:
             if row == header:

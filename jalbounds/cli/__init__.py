@@ -1,0 +1,52 @@
+"""The `jalbounds` command. Each command loads the heavy libraries only once its input has been read."""
+
+import importlib.metadata
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from jalbounds.cli.audit import audit
+from jalbounds.cli.bound import bound
+from jalbounds.cli.export import export
+from jalbounds.cli.label import label
+from jalbounds.cli.output import note, plain_warnings
+from jalbounds.cli.query import query
+from jalbounds.cli.status import status
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (query, label, status, audit, export, bound):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jalbounds {importlib.metadata.version('jalbounds')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Pick the rows worth labelling, and learn how good the model is and when to stop."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. Bad input ends with one message and a status other than 0."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            plain_warnings()
+            app(arguments, prog_name="jalbounds")
+    except (ValueError, OSError, MemoryError) as error:
+        note(f"error: {str(error) or 'out of memory'}")
+        sys.exit(1)

@@ -1,0 +1,88 @@
+"""`jalbounds bound`."""
+
+import enum
+import math
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from jalbounds.cli import options
+from jalbounds.cli.output import emit
+from jalbounds.loop.study import Study, open_study
+from jalbounds.progress import progress
+
+
+class Design(enum.StrEnum):
+    sampled = "sampled"
+    chosen = "chosen"
+    adaptive = "adaptive"
+    noise_free = "noise-free"
+
+
+def bound(
+    file: options.File,
+    target: options.Target = None,
+    setting: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model and loss, such as svm-hinge or linear-l1.")
+    ] = None,
+    design: Annotated[
+        Design | None,
+        typer.Option(help="How the labelled rows were picked. By default as on record, or unknown."),
+    ] = None,
+    delta: options.Delta = 0.05,
+    label_smoothness: Annotated[
+        float, typer.Option(min=0, help="Assume that labels change at most this fast with distance (lambda).")
+    ] = math.inf,
+    y_max: Annotated[
+        float | None,
+        typer.Option(callback=options.positive, help="For regression: no label exceeds this in size."),
+    ] = None,
+    task: options.Task = None,
+    ignore: options.Ignore = None,
+    seed: options.Seed = 0,
+    loop: options.Loop = None,
+    as_json: options.Json = False,
+) -> None:
+    """Bound the risk of a model trained on the labelled rows, term by term."""
+    study = open_study(file, target, loop=loop, task=task, ignore=ignore or ())
+    if not study.for_training.any():
+        raise ValueError(
+            f"no row has a training label in column {study.target!r}, so there is nothing to bound"
+        )
+    known, pool, features = _design(study, design), study.in_pool, study.features
+    counts = (
+        np.bincount(study.picked, minlength=len(pool))[pool] if study.design == known == "sampled" else None
+    )
+    from jalbounds.active.evaluate import evaluate
+
+    with progress("Computing the bound"):
+        report = evaluate(
+            features.values[pool],
+            study.training_labels[pool],
+            task=study.record.task,
+            setting=setting,
+            design=known,
+            counts=counts,
+            delta=delta,
+            label_smoothness=label_smoothness,
+            y_max=y_max,
+            seed=seed,
+        )
+    aside = (
+        ""
+        if pool.all()
+        else f"\nThe pool is the table without the {(~pool).sum()} rows set aside for audits."
+    )
+    emit(as_json, {**report.to_dict(), "columns": features.to_dict()}, f"{features}{aside}", report)
+
+
+def _design(study: Study, declared: Design | None) -> str | None:
+    """The declared design, unless the record shows it to be false."""
+    recorded = study.design
+    if declared is None:
+        return recorded
+    if declared in (Design.sampled, Design.chosen) and study.picked and declared != recorded:
+        shown = recorded or "unknown, as the labelled rows are not exactly those that were asked for"
+        raise ValueError(f"--design {declared} contradicts the loop's record, by which the design is {shown}")
+    return declared.value

@@ -1,0 +1,33 @@
+"""`jalbounds export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jalbounds.cli import options
+from jalbounds.cli.output import emit
+from jalbounds.loop import export as exporting
+from jalbounds.loop.study import open_study
+from jalbounds.progress import progress
+from jalbounds.tables.write import check_csv_path
+
+
+def export(
+    file: options.File,
+    out: Annotated[Path, typer.Argument(help="A new .csv or .tsv file.")],
+    loop: options.Loop = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a copy of the table with every label and the model's predictions."""
+    check_csv_path(out)
+    if out.exists():
+        raise ValueError(f"{out} exists; give the export a new name")
+    study = open_study(file, loop=loop)
+    from jalbounds.loop.models import own_model
+
+    with progress("Writing the table"):
+        model = own_model(study)
+        exporting.export(study, out, model.predictions if model else None)
+    labels = int(study.labelled.sum())
+    emit(as_json, {"labels": labels}, f"Wrote {out}, with {labels} labels on {len(study.table)} rows.")

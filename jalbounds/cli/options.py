@@ -1,0 +1,54 @@
+"""The arguments and options that several commands share."""
+
+import enum
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class TaskName(enum.StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+def positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise typer.BadParameter(f"it must be a positive number, got {value}")
+    return value
+
+
+def _probability(value: float) -> float:
+    if not 0 < value < 1:
+        raise typer.BadParameter(f"delta must lie strictly between 0 and 1, got {value}")
+    return value
+
+
+File = Annotated[Path, typer.Argument(help="The table: CSV or TSV (plain or .gz), Parquet or .npy.")]
+Target = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COLUMN",
+        help="The column of labels: its name, its position from 0, or 'last'. An empty cell means not "
+        "labelled yet. A loop remembers it.",
+    ),
+]
+Task = Annotated[
+    TaskName | None, typer.Option(case_sensitive=False, help="By default, inferred from the labels.")
+]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Keep a column out of the features. Repeat for more."),
+]
+Loop = Annotated[Path | None, typer.Option(help="The loop's record. By default FILE.jalbounds.json.")]
+Goal = Annotated[
+    float | None,
+    typer.Option(
+        callback=positive,
+        help="Stop at this error: a rate such as 0.1, or a mean absolute error. A loop remembers it.",
+    ),
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
+Delta = Annotated[float, typer.Option(callback=_probability, help="The chance that the bound fails.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]

@@ -1,0 +1,1 @@
+"""The labelling loop: sheets out, labels back, and a record of how each row was picked."""

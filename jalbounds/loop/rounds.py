@@ -1,0 +1,145 @@
+"""Pick the next rows to label, for training or for an audit, and note in the record how."""
+
+import dataclasses
+import warnings
+
+import numpy as np
+
+from jalbounds.loop.record import AuditRows, Batch
+from jalbounds.loop.study import Study
+
+_USUAL_SET_ASIDE = 300
+_FEWEST_SET_ASIDE = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Round:
+    """The rows for one sheet."""
+
+    rows: list[int]
+    scores: list[float | None]
+    """None for a row drawn at random, or still open from an earlier sheet."""
+    carried_over: int
+    task: str | None
+
+
+def set_aside(study: Study, count: int | None, seed: int) -> None:
+    """Before anything else, draw unlabelled rows for later audits: by default a fifth, up to 300."""
+    from jalbounds.active.draws import draw_audit
+
+    unlabelled = np.flatnonzero(~study.labelled)
+    if count is None:
+        count = min(_USUAL_SET_ASIDE, len(unlabelled) // 5)
+        count = count if count >= _FEWEST_SET_ASIDE else 0
+    if count and count >= len(unlabelled):
+        raise ValueError(f"cannot set {count} rows aside: only {len(unlabelled)} have no label")
+    if count:
+        draw = draw_audit(len(unlabelled), count, set_aside=True, seed=seed)
+        rows = unlabelled[draw.rows].tolist()
+        study.record.audits.append(AuditRows(draw.kind, rows, draw.least_probability, used=[]))
+
+
+def next_round(study: Study, size: int, *, seed: int = 0, metric: str = "euclidean") -> Round:
+    """The rows still open, then the most useful new ones, up to `size`. So a repeat gives the same rows."""
+    record, carried = study.record, study.still_open(study.picked)
+    unavailable = study.labelled | study.in_audit | study.mask(study.picked + record.skipped)
+    _check_size(study, size, len(carried) + int((~unavailable).sum()))
+    if len(carried) >= size:
+        return Round(carried[:size], [None] * size, size, record.task)
+    from jalbounds.active.select import select
+
+    pool = np.flatnonzero(study.in_pool)
+    features = study.features.values
+    selection = select(
+        features if len(pool) == len(features) else features[pool],
+        study.training_labels[pool],
+        size - len(carried),
+        task=record.task,
+        seed=seed,
+        skip=(unavailable & ~study.for_training)[pool],
+        metric=metric,
+    )
+    rows = pool[np.asarray(selection.indices)].tolist()
+    record.batches.append(Batch("adaptive" if study.labelled.any() else selection.design, rows))
+    scores = [None] * len(carried) + np.asarray(selection.scores, float).tolist()
+    return Round(
+        carried + rows, scores, len(carried), selection.task if study.for_training.any() else record.task
+    )
+
+
+def random_round(study: Study, size: int, *, seed: int = 0) -> Round:
+    """Draw uniformly with replacement, as the `sampled` bound needs. A repeat gives the open rows."""
+    record, carried = study.record, study.still_open(study.picked)
+    if carried and [batch.design for batch in record.batches] == ["sampled"]:
+        return Round(carried, [None] * len(carried), len(carried), record.task)
+    if record.batches or (record.audit and record.audit.kind == "uniform") or study.labelled.any():
+        raise ValueError("--random must be the first draw on a table without labels, or it certifies nothing")
+    pool = np.flatnonzero(study.in_pool)
+    _check_size(study, size, len(pool))
+    draws = np.random.default_rng(seed).choice(pool, size).tolist()
+    record.batches.append(Batch("sampled", draws, 1 / len(pool)))
+    rows = study.still_open(draws)
+    return Round(rows, [None] * len(rows), 0, record.task)
+
+
+def _check_size(study: Study, size: int, left: int) -> None:
+    if not 1 <= size <= left:
+        kept = np.count_nonzero((study.in_audit | study.mask(study.record.skipped)) & ~study.labelled)
+        aside = f" ({kept} more are skipped or kept for the audit)" if kept else ""
+        hint = "; an empty target cell marks a row as not labelled" if study.given.all() else ""
+        raise ValueError(f"cannot pick a batch of {size}: {left} unlabelled rows are left{aside}{hint}")
+
+
+def audit_round(study: Study, size: int, *, seed: int = 0, fresh: bool = False) -> list[int]:
+    """The audit rows still open or, if there are none, the next `size` in the order drawn."""
+    record, audit = study.record, study.record.audit
+    if size < 1:
+        raise ValueError(f"cannot draw an audit of {size} rows")
+    if audit is None or (fresh and not _is_fresh(study, audit)):
+        audit = _begin_audit(study, size, seed)
+    elif carried := study.still_open(audit.asked):
+        return carried
+    elif audit.kind == "uniform":
+        audit.rows += _draw_more(study, audit, size, seed)
+    done = len(audit.asked)
+    if done == len(audit.rows):
+        raise ValueError(
+            f"all {done} rows that were set aside have been asked for; "
+            "--fresh draws a new audit from the rest of the table"
+        )
+    if done + size > len(audit.rows):
+        warnings.warn(f"only {len(audit.rows) - done} set-aside rows are left", stacklevel=2)
+    audit.sizes.append(min(done + size, len(audit.rows)))
+    return study.still_open(record.audits[-1].asked)
+
+
+def _is_outdated(study: Study, audit: AuditRows) -> bool:
+    return bool((study.mask(study.picked) | study.for_training)[~study.mask(audit.used)].any())
+
+
+def _is_fresh(study: Study, audit: AuditRows) -> bool:
+    untouched = study.still_open(audit.rows) == audit.rows
+    return audit.kind == "uniform" and untouched and not _is_outdated(study, audit)
+
+
+def _begin_audit(study: Study, size: int, seed: int) -> AuditRows:
+    from jalbounds.active.draws import draw_audit
+
+    used = study.labelled | study.mask(study.picked + study.record.skipped)
+    if used.all():
+        raise ValueError("no unlabelled rows are left to draw an audit from")
+    draw = draw_audit(len(study.table), size, used=used, seed=seed + len(study.record.audits))
+    study.record.audits.append(
+        AuditRows(draw.kind, draw.rows.tolist(), draw.least_probability, draw.used.tolist())
+    )
+    study.record.blind_models = []
+    return study.record.audits[-1]
+
+
+def _draw_more(study: Study, audit: AuditRows, size: int, seed: int) -> list[int]:
+    from jalbounds.active.draws import draw_audit
+
+    if _is_outdated(study, audit):
+        raise ValueError("training went on after this audit was drawn, so it cannot grow; pass --fresh")
+    taken = audit.used + audit.rows
+    return draw_audit(len(study.table), size, used=taken, seed=seed + len(taken)).rows.tolist()

@@ -1,0 +1,75 @@
+"""How a loop stands: its labels, its model's error, and whether to stop."""
+
+import dataclasses
+from typing import Any
+
+from jalbounds.active.audit import Audit
+from jalbounds.loop.audits import check_model
+from jalbounds.loop.models import cross_validated_error, own_model
+from jalbounds.loop.study import Study
+
+
+@dataclasses.dataclass(frozen=True)
+class Standing:
+    """`str()` says it in words, with what to do next."""
+
+    counts: dict[str, int]
+    design: str | None
+    task: str | None
+    estimate: float | None
+    """From the audit if it has labels, else from cross-validation on the training rows."""
+    audit: Audit | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "counts": self.counts,
+            "design": self.design or "unknown",
+            "task": self.task,
+            "estimate": self.estimate,
+            "audit": self.audit.to_dict() if self.audit else None,
+            "stop": bool(self.audit and self.audit.stop),
+        }
+
+    def __str__(self) -> str:
+        counts = self.counts
+        lines = [
+            f"{counts['training']} of {counts['rows']} rows are labelled for training and "
+            f"{counts['audit']} for the audit; {counts['open']} are open and {counts['skipped']} skipped."
+        ]
+        if self.audit:
+            lines.append(str(self.audit))
+            if self.audit.target is None:
+                lines.append(
+                    "To be told when to stop, state the error you can accept: `jalbounds audit --goal`."
+                )
+            return "\n".join(lines)
+        if self.estimate is not None:
+            loss = "mean absolute error" if self.task == "regression" else "error rate"
+            lines.append(
+                f"The model's cross-validated {loss} is {self.estimate:.3g}. That is no guarantee: "
+                "picked rows are often harder than the rest."
+            )
+        lines.append(
+            "Whether you can stop is not known yet. That takes audit labels: `jalbounds audit --sheet`."
+            if counts["training"]
+            else "There is no model yet: label rows from `jalbounds query --sheet`."
+        )
+        return "\n".join(lines)
+
+
+def standing(study: Study) -> Standing:
+    """Train the loop's model and check it. A new check is saved first, since it spends a share of δ."""
+    record, model = study.record, own_model(study)
+    audit = check_model(study, model) if model else None
+    if audit:
+        study.save()
+    counts = {
+        "rows": len(study.table),
+        "training": int(study.for_training.sum()),
+        "audit": int((study.labelled & study.in_audit).sum()),
+        "open": len(study.still_open(study.picked + (record.audit.asked if record.audit else []))),
+        "skipped": int((study.mask(record.skipped) & ~study.labelled).sum()),
+    }
+    estimate = audit.estimate if audit else cross_validated_error(study)
+    task = model.task if model else record.task
+    return Standing(counts, study.design, task, estimate, audit)
