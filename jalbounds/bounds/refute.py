@@ -1,6 +1,12 @@
 """Look in the labelled rows for evidence against a stated smoothness λ of the labels."""
 
+from typing import Any
+
 import numpy as np
+
+from jalbounds.bounds.guarantee import Premise, unconfirmable, unproved
+from jalbounds.bounds.sample import Sample
+from jalbounds.checks import is_concrete
 
 _BLOCK_ROWS = 512
 # How often a true λ may be called refuted by chance, when labels are noisy.
@@ -9,7 +15,32 @@ _MOST_DIRECTIONS = 32
 _MOST_CLASSES = 32
 
 
-def pair_against(
+def assumes_nothing(smoothness: Any) -> bool:
+    """Whether λ is known to be infinite on every row."""
+    return is_concrete(smoothness) and bool(np.isinf(smoothness).all())
+
+
+def smoothness_premises(
+    x: Any, sample: Sample, smoothness: Any, *, fixed: bool, classes: bool, y_max: Any
+) -> list[Premise]:
+    """What a bound that uses λ rests on. Traced data cannot be searched, so there λ stays an assumption."""
+    if assumes_nothing(smoothness):
+        return []
+    of_what = "labels" if fixed else "label distributions"
+    premises = [unconfirmable(f"two rows' {of_what} differ by at most label_smoothness times their distance")]
+    if not is_concrete(x, sample, smoothness, y_max):
+        return premises
+    rows = np.asarray(sample.sites)[sample.real]
+    points, y = np.asarray(x)[rows].astype(float), np.asarray(sample.y, dtype=float)[sample.real]
+    rates = np.broadcast_to(np.asarray(smoothness, dtype=float), (len(x),))[rows]
+    if fixed:
+        evidence = _pair_against(rows, points, y, rates, classes=classes)
+    else:
+        evidence = _halves_against(points, y, rates, classes=classes, y_max=float(y_max))
+    return premises if evidence is None else [unproved(f"label_smoothness is refuted: {evidence}"), *premises]
+
+
+def _pair_against(
     rows: np.ndarray, x: np.ndarray, y: np.ndarray, smoothness: np.ndarray, *, classes: bool
 ) -> str | None:
     """For fixed labels: a pair of rows whose labels differ by more than λ·distance, in words.
@@ -33,7 +64,7 @@ def pair_against(
     return None
 
 
-def halves_against(
+def _halves_against(
     x: np.ndarray, y: np.ndarray, smoothness: np.ndarray, *, classes: bool, y_max: float
 ) -> str | None:
     """For noisy labels: two halves of the rows whose mean labels differ by more than λ and chance allow.

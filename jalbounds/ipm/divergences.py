@@ -42,6 +42,14 @@ def between_coins(summand: Summand, p: jax.Array, q: jax.Array) -> jax.Array:
     return summand(p, q) + summand(1 - p, 1 - q)
 
 
+@jax.jit(static_argnames="summand")
+def largest_rise(summand: Summand, p: jax.Array, q: jax.Array, mean: Scalar) -> jax.Array:
+    """How far E_p g can lie above `mean`, for g in [0, 1] with E_q g ≤ `mean`."""
+    mean = jnp.minimum(as_float(mean), 1.0)
+    budget = summand(p, q).sum() * (1 + 64 * jnp.finfo(mean.dtype).eps)
+    return largest_mean(lambda start, end: between_coins(summand, end, start), mean, budget) - mean
+
+
 @jax.jit(static_argnames="distance")
 def largest_mean(
     distance: Callable[[jax.Array, jax.Array], jax.Array], start: Scalar, budget: Scalar

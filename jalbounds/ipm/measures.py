@@ -1,6 +1,8 @@
 """Measures of shift behind one interface: how far can the pool's risk exceed the query's?
 
-A measure is any pytree with the members of `Measure`, so users can add their own.
+A measure is any pytree with the members of `Measure`, so users can add their own. If it needs
+something of the labels, it says so in words in an attribute `assumption`, and its bounds are `conditional`.
+A geometric measure that names no assumption leaves a gap in the proof, and its bounds are `indicative`.
 """
 
 from typing import Any, Protocol
@@ -8,10 +10,12 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
-from jalbounds.checks import is_concrete
+from jalbounds.checks import check_choice, check_positive, is_concrete, poison
+from jalbounds.ipm import divergences
 from jalbounds.ipm.kantorovich import kantorovich
+from jalbounds.ipm.kernels import GaussianKernel
 from jalbounds.ipm.total_variation import total_variation
-from jalbounds.numerics import support
+from jalbounds.numerics import as_float, normalise, safe_sqrt, support
 from jalbounds.pytrees import Scalar, pytree, static
 
 
@@ -64,3 +68,68 @@ class TotalVariation:
 
     def shift(self, x: Any, p: jax.Array, q: Any, loss: LossShape, risk: Scalar) -> jax.Array:
         return loss.range * total_variation(p, q)
+
+
+@pytree
+class Divergence:
+    """The largest R_p with D(Bernoulli(R_p/k) ‖ Bernoulli(R_q/k)) ≤ D(p ‖ q), less R_q.
+
+    D is the φ-divergence Σ summand(p_i, q_i). It assumes nothing about the labels.
+
+    >>> p, q, loss = jnp.array([0.5, 0.5]), jnp.array([0.9, 0.1]), LossShape(1.0, 1.0, 1.0)
+    >>> round(float(measure("kl").shift(None, p, q, loss, 0.1)), 3)
+    0.4
+    """
+
+    summand: divergences.Summand = static()
+    geometric: bool = static(default=False)
+
+    def shift(self, x: Any, p: jax.Array, q: Any, loss: LossShape, risk: Scalar) -> jax.Array:
+        p, q = normalise(p, len(p)), normalise(q, len(p))
+        return loss.range * divergences.largest_rise(self.summand, p, q, risk / loss.range)
+
+
+@pytree
+class MMD:
+    """`norm` times the exact MMD of p and q, for the kernel exp(−d² / 2·bandwidth²).
+
+    `norm` is the user's bound on the RKHS norm of the model's mean loss as a function of `x`.
+    Its time is quadratic in the size of the pool, and its memory linear.
+    """
+
+    norm: Scalar
+    bandwidth: Scalar = 1.0
+    geometric: bool = static(default=True)
+    assumption: str = static(default="the mean loss, as a function of x, has at most the stated RKHS norm")
+
+    def shift(self, x: Any, p: jax.Array, q: Any, loss: LossShape, risk: Scalar) -> jax.Array:
+        valid = check_positive("norm", self.norm, allow_zero=True)
+        valid &= check_positive("bandwidth", self.bandwidth)
+        return poison(self.norm * _mmd_upper(as_float(x), as_float(p), as_float(q), self.bandwidth), valid)
+
+
+MEASURES: dict[str, Measure] = {
+    "kantorovich": Kantorovich(),
+    "total-variation": TotalVariation(),
+    "kl": Divergence(divergences.kl_summand),
+    "chi-squared": Divergence(divergences.chi_squared_summand),
+    "hellinger": Divergence(divergences.hellinger_summand),
+}
+
+
+def measure(name: "str | Measure") -> Measure:
+    """The measure of this name; a measure passes through."""
+    if not isinstance(name, str):
+        return name
+    if name == "mmd":
+        raise ValueError("the MMD needs a bound on an RKHS norm: pass MMD(norm, bandwidth) as the measure")
+    check_choice("measure of shift", name, MEASURES)
+    return MEASURES[name]
+
+
+@jax.jit
+def _mmd_upper(x: jax.Array, p: jax.Array, q: jax.Array, bandwidth: Scalar) -> jax.Array:
+    moved = normalise(p, len(x)) - normalise(q, len(x))
+    # The terms of the square cancel, and the root would magnify what rounding took from them.
+    rounding = jnp.finfo(x.dtype).eps * (32 + x.shape[1]) * jnp.abs(moved).sum() ** 2
+    return safe_sqrt(GaussianKernel(bandwidth).squared_norm(x, moved) + rounding)

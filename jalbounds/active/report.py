@@ -1,0 +1,138 @@
+"""A bound as a report that a person can act on."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from jalbounds.bounds.result import TERMS, Bound
+
+_MEANINGS = {
+    "certified": "proved from the stated design and ranges",
+    "conditional": "proved if an assumption on the labels holds, which the data cannot confirm",
+    "indicative": "computed by the formula, but not proved for this case",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Figure:
+    """One of the bounds that `evaluate` computed. They all hold together, with probability 1 − δ."""
+
+    form: str
+    subject: str
+    bound: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What `evaluate` found, in the units of the labels. `str()` explains it."""
+
+    bound: float
+    terms: dict[str, float]
+    """`risk`, `shift`, `complexity` and `confidence`, which add up to `bound`."""
+    guarantee: str
+    assumptions: tuple[str, ...]
+    subject: str
+    """The quantity that is bounded."""
+    form: str
+    design: str | None
+    task: str
+    trivial: float
+    """What is known without any label."""
+    delta: float
+    spent: dict[str, float]
+    """The share of `delta` that each random step took."""
+    rows: int
+    labels: int
+    advice: tuple[str, ...]
+    """What would tighten the bound or strengthen its guarantee."""
+    others: tuple[Figure, ...]
+    predictions: np.ndarray = dataclasses.field(repr=False, compare=False)
+    """The bounded model's prediction for each row. `to_dict` leaves them out."""
+
+    @property
+    def vacuous(self) -> bool:
+        return not self.bound < self.trivial
+
+    @property
+    def dominant(self) -> str:
+        """The name of the largest term."""
+        return max(self.terms, key=self.terms.__getitem__)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.repr}
+        return record | {
+            "assumptions": list(self.assumptions),
+            "advice": list(self.advice),
+            "others": [dataclasses.asdict(figure) for figure in self.others],
+            "vacuous": self.vacuous,
+            "dominant": self.dominant,
+        }
+
+    def __str__(self) -> str:
+        claim = f"{self.subject} is at most {_rounded_up(self.bound)}."
+        if self.guarantee == "indicative":
+            opening = f"The formula suggests that {claim}"
+        else:
+            opening = f"With {f'probability {1 - self.delta:.6g}' if self.spent else 'certainty'}, {claim}"
+        lines = [opening, f"This is {self.guarantee}: {_MEANINGS[self.guarantee]}."]
+        if self.vacuous:
+            lines.append(f"It is vacuous: {self.trivial:.4g} needs no labels.")
+        lines.append(f"Terms of the {self.form} form, from {self.labels} labelled rows of {self.rows}:")
+        lines += [
+            f"  {name:<11}{value:>10.4g}{'  (largest)' * (name == self.dominant)}"
+            for name, value in self.terms.items()
+        ]
+        sections = {
+            "It assumes:": self.assumptions,
+            "Also computed:": [f"{_rounded_up(o.bound)} for {o.subject} ({o.form})" for o in self.others],
+            "To do better:": self.advice,
+        }
+        for title, entries in sections.items():
+            lines += [title, *(f"  - {entry}" for entry in entries)] if entries else []
+        return "\n".join(lines)
+
+
+def terms_in_units(result: Bound, unit: float) -> dict[str, float]:
+    """The four terms as plain numbers, where a loss of 1 is `unit` to the user."""
+    return {name: float(getattr(result, name)) * unit for name in TERMS}
+
+
+def advise(report: Report, *, named_setting: bool, smooth: bool, range_read_off: bool) -> tuple[str, ...]:
+    """What would help, the most useful first."""
+    audit = "audit the model: label rows drawn at random from the rest, which certifies any model"
+    advice = []
+    if report.design is None:
+        advice.append("if the labelled rows were drawn at random, say so with the design 'sampled'")
+    if report.design != "sampled" and (report.vacuous or report.guarantee == "indicative"):
+        advice.append(audit)
+    elif named_setting and report.design == "sampled":
+        advice.append("name no setting: the forms that need no bound over a whole class are far tighter")
+    if report.dominant == "risk":
+        advice.append("the model's own errors dominate: better features will help more than more labels")
+    elif report.dominant != "shift":
+        advice.append(
+            f"the {report.dominant} term dominates: about {4 * report.labels} labels would halve it"
+        )
+    elif report.design == "sampled":
+        advice.append("the shift dominates: draw from a distribution closer to the pool's")
+    elif smooth:
+        advice.append("the shift dominates: label rows that lie far from every labelled row")
+    else:
+        advice.append(
+            "the shift dominates, since any unlabelled row may have the worst loss; "
+            "if you know how fast labels can change, state label_smoothness"
+        )
+    if range_read_off:
+        advice.append("state the range of the labels (y_range or y_max), so that it is not an assumption")
+    return tuple(advice)
+
+
+def _rounded_up(value: float) -> str:
+    """Four significant digits, never below `value`."""
+    if value <= 0:
+        return "0"
+    step = 10.0 ** (math.floor(math.log10(value)) - 3)
+    return f"{math.ceil(value / step) * step:.6g}"
