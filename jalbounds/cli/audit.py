@@ -41,7 +41,7 @@ def audit(
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
-    """Draw random rows to label (with --sheet), then bound a model's error on them."""
+    """Bound a model's error from random rows. Draw them first, with --sheet."""
     if sheet is None and (fresh or batch is not None):
         raise ValueError("--batch and --fresh draw rows; add --sheet FILE.csv to write them to")
     study = open_study(

@@ -34,9 +34,9 @@ def bound(
     label_smoothness: Annotated[
         float, typer.Option(min=0, help="Assume that labels change at most this fast with distance (lambda).")
     ] = math.inf,
-    y_max: Annotated[
-        float | None,
-        typer.Option(callback=options.positive, help="For regression: no label exceeds this in size."),
+    y_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="For regression: no label can lie outside this range."),
     ] = None,
     task: options.Task = None,
     ignore: options.Ignore = None,
@@ -44,7 +44,7 @@ def bound(
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
-    """Bound the risk of a model trained on the labelled rows, term by term."""
+    """Bound the risk of a model of the labelled rows, term by term."""
     study = open_study(file, target, loop=loop, task=task, ignore=ignore or ())
     if not study.for_training.any():
         raise ValueError(
@@ -66,7 +66,7 @@ def bound(
             counts=counts,
             delta=delta,
             label_smoothness=label_smoothness,
-            y_max=y_max,
+            y_range=y_range,
             seed=seed,
         )
     aside = (

@@ -19,7 +19,7 @@ def export(
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a copy of the table with every label and the model's predictions."""
+    """Copy the table, with every label and the model's predictions."""
     check_csv_path(out)
     if out.exists():
         raise ValueError(f"{out} exists; give the export a new name")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jalbounds.loop.sheets import read_sheet
 from jalbounds.loop.study import Study
-from jalbounds.tables.cells import PLACEHOLDERS, fold
+from jalbounds.tables.cells import PLACEHOLDERS, class_key
 from jalbounds.tables.labels import all_numbers, same_label
 
 
@@ -30,7 +30,7 @@ def take_answers(study: Study, paths: Sequence[Path], *, replace: bool = False) 
     """Record the sheets' labels and skips. A label that differs from the one on record needs `replace`."""
     record, receipt = study.record, Receipt()
     labels, skipped = _merge_sheets(study, paths)
-    known = {fold(text) for text in set(study.texts[study.labelled].tolist())}
+    known = {class_key(text) for text in set(study.texts[study.labelled].tolist())}
     labels = _without_placeholders(labels, known)
     conflicts = [
         row for row in labels if study.labelled[row] and not same_label(study.texts[row], labels[row])
@@ -51,7 +51,7 @@ def take_answers(study: Study, paths: Sequence[Path], *, replace: bool = False) 
     receipt.skipped = len(newly_skipped)
     record.skipped = sorted(row for row in {*record.skipped, *newly_skipped} if not study.labelled[row])
     study.save()
-    unseen = sorted({label for label in labels.values() if fold(label) not in known})
+    unseen = sorted({label for label in labels.values() if class_key(label) not in known})
     if known and unseen and (study.labels.dtype == object or record.task == "classification"):
         warnings.warn(
             f"new class(es): {', '.join(map(repr, unseen))}. If one is a typing slip, correct the sheet "
@@ -78,9 +78,11 @@ def _merge_sheets(study: Study, paths: Sequence[Path]) -> tuple[dict[int, str], 
 def _without_placeholders(labels: dict[int, str], known: set[str]) -> dict[int, str]:
     """Among numbers, a typed `NA` means that the person could not say."""
     real = [
-        text for text in {*known, *map(fold, labels.values())} if text in known or text not in PLACEHOLDERS
+        text
+        for text in {*known, *map(class_key, labels.values())}
+        if text in known or text not in PLACEHOLDERS
     ]
-    blanks = [row for row, label in labels.items() if fold(label) not in real]
+    blanks = [row for row, label in labels.items() if class_key(label) not in real]
     if not blanks or not real or not all_numbers(real):
         return labels
     warnings.warn(f"{labels[blanks[0]]!r} is no number, so {len(blanks)} row(s) stay open", stacklevel=2)

@@ -10,7 +10,7 @@ import numpy as np
 from jalbounds.active.inputs import as_targets
 from jalbounds.loop.fingerprint import digest
 from jalbounds.loop.study import OWN_PREFIX, Study
-from jalbounds.tables.cells import TEXT, distinct, fold
+from jalbounds.tables.cells import TEXT, class_key, distinct
 from jalbounds.tables.labels import all_numbers, label_texts
 from jalbounds.tables.numbers import number_text
 from jalbounds.tables.read import read_table
@@ -37,7 +37,7 @@ class Model:
         if self.task == "regression":
             losses[known] = np.abs(labels.astype(float) - predictions.astype(float))
         else:
-            losses[known] = [fold(a) != fold(b) for a, b in zip(labels, predictions, strict=True)]
+            losses[known] = [class_key(a) != class_key(b) for a, b in zip(labels, predictions, strict=True)]
         return losses
 
 
@@ -130,8 +130,8 @@ def _task_of(study: Study, predictions: np.ndarray, source: str) -> str:
         task = as_targets(predictions.astype(float), len(predictions), study.record.task).task
     if task == "regression" and not (all_numbers(texts) and np.isfinite(predictions.astype(float)).all()):
         raise ValueError(f"the labels are quantities, so {source} must hold finite numbers")
-    classes = {fold(text) for text in distinct(study.texts[study.labelled])[0]}
-    if task == "classification" and len(classes) > 1 and not classes & set(map(fold, texts)):
+    classes = {class_key(text) for text in distinct(study.texts[study.labelled])[0]}
+    if task == "classification" and len(classes) > 1 and not classes & set(map(class_key, texts)):
         raise ValueError(
             f"{source} holds values such as {texts[0]!r}, and none is a class such as {min(classes)!r}; "
             "give predicted classes, not probabilities, or pass --task regression"

@@ -22,6 +22,11 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def class_key(text: str) -> str:
+    """`fold`, without a full stop after a word: what all spellings of one class or category share."""
+    return re.sub(r"(?<=[^\W\d])\.$", "", fold(text))
+
+
 def is_void(text: str) -> bool:
     """Whether the cell is empty, a question mark or a spreadsheet's error."""
     return fold(text) in _NEVER_A_VALUE

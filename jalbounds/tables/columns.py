@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from jalbounds.tables.cells import distinct, fold, is_missing
+from jalbounds.tables.cells import class_key, distinct, is_missing
 from jalbounds.tables.numbers import read_numbers
 from jalbounds.tables.table import Table
 
@@ -47,17 +47,13 @@ def read_column(table: Table, position: int) -> Column:
         is_date = bool({"date", "day"} & set(_words(name).split())) and _all_within(present, *_SERIAL_DATES)
         return Column(name, numbers.values, None, is_date, (first, str(cells[first])) if texts else None)
     spellings, codes = distinct(cells)
-    folded = [None if is_missing(text) else _category(text) for text in spellings]
+    folded = [None if is_missing(text) else class_key(text) for text in spellings]
     categories = sorted({text for text in folded if text is not None})
     order = {text: count for count, text in enumerate(categories)}
     values = np.array([-1 if text is None else order[text] for text in folded])[codes]
     sample = [text for text in folded[:100] if text]
     is_date = sum(bool(_DATE.fullmatch(text)) for text in sample) > 0.8 * len(sample)
     return Column(name, values, categories, is_date)
-
-
-def _category(text: str) -> str:
-    return fold(text).removesuffix(".")
 
 
 def _all_within(values: np.ndarray, low: float, high: float) -> bool:

@@ -45,7 +45,12 @@ def read_delimited(path: Path, known_column: str | None) -> Table:
         sample = [row for _, row in head]
         cells = _stack(path, header, _without_footer(path, itertools.chain(head, records), sample))
     # A separator at the end of each line makes a column with neither a name nor values.
-    while not header[-1].strip() and not np.strings.strip(cells[-1]).astype(bool).any():
+    # Without a header, that could be the column of labels.
+    while (
+        any(map(str.strip, header))
+        and not header[-1].strip()
+        and not np.strings.strip(cells[-1]).astype(bool).any()
+    ):
         header, cells = header[:-1], cells[:-1]
     mark = decimal_mark(itertools.islice(itertools.chain.from_iterable(sample), 20_000))
     return Table(path, column_names(header), tuple(cells), separator, mark)

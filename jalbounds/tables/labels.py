@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from jalbounds.tables.cells import PLACEHOLDERS, TEXT, as_text, distinct, fold, is_void, unprotect
+from jalbounds.tables.cells import PLACEHOLDERS, TEXT, as_text, class_key, distinct, fold, is_void, unprotect
 from jalbounds.tables.numbers import number_text, read_numbers
 from jalbounds.tables.table import Table
 
@@ -77,7 +77,9 @@ def _are_quantities(texts: list[str], task: str | None) -> bool:
 
 def same_label(first: str, second: str) -> bool:
     """Whether two tidy labels say the same."""
-    return fold(first) == fold(second) or (_number(first) is not None and _number(first) == _number(second))
+    return class_key(first) == class_key(second) or (
+        _number(first) is not None and _number(first) == _number(second)
+    )
 
 
 def as_labels(labels: np.ndarray, name: str, task: str | None = None) -> np.ndarray:
@@ -97,12 +99,12 @@ def as_labels(labels: np.ndarray, name: str, task: str | None = None) -> np.ndar
     spellings = collections.defaultdict(list)
     for code in np.argsort(-np.bincount(codes), kind="stable"):
         if texts[code]:
-            spellings[fold(texts[code])].append(texts[code])
+            spellings[class_key(texts[code])].append(texts[code])
     _check_class_count(len(spellings), name)
     for group in spellings.values():
         if len(group) > 1:
             warnings.warn(f"{' and '.join(map(repr, group))} count as one class", stacklevel=2)
-    return np.array([spellings[fold(text)][0] if text else None for text in texts], dtype=object)[codes]
+    return np.array([spellings[class_key(text)][0] if text else None for text in texts], dtype=object)[codes]
 
 
 def _check_class_count(count: int, name: str) -> None:

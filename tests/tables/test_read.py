@@ -62,6 +62,11 @@ def test_a_file_without_a_header_keeps_its_first_row(tmp_path, target):
     assert_is_clean(read(tmp_path, CLEAN.split("\n", 1)[1], target=target), target)
 
 
+def test_a_file_without_a_header_keeps_an_empty_column_of_labels(tmp_path):
+    table = read(tmp_path, "1.5,2,\n3.5,4,\n", target="last")
+    assert table_labels(table, table.find("last")).tolist() == ["", ""]
+
+
 def test_numbered_columns_from_pandas_are_a_header(tmp_path):
     assert_is_clean(read(tmp_path, CLEAN.replace("size,mass,kind", "0,1,2"), target="2"), "2")
 

@@ -1,0 +1,59 @@
+"""`jalbounds compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jalbounds.cli import options
+from jalbounds.cli.output import emit
+from jalbounds.loop.study import open_study
+from jalbounds.progress import progress
+
+_FIGURE_FORMATS = (".png", ".svg", ".pdf")
+
+
+def compare(
+    file: options.File,
+    target: options.Target = None,
+    batch: Annotated[int, typer.Option(min=1, help="Rows picked in each round.")] = 10,
+    rounds: Annotated[int, typer.Option(min=1, help="Rounds in each replay.")] = 9,
+    repeats: Annotated[int, typer.Option(min=2, help="Replays, each on its own split.")] = 5,
+    figure: Annotated[Path | None, typer.Option(help="Save the learning curves: .png, .svg or .pdf.")] = None,
+    task: options.Task = None,
+    ignore: options.Ignore = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Replay active learning on a labelled table. Random picks and other strategies run beside it."""
+    if figure and (figure.suffix.lower() not in _FIGURE_FORMATS or not figure.parent.is_dir()):
+        raise ValueError(f"--figure needs a .png, .svg or .pdf file in a folder that exists, got {figure}")
+    study = open_study(file, target, task=task, ignore=ignore or ())
+    if not study.labelled.all():
+        raise ValueError(
+            f"a replay needs every label, but {(~study.labelled).sum()} rows have none in column "
+            f"{study.target!r}, such as row {study.labelled.argmin()}; use a table of the labelled rows"
+        )
+    features = study.features
+    from jalbounds.active.compare import compare as replay
+
+    with progress("Replaying", repeats) as advance:
+        comparison = replay(
+            features.values,
+            study.labels,
+            task=study.record.task,
+            batch_size=batch,
+            rounds=rounds,
+            repeats=repeats,
+            seed=seed,
+            on_progress=advance,
+        )
+    emit(as_json, {**comparison.to_dict(), "columns": features.to_dict()}, features, comparison)
+    if figure:
+        from matplotlib.figure import Figure
+
+        from jalbounds.plots import learning_curves
+
+        canvas = Figure(layout="constrained")
+        learning_curves(comparison, ax=canvas.subplots())
+        canvas.savefig(figure, dpi=150)
