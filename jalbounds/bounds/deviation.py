@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jalbounds.bounds.guarantee import Premise, stated, unproved
 from jalbounds.bounds.sample import Sample
-from jalbounds.checks import require
+from jalbounds.checks import namespace, require
 from jalbounds.pytrees import Scalar
 from jalbounds.settings.setting import Setting
 from jalbounds.terms.rademacher import (
@@ -28,6 +28,9 @@ def sample_complexity(
     """2·Rad on the labelled rows with weights `v`. Only the Monte-Carlo bound spends `delta`."""
     points = x[sample.sites]
     if method == "closed-form":
+        # Each of a row's c draws has a sign of its own, so together they weigh √c times one draw.
+        # The other methods give them one sign, which can only raise the complexity.
+        v = v / namespace(sample.counts).maximum(sample.counts, 1) ** 0.5
         return _closed_form(setting, points, v), stated("the class was fixed before the labels were seen")
     require(key is not None, f"the {method} complexity draws random signs, so it needs a key")
     if method == "estimate":

@@ -1,0 +1,43 @@
+"""Does every bound fail no more often than delta? Run `python -m benchmarks.coverage [TRIALS]`.
+
+Each case repeats a small problem whose true risk is known exactly. Two controls must fail, and the script
+exits with an error if they do not, if any other case does, or if a form is vacuous on all its problems.
+"""
+
+import sys
+from collections.abc import Iterator
+
+from benchmarks import coverage_classes, coverage_models
+from benchmarks.coverage_problems import DELTAS, Case, Outcome
+
+CASES = [*coverage_classes.CASES, *coverage_models.CASES]
+
+
+def run(cases: list[Case], trials: int) -> Iterator[tuple[Case, list[Outcome]]]:
+    for case in cases:
+        yield case, [case.run(trials, delta) for delta in DELTAS]
+
+
+def main(trials: int = 500) -> int:
+    print(
+        f"| form | problem | word | fails at δ = {DELTAS[0]} | at {DELTAS[1]} | true risk | bound | trivial |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    faults, informative = [], set()
+    for case, outcomes in run(CASES, trials):
+        first = outcomes[0]
+        figures = [o.failure_rate for o in outcomes] + [first.truth.mean(), first.bound.mean(), first.trivial]
+        cells = [case.form, case.problem, first.guarantee, *(f"{figure:.3f}" for figure in figures)]
+        print("| " + " | ".join(cells) + " |", flush=True)
+        for outcome, delta in zip(outcomes, DELTAS, strict=True):
+            if outcome.covers(delta) == case.must_fail:
+                faults.append(f"{case.form} on {case.problem} fails {outcome.failure_rate:.3f} at {delta}")
+        if case.must_fail or first.bound.mean() < first.trivial:
+            informative.add(case.form)
+    faults += [f"{form} is always vacuous" for form in sorted({case.form for case in CASES} - informative)]
+    print("\n".join(faults) or f"\nEvery bound covers in {trials} trials, and both controls are caught.")
+    return int(bool(faults))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,109 @@
+"""How far above the true risk do the bounds lie? Run `python -m benchmarks.tightness [DATA_FOLDER]`.
+
+The pool is a whole data set, and the true risk is the mean loss on it. Each seed draws 300 rows uniformly
+with replacement, so that a small pool earns no credit for being mostly labelled. δ is 0.05.
+"""
+
+import sys
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+
+from benchmarks.datasets import Dataset
+from benchmarks.tightness_data import datasets_from
+from jalbounds.active.audit import audit
+from jalbounds.active.draws import draw_audit
+from jalbounds.active.evaluate import evaluate
+from jalbounds.active.kernel_model import Features
+from jalbounds.active.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
+from jalbounds.active.sampled_forms import predict
+from jalbounds.bounds.bound import bound
+
+LABELS = 300
+SEEDS, SEEDS_FOR_SETTINGS = 40, 3
+CLASS_SETTINGS = ("svm-hinge", "logistic-log", "svm-clipped-hinge", "mlp-hinge")
+REGRESSION_SETTINGS = ("linear-l1", "linear-l2", "gaussian-l1")
+
+
+def draw(data: Dataset, seed: int) -> np.ndarray:
+    return np.bincount(np.random.default_rng(seed).integers(len(data.y), size=LABELS), minlength=len(data.y))
+
+
+def label_range(data: Dataset) -> tuple[float, float] | None:
+    return (data.y.min(), data.y.max()) if data.task == "regression" else None
+
+
+def losses(data: Dataset, predictions: np.ndarray) -> np.ndarray:
+    return np.abs(predictions - data.y) if data.task == "regression" else 1.0 * (predictions != data.y)
+
+
+def on_every_label(data: Dataset, seed: int) -> list[float]:
+    """The true error, the certified one and the trivial one, and the randomised model's bound if any."""
+    counts = draw(data, seed)
+    y = np.where(counts > 0, data.y, np.nan)
+    report = evaluate(
+        data.x, y, task=data.task, design="sampled", counts=counts, y_range=label_range(data), seed=seed
+    )
+    assert report.guarantee == "certified"
+    randomised = [other.bound for other in report.others if "randomised" in other.subject]
+    return [losses(data, report.predictions).mean(), report.bound, report.trivial, *(randomised or [np.nan])]
+
+
+def audited(data: Dataset, seed: int) -> list[float]:
+    """Half of the labels train the same model, and the others audit it: its true error, and the margin."""
+    rng = np.random.default_rng(seed)
+    pool = read_pool(data.x, data.y, data.task, None, label_range(data))
+    used = np.sort(rng.choice(len(data.y), LABELS // 2, replace=False))
+    features = Features.of(pool.x, rng, unit_length=bool(pool.classes))
+    predictions = predict(pool, features, used)
+    errors = losses(data, pool.in_user_units(predictions))
+    rows = draw_audit(len(data.y), LABELS // 2, used=used, seed=seed)
+    widest = pool.unit * (1 + np.abs(predictions).max())
+    options = {"method": "binomial"} if pool.classes else {"max_loss": widest * (1 + 1e-9)}
+    result = audit(rows, errors[rows.rows], used_losses=errors[used], trained_on=used, **options)
+    return [errors.mean(), result.bound - errors.mean()]
+
+
+def for_a_setting(data: Dataset, name: str, seed: int) -> list[float]:
+    """The fitted model's true loss, the published bound, the repaired one and the trivial one."""
+    pool, counts = read_pool(data.x, data.y, data.task, name, label_range(data)), draw(data, seed)
+    x, _ = scaled_features(pool.x, keep_geometry=False)
+    setting = named_setting(name, pool, x)
+    params = fit_labelled(setting, x, pool.y, counts > 0, seed)
+    request = (setting, params, x, pool.y, counts > 0)
+    published, repaired = (
+        bound(*request, form=form, design="sampled", counts=counts) for form in ("published", "repaired")
+    )
+    return [setting.losses(params, x, pool.y).mean(), published.total, repaired.total, repaired.trivial]
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("| " + " | ".join(str(cell) for cell in cells) + " |", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print()
+    print_row(titles)
+    print("|" + "---|" * len(titles))
+
+
+def main(folder: str | None = None) -> None:
+    datasets = datasets_from(folder)
+    print_header("data", "true", "certified", "trivial", "randomised model", "true after 150", "audit margin")
+    for name, data in datasets.items():
+        runs = np.array([on_every_label(data, seed) + audited(data, seed) for seed in range(SEEDS)])
+        cells = [f"{mean:.3g}".replace("nan", "") for mean in runs.mean(axis=0)]
+        for column in (1, 5):
+            cells[column] += f" ± {runs[:, column].std(ddof=1) / SEEDS**0.5:.1g}"
+        print_row([name, *cells])
+    print_header("data", "setting", "true loss", "published", "repaired", "trivial")
+    for name, data in datasets.items():
+        for setting in REGRESSION_SETTINGS if data.task == "regression" else CLASS_SETTINGS:
+            runs = [for_a_setting(data, setting, seed) for seed in range(SEEDS_FOR_SETTINGS)]
+            print_row([name, setting, *(f"{mean:.3g}" for mean in np.mean(runs, axis=0))])
+        jax.clear_caches()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
