@@ -98,7 +98,7 @@ def test_a_placeholder_among_numbers_is_no_label(cells):
 
 def test_spellings_of_a_label_are_one_class():
     with pytest.warns(UserWarning, match="count as one class"):
-        assert labels(["Cat", "cat", "cat. ", "dog"]) == ["cat", "cat", "cat", "dog"]
+        assert labels(["Cat.", "cat", "cat ", "dog"]) == ["cat", "cat", "cat", "dog"]
     assert labels(["1", "1.0", "2"]) == [1, 1, 2]
     assert labels(["1.1", "1.10"], "classification") == ["1.1", "1.10"]
     assert labels(["5", "5+", "5a"]) == ["5", "5+", "5a"]
