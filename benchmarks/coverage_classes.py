@@ -149,6 +149,28 @@ def noise_free(
     return outcome(bound_of, losses.mean(1), params, masks)
 
 
+def coin_losses(design: str, trials: int, delta: float) -> Outcome:
+    """A class of one model whose loss is a fair coin, so that the confidence term alone must cover."""
+    one, params = setting("linear-l1", radius=1e-9, bias_radius=0.0), {"w": jnp.zeros(1), "b": 0.0}
+    rng, rows = np.random.default_rng(0), 2000
+    if design == "chosen":
+        y, masks = 1.0 * rng.integers(2, size=(trials, rows)), np.ones((trials, rows), dtype=bool)
+    else:
+        y = np.tile(np.arange(rows) % 2.0, (trials, 1))
+        masks = rng.permuted(np.tile(np.arange(rows) < 100, (trials, 1)), axis=1)
+    x, options = np.zeros((rows, 1)), {"form": "repaired", "design": design, "delta": delta}
+    return outcome(lambda y, mask: bound(one, params, x, y, mask, **options), np.full(trials, 0.5), y, masks)
+
+
+def memoriser(trials: int, delta: float) -> Outcome:
+    """Each row has a feature of its own, and the model learns its rows by heart. Complexity must cover."""
+    one = setting("svm-clipped-hinge", radius=10.0, bias_radius=0.0)
+    masks = np.random.default_rng(0).permuted(np.tile(np.arange(ROWS) < 100, (trials, 1)), axis=1)
+    x, y, options = np.eye(ROWS), np.ones(ROWS), {"form": "repaired", "design": "sampled", "delta": delta}
+    truth = np.full(trials, 1 - 100 / ROWS)
+    return outcome(lambda mask: bound(one, {"w": 1.0 * mask, "b": 0.0}, x, y, mask, **options), truth, masks)
+
+
 def counterexample(form: str, trials: int, delta: float) -> Outcome:
     """Two points 0.01 apart with opposite labels. The draws favour the one that the pool hardly has."""
     x, y = np.array([[0.0]] + [[0.01]] * 99), np.array([1.0] + [0.0] * 99)
@@ -173,6 +195,8 @@ CASES = [
     Case.of("sampled", "counterexample", counterexample, "repaired"),
     *(Case.of("sampled", f"{table}, skewed q", drawn, table, skew=1.0) for table in _HARD),
     *(Case.of("sampled, distinct rows", table, distinct, table) for table in _HARD),
+    Case.of("sampled, distinct rows", "coin-flip losses", coin_losses, "sampled"),
+    Case.of("sampled, distinct rows", "memorised rows", memoriser),
     Case.of(
         "sampled, λ", "smooth function, skewed q", drawn, "smooth function", skew=3.0, label_smoothness=1.0
     ),
@@ -195,6 +219,7 @@ CASES = [
         form="published",
         shift="total-variation",
     ),
+    Case.of("chosen", "coin-flip losses", coin_losses, "chosen"),
     Case.of("chosen", "label noise, hardest rows left out", chosen, np.abs(_THOUSAND - 500) > 50, math.inf),
     Case.of("chosen, λ", "label noise", chosen, _THOUSAND % 2 == 0, NOISE_SMOOTHNESS),
     Case.of("noise-free", "rare large losses, easy rows picked", noise_free, "rare large losses", math.inf),

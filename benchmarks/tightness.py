@@ -46,7 +46,7 @@ def on_every_label(data: Dataset, seed: int) -> list[float]:
         data.x, y, task=data.task, design="sampled", counts=counts, y_range=label_range(data), seed=seed
     )
     assert report.guarantee == "certified"
-    randomised = [other.bound for other in report.others if "randomised" in other.subject]
+    randomised = [other.bound for other in report.others if other.predictions is None]
     return [losses(data, report.predictions).mean(), report.bound, report.trivial, *(randomised or [np.nan])]
 
 

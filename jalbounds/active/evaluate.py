@@ -25,6 +25,8 @@ from jalbounds.bounds.noise_free import envelope_bound
 from jalbounds.bounds.refute import assumes_nothing
 from jalbounds.bounds.sample import check_smoothness, gather, repeats_premises
 from jalbounds.checks import check_choice, check_delta, check_weights, require
+from jalbounds.ipm.blocks import map_rows
+from jalbounds.pytrees import Params
 from jalbounds.settings import losses
 from jalbounds.settings.setting import Setting
 
@@ -85,6 +87,8 @@ def evaluate(
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
 
     unit, subject = pool.unit, "the error rate" if pool.classes else "the mean absolute error"
+    # Guessing a class, or the middle of the range, needs no labels.
+    trivial = 1 - 1 / max(len(pool.classes), 2) if pool.classes else 1.0
     if setting is None and design == "sampled" and sample.counts.sum() >= _FEWEST_TO_SPLIT:
         rows = rng.permutation(np.repeat(sample.sites, sample.counts.astype(int)))
         skewed = q if q is not None and np.ptp(q) > 0 else None
@@ -94,15 +98,15 @@ def evaluate(
         candidates = [_envelope(pool, smoothness, rng)]
     else:
         options = {"design": design, "q": q, "counts": counts}
-        candidates, loss = _uniform(pool, setting, smoothness, delta, seed, options)
+        candidates, used = _uniform(pool, setting, smoothness, delta, seed, options)
         if setting is not None:
-            unit **= 2 if isinstance(loss, losses.Squared) else 1
-            subject = f"the mean {getattr(setting, 'name', setting)} loss"
+            unit **= 2 if isinstance(used.loss, losses.Squared) else 1
+            trivial = float(used.loss.limits(0.0, used.y_max).range)
+            subject = f"the mean {used.name} loss"
 
-    best = min((c for c in candidates if c.predictions is not None), key=lambda c: float(c.bound.total))
+    best = min((c for c in candidates if c.aside is None), key=lambda c: float(c.bound.total))
     terms = terms_in_units(best.bound, unit)
     require(math.isfinite(sum(terms.values())), "the bound overflows; rescale the features or the labels")
-    guessing = 1 - 1 / max(len(pool.classes), 2) if pool.classes else 1.0
     report = Report(
         bound=sum(terms.values()),
         terms=terms,
@@ -110,12 +114,12 @@ def evaluate(
         form=best.form,
         design=design,
         task=pool.task,
-        trivial=unit * (guessing if setting is None else float(best.bound.trivial)),
+        trivial=unit * trivial,
         delta=float(delta),
         spent={
             f"{c.form}: {step}": float(share)
             for c in candidates
-            if c.predictions is not None
+            if c.aside is None
             for step, share in c.bound.spent.items()
         },
         rows=len(pool.y),
@@ -124,8 +128,9 @@ def evaluate(
         others=tuple(
             Figure(
                 c.form,
-                c.bound.subject if c.predictions is None else "another fitted model",
+                c.aside or "another fitted model",
                 unit * float(c.bound.total),
+                None if c.predictions is None else pool.in_user_units(c.predictions),
             )
             for c in candidates
             if c is not best
@@ -176,7 +181,7 @@ def _uniform(
     delta: float,
     seed: int,
     options: dict[str, Any],
-) -> tuple[list[Candidate], losses.Loss]:
+) -> tuple[list[Candidate], Setting]:
     """The repaired bound over a whole class, at each radius if the class is ours to choose."""
     if isinstance(setting, Setting):
         x, settings = pool.x, {"repaired": setting}
@@ -207,5 +212,10 @@ def _uniform(
         if pool.classes:
             every = stated(f"the pool has no class but these {len(pool.classes)}")
             result = dataclasses.replace(result, **verdict([*premises_of(result), every]))
-        candidates.append(Candidate(form, result, one.predict(params, x)))
-    return candidates, one.loss
+        candidates.append(Candidate(form, result, _predict(one, params, x)))
+    return candidates, one
+
+
+@jax.jit
+def _predict(setting: Setting, params: Params, x: jax.Array) -> jax.Array:
+    return map_rows(lambda rows: setting.predict(params, rows), x, x.shape[1])

@@ -20,8 +20,10 @@ class Figure:
     """One of the bounds that `evaluate` computed. They all hold together, with probability 1 − δ."""
 
     form: str
-    subject: str
+    model: str
     bound: float
+    predictions: np.ndarray | None = dataclasses.field(repr=False, compare=False)
+    """None for a randomised model."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Report:
     design: str | None
     task: str
     trivial: float
-    """What is known without any label."""
+    """What needs no label: the error of guessing, or the worst loss of a score of 0."""
     delta: float
     spent: dict[str, float]
     """The share of `delta` that each random step took."""
@@ -62,11 +64,10 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""
-        record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.repr}
-        return record | {
+        return _without_predictions(self) | {
             "assumptions": list(self.assumptions),
             "advice": list(self.advice),
-            "others": [dataclasses.asdict(figure) for figure in self.others],
+            "others": [_without_predictions(figure) for figure in self.others],
             "vacuous": self.vacuous,
             "dominant": self.dominant,
         }
@@ -87,7 +88,7 @@ class Report:
         ]
         sections = {
             "It assumes:": self.assumptions,
-            "Also computed:": [f"{_rounded_up(o.bound)} for {o.subject} ({o.form})" for o in self.others],
+            "Also computed:": [f"{_rounded_up(o.bound)} for {o.model} ({o.form})" for o in self.others],
             "To do better:": self.advice,
         }
         for title, entries in sections.items():
@@ -111,7 +112,9 @@ def advise(report: Report, *, named_setting: bool, smooth: bool, range_read_off:
     elif named_setting and report.design == "sampled":
         advice.append("name no setting: the forms that need no bound over a whole class are far tighter")
     if report.dominant == "risk":
-        advice.append("the model's own errors dominate: better features will help more than more labels")
+        advice.append(
+            "the model's own errors dominate: it needs better features or more labels to learn from"
+        )
     elif report.dominant != "shift":
         advice.append(
             f"the {report.dominant} term dominates: about {4 * report.labels} labels would halve it"
@@ -125,9 +128,15 @@ def advise(report: Report, *, named_setting: bool, smooth: bool, range_read_off:
             "the shift dominates, since any unlabelled row may have the worst loss; "
             "if you know how fast labels can change, state label_smoothness"
         )
+    if any(other.predictions is not None and other.bound < report.bound for other in report.others):
+        advice.append("the model before retraining has a lower bound, though it usually errs more")
     if range_read_off:
         advice.append("state the range of the labels (y_range or y_max), so that it is not an assumption")
     return tuple(advice)
+
+
+def _without_predictions(result: Any) -> dict[str, Any]:
+    return {field.name: getattr(result, field.name) for field in dataclasses.fields(result) if field.repr}
 
 
 def _rounded_up(value: float) -> str:

@@ -28,11 +28,13 @@ _PRIOR_SHARPNESS = 6.0
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
-    """A bound, and its model's predictions. Without them it is a figure to show, never the result."""
+    """A bound, and its model's predictions."""
 
     form: str
     bound: Bound
-    predictions: Any = None
+    predictions: Any
+    aside: str | None = None
+    """Names a model whose bound comes free with another's. It is shown, but is never the result."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,10 +83,12 @@ def holdout(pool: LabelledPool, features: Features, draws: Draws, delta: float) 
     risk = float(losses.mean())
     before = Bound(risk, draws.shift(upper, max_loss), 0.0, max(upper - risk, 0.0), spent={"sample": delta})
     after = dataclasses.replace(before, complexity=float(distance(audited, final)[scope].mean()))
-    before = dataclasses.replace(before, subject="the model before retraining, made from half of the labels")
+    before = _on_the_pool(before, distance(audited[first], pool.y[first]), scope)
     return [
         Candidate("holdout", _on_the_pool(after, distance(final[first], pool.y[first]), scope), final),
-        Candidate("holdout", _on_the_pool(before, distance(audited[first], pool.y[first]), scope)),
+        Candidate(
+            "holdout", before, audited, aside="the model before retraining, made from half of the labels"
+        ),
     ]
 
 
@@ -112,10 +116,11 @@ def learned_prior(pool: LabelledPool, features: Features, draws: Draws, delta: f
     votes, dissent = classes[found[:, 0].astype(int)], found[:, 1]
     vote = _on_the_pool(majority_vote(randomised, dissent[scope]), votes[first] != pool.y[first], scope)
     first_losses = np.asarray(_losses(posterior, padded(first)))[: len(first)]
-    randomised = dataclasses.replace(randomised, subject="the randomised model whose vote PAC-Bayes bounds")
     return [
         Candidate("pac-bayes", vote, votes),
-        Candidate("pac-bayes", _on_the_pool(randomised, first_losses, scope)),
+        Candidate(
+            "pac-bayes", _on_the_pool(randomised, first_losses, scope), None, aside="a randomised model"
+        ),
     ]
 
 

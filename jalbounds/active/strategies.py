@@ -62,7 +62,7 @@ def score_strategies(
     `setting` is a `Setting`. Beside the paper's terms stands `nearest`, the mean distance from a pool row to
     its nearest pick: the Kantorovich distance when the picks' weights are free.
 
-    >>> X = np.linspace(0, 1, 40)[:, None]
+    >>> X = np.linspace([0, 0], [1, 1], 40)
     >>> score_strategies(X, X[:, 0] > 0.5, {"one end": range(8), "spread": range(2, 40, 5)}).ranking()
     ['spread', 'one end']
     """

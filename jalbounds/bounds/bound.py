@@ -65,11 +65,12 @@ def bound(
         population: bound the risk on the distribution behind an i.i.d. pool, with part of `delta`.
 
     >>> from jalbounds.settings.catalogue import setting
-    >>> x, params = jnp.linspace(-1, 1, 1000)[:, None], {"w": jnp.ones(1), "b": 0.0}
-    >>> data = (setting("linear-l1"), params, x, x[:, 0], jnp.arange(1000) % 2 == 0)
+    >>> x = jnp.linspace(-1, 1, 1000)[:, None]
+    >>> labelled = jax.random.permutation(jax.random.key(0), 1000) < 500
+    >>> data = (setting("logistic-log"), {"w": jnp.array([0.5])}, x, x[:, 0] > 0, labelled)
     >>> both = bound(*data), bound(*data, form="repaired", design="sampled")
-    >>> [(round(float(b.total), 2), b.guarantee) for b in both]
-    [(1.73, 'indicative'), (0.31, 'certified')]
+    >>> [(round(float(b.total), 1), b.guarantee) for b in both]
+    [(2.1, 'indicative'), (0.7, 'certified')]
     """
     terms_of = _pick_form(form, design, q, shift, counts)
     check_choice("complexity", complexity, COMPLEXITIES)
@@ -82,9 +83,7 @@ def bound(
     q = None if q is None else as_array(q)
     valid &= usable & check_support(q, as_array(labelled), form, design)
 
-    premises = [
-        stated("no row lies outside x_max" + ("" if setting.n_classes else ", no label outside ±y_max"))
-    ]
+    premises = [stated("the rows and labels lie within the setting's ranges")]
     if not setting.has_constants(features):
         require(not population, "the step to the population needs a class that states its constants")
         premises.append(unproved("the class states no constants, so the model's own stand in for them"))

@@ -63,7 +63,7 @@ def envelope_bound(
     risk, shift, overlap = _envelope(
         loss, as_float(predictions), points, moved, sample, as_float(label_smoothness), y_max
     )
-    premises = [design_premise("noise-free", ["noise-free"]), stated("no label lies outside ±y_max")]
+    premises = [design_premise("noise-free", ["noise-free"]), stated("the labels lie within their range")]
     premises += smoothness_premises(x, sample, label_smoothness, fixed=True, classes=False, y_max=y_max)
     if not is_concrete(overlap):
         valid &= overlap >= 0

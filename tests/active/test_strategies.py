@@ -6,10 +6,10 @@ from scipy.spatial.distance import cdist
 
 from jalbounds.active.strategies import score_strategies
 
-X = np.random.default_rng(0).normal(size=(200, 2))
+X = np.random.default_rng(0).normal(size=(40, 2))
 X = (X - X.mean(0)) / X.std(0)
 Y = 1.0 * (X[:, 0] > 0)
-PICKS = {"random": np.arange(30), "boundary": np.argsort(np.abs(X[:, 0]))[:30], "corner": X.sum(1) > 1.5}
+PICKS = {"random": np.arange(12), "boundary": np.argsort(np.abs(X[:, 0]))[:12], "corner": X.sum(1) > 1}
 
 
 def test_terms_stand_side_by_side():
@@ -25,8 +25,8 @@ def test_terms_stand_side_by_side():
 
 def test_bad_picks_are_named():
     with pytest.raises(ValueError, match=r"no label: \[3\]"):
-        score_strategies(X, np.where(np.arange(200) == 3, np.nan, Y), PICKS)
-    with pytest.raises(ValueError, match="row 200"):
-        score_strategies(X, Y, {"far": [200]})
+        score_strategies(X, np.where(np.arange(40) == 3, np.nan, Y), PICKS)
+    with pytest.raises(ValueError, match="row 40"):
+        score_strategies(X, Y, {"far": [40]})
     with pytest.raises(ValueError, match="no rows"):
         score_strategies(X, Y, {"idle": []})

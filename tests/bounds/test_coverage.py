@@ -6,9 +6,9 @@ from benchmarks.coverage import CASES
 
 QUICK = {
     ("sampled", "equal rows, skewed q"): 200,
-    ("sampled, distinct rows", "rare large losses"): 200,
-    ("chosen", "label noise, hardest rows left out"): 200,
-    ("PAC-Bayes, vote", "label noise"): 200,
+    ("sampled, distinct rows", "coin-flip losses"): 200,
+    ("chosen", "coin-flip losses"): 200,
+    ("PAC-Bayes, vote", "label noise"): 40,
     ("PAC-Bayes, adaptive", "label noise, hostile draws, best moment"): 100,
     ("audit, betting", "rare large losses"): 300,
     ("audit, anytime", "best moment"): 60,

@@ -21,13 +21,14 @@ def exact(risk, kl, m, delta=0.05):
 def test_float32_errs_upwards_and_by_little():
     grid = np.meshgrid([0, 1e-4, 0.03, 0.5, 0.97], [0, 3, 500], [1, 300, 1e7])
     risk, kl, m = (np.float32(axis.ravel()) for axis in grid)
-    found = np.asarray(jax.vmap(lambda *terms: pac_bayes(*terms).total)(risk, kl, m))
+    found = np.asarray(jax.jit(jax.vmap(lambda *terms: pac_bayes(*terms).total))(risk, kl, m))
     truth = np.array([exact(*map(float, case)) for case in zip(risk, kl, m, strict=True)])
     assert (found >= np.minimum(truth, 1 - 1e-7)).all()
     np.testing.assert_allclose(found, truth, atol=5e-6)
 
 
 def test_gradients_agree_with_finite_differences(float64):
+    @jax.jit
     def totals(risk, kl):
         return pac_bayes(risk, kl, 300).total, adaptive_pac_bayes(risk, kl, 300, max_weight=2.0).total
 
@@ -35,7 +36,7 @@ def test_gradients_agree_with_finite_differences(float64):
 
 
 def test_gradients_are_finite_at_the_ends():
-    slopes = jax.vmap(jax.grad(lambda risk, kl: pac_bayes(risk, kl, 50).total, argnums=(0, 1)))
+    slopes = jax.jit(jax.vmap(jax.grad(lambda risk, kl: pac_bayes(risk, kl, 50).total, argnums=(0, 1))))
     assert np.isfinite(slopes(jnp.array([0.0, 1.0, 0.5]), jnp.array([0.0, 0.0, 1e6]))).all()
 
 
