@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from jalbounds.active.inputs import as_targets
-from jalbounds.loop.fingerprint import digest
+from jalbounds.loop.fingerprint import digest, fingerprints
 from jalbounds.loop.study import OWN_PREFIX, Study
 from jalbounds.tables.cells import TEXT, class_key, distinct
+from jalbounds.tables.columns import read_column, why_left_out
 from jalbounds.tables.labels import all_numbers, label_texts
 from jalbounds.tables.numbers import number_text
 from jalbounds.tables.read import read_table
+from jalbounds.tables.table import Table
 
 _FOLDS = 5
 
@@ -113,12 +115,26 @@ def given_model(study: Study, source: str) -> Model:
             f"{source} has {len(predictions)} predictions for {len(study.table)} rows; "
             "give a header, then one for each row, in the table's order"
         )
+    if table is not study.table and len(table.names) > 1:
+        _check_order(study, table)
     if (predictions == "").any():
         raise ValueError(f"{source} has no prediction for row {(predictions == '').argmax()}")
     task = _task_of(study, predictions, source)
-    return Model(
-        f"the predictions in {source}", task, predictions, digest(predictions.tolist()), is_own=False
-    )
+    texts, codes = distinct(predictions)
+    identity = digest(np.array([class_key(text) for text in texts], dtype=TEXT)[codes].tolist())
+    return Model(f"the predictions in {source}", task, predictions, identity, is_own=False)
+
+
+def _check_order(study: Study, other: Table) -> None:
+    """Where a file of predictions repeats the table's identifiers, they must be in the same order."""
+    for column in study.columns:
+        found = other.positions(column.name)
+        if len(found) != 1 or why_left_out(column, study.in_pool) not in ("identifier", "row number"):
+            continue
+        if fingerprints([read_column(other, found[0])]) != fingerprints([column]):
+            raise ValueError(
+                f"column {column.name!r} of {other.path} differs from the table's; sort them alike"
+            )
 
 
 def _task_of(study: Study, predictions: np.ndarray, source: str) -> str:

@@ -52,7 +52,8 @@ class Standing:
         lines.append(
             "Whether you can stop is not known yet. That takes audit labels: `jalbounds audit --sheet`."
             if counts["training"]
-            else "There is no model yet: label rows from `jalbounds query --sheet`."
+            else "The loop has no model yet. Label rows from `jalbounds query --sheet`, "
+            "or judge your own with `jalbounds audit --predictions`."
         )
         return "\n".join(lines)
 
