@@ -1,42 +1,48 @@
-"""Read a folder of CSV files whose last column is the target, and split them by one protocol."""
+"""The data that benchmarks run on, and the split that they share."""
 
 import dataclasses
 import pathlib
 
 import numpy as np
 
+from jalbounds.active import replay
+from jalbounds.active.replay import Dataset
+
 _MOST_CLASSES = 10
+_MOST_ROWS = 10_000
 
 
-@dataclasses.dataclass(frozen=True)
-class Dataset:
-    x: np.ndarray
-    y: np.ndarray
-    task: str
+def read(path: str | pathlib.Path) -> Dataset:
+    """A CSV file whose last column is the target. Targets 0, 1, ... are classes; others are quantities."""
+    table = np.loadtxt(path, delimiter=",", skiprows=1)
+    values = np.unique(table[:, -1])
+    numbered = len(values) <= _MOST_CLASSES and np.array_equal(values, np.arange(len(values)))
+    return Dataset(table[:, :-1], table[:, -1], "classification" if numbered else "regression")
 
 
-def load(folder: str | pathlib.Path) -> dict[str, Dataset]:
-    """Every `*.csv` and `*.csv.gz` by name. Targets 0, 1, ... are classes; any others are quantities."""
-    datasets = {}
-    for path in sorted(pathlib.Path(folder).glob("*.csv*")):
-        table = np.loadtxt(path, delimiter=",", skiprows=1)
-        values = np.unique(table[:, -1])
-        numbered = len(values) <= _MOST_CLASSES and np.array_equal(values, np.arange(len(values)))
-        task = "classification" if numbered else "regression"
-        datasets[path.name.split(".")[0]] = Dataset(table[:, :-1], table[:, -1], task)
-    return datasets
+def load(folder: str | None) -> dict[str, Dataset]:
+    """The folder's sets of moderate size, or three that ship with scikit-learn. Fewest classes first."""
+    if folder is None:
+        from sklearn import datasets as bundled
+
+        found = {
+            "breast_cancer": Dataset(*bundled.load_breast_cancer(return_X_y=True), "classification"),
+            "digits": Dataset(*bundled.load_digits(return_X_y=True), "classification"),
+            "diabetes": Dataset(*bundled.load_diabetes(return_X_y=True), "regression"),
+        }
+    else:
+        found = {path.name.split(".")[0]: read(path) for path in sorted(pathlib.Path(folder).glob("*.csv*"))}
+        found = {name: data for name, data in found.items() if len(data.y) <= _MOST_ROWS}
+    if not found:
+        raise SystemExit(f"{folder} holds no CSV file of at most {_MOST_ROWS} rows")
+    return dict(sorted(found.items(), key=lambda item: (item[1].task, len(set(item[1].y)))))
 
 
-def split(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
-    """A pool and a test set of at most 2,000 rows each, standardised on the pool."""
-    order = np.random.default_rng(seed).permutation(len(dataset.y))
-    size = min(2000, len(order) * 2 // 3)
-    pool, test = order[:size], order[size : size + 2000]
-    x = _standardise(dataset.x, pool)
-    y = _standardise(dataset.y, pool) if dataset.task == "regression" else dataset.y
-    return Dataset(x[pool], y[pool], dataset.task), Dataset(x[test], y[test], dataset.task)
-
-
-def _standardise(values: np.ndarray, pool: np.ndarray) -> np.ndarray:
-    spread = values[pool].std(axis=0)
-    return (values - values[pool].mean(axis=0)) / np.where(spread > 0, spread, 1.0)
+def split(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
+    """A pool and a test set of at most 2,000 rows each. Quantities too are standardised on the pool."""
+    pool, test = replay.split(data, seed)
+    if data.task == "classification":
+        return pool, test
+    return tuple(
+        dataclasses.replace(part, y=(part.y - pool.y.mean()) / pool.y.std()) for part in (pool, test)
+    )

@@ -10,16 +10,15 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jalbounds.active.select import select
 from scipy.stats import spearmanr
 from skactiveml import pool as peers
 from skactiveml.classifier import SklearnClassifier
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.datasets import Dataset, split
+from benchmarks.datasets import Dataset, load, split
 from benchmarks.tightness import print_header, print_row
-from benchmarks.tightness_data import datasets_from
+from jalbounds.active.select import select
 from jalbounds.active.strategies import score_strategies
 
 SEEDS, START, ROUNDS, BATCH = 5, 10, 3, 30
@@ -78,7 +77,7 @@ def main(folder: str | None = None) -> None:
     warnings.simplefilter("ignore")
     print_header("data", *TERMS)
     by_task: dict[str, list[list[float]]] = {}
-    for name, data in datasets_from(folder).items():
+    for name, data in load(folder).items():
         runs = [correlations(data, seed) for seed in range(SEEDS)]
         by_task.setdefault(data.task, []).extend(runs)
         print_row([name, *(f"{mean:+.2f}" for mean in np.mean(runs, axis=0))])

@@ -10,8 +10,7 @@ from collections.abc import Iterable
 import jax
 import numpy as np
 
-from benchmarks.datasets import Dataset
-from benchmarks.tightness_data import datasets_from
+from benchmarks.datasets import Dataset, load
 from jalbounds.active.audit import audit
 from jalbounds.active.draws import draw_audit
 from jalbounds.active.evaluate import evaluate
@@ -89,7 +88,7 @@ def print_header(*titles: str) -> None:
 
 
 def main(folder: str | None = None) -> None:
-    datasets = datasets_from(folder)
+    datasets = load(folder)
     print_header("data", "true", "certified", "trivial", "randomised model", "true after 150", "audit margin")
     for name, data in datasets.items():
         runs = np.array([on_every_label(data, seed) + audited(data, seed) for seed in range(SEEDS)])

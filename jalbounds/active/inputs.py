@@ -5,8 +5,10 @@ import numbers
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse
+from jax.experimental import multihost_utils
 
 from jalbounds.checks import check_choice, check_points
 
@@ -18,6 +20,8 @@ _MOST_NUMBERED_CLASSES = 20
 
 def to_numpy(values: Any) -> np.ndarray:
     """Read anything with `__array__` or DLPack, or a nested sequence."""
+    if isinstance(values, jax.Array) and not values.is_fully_addressable:
+        return np.asarray(multihost_utils.process_allgather(values, tiled=True))
     if hasattr(values, "__dlpack__") and not hasattr(values, "__array__"):
         return np.from_dlpack(values)
     return np.asarray(values)

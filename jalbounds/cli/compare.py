@@ -8,7 +8,6 @@ import typer
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.loop.study import open_study
-from jalbounds.progress import progress
 
 _FIGURE_FORMATS = (".png", ".svg", ".pdf")
 
@@ -37,17 +36,15 @@ def compare(
     features = study.features
     from jalbounds.active.compare import compare as replay
 
-    with progress("Replaying", repeats) as advance:
-        comparison = replay(
-            features.values,
-            study.labels,
-            task=study.record.task,
-            batch_size=batch,
-            rounds=rounds,
-            repeats=repeats,
-            seed=seed,
-            on_progress=advance,
-        )
+    comparison = replay(
+        features.values,
+        study.labels,
+        task=study.record.task,
+        batch_size=batch,
+        rounds=rounds,
+        repeats=repeats,
+        seed=seed,
+    )
     emit(as_json, {**comparison.to_dict(), "columns": features.to_dict()}, features, comparison)
     if figure:
         from matplotlib.figure import Figure

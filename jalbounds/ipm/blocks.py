@@ -7,17 +7,21 @@ import jax
 import jax.numpy as jnp
 
 
-def split(rows: Any, width: int) -> Any:
+def rows_for(width: int) -> int:
+    """How many rows a block should have if each will be expanded to `width` columns."""
+    # A block should stay in a CPU's cache, but must be large to keep an accelerator busy.
+    entries = 2**19 if jax.default_backend() == "cpu" else 2**24
+    return max(entries // width, 8)
+
+
+def split(rows: Any, block_rows: int) -> Any:
     """Reshape every `(n, ...)` leaf to `(blocks, block size, ...)`, padding with zeros.
 
     Block `t` holds rows `t`, `t + blocks`, ... So the first few blocks are a fair sample even of a
     sorted pool, and a pool that is sharded by rows keeps every block spread over its devices.
-    `width` is the number of columns that a block will be expanded to.
     """
     count = len(jax.tree.leaves(rows)[0])
-    # A block should stay in a CPU's cache, but must be large to keep an accelerator busy.
-    entries = 2**19 if jax.default_backend() == "cpu" else 2**24
-    blocks = -(-count // max(entries // width, 8))
+    blocks = -(-count // block_rows)
     size = count if blocks == 1 else -(-count // (8 * blocks)) * 8
 
     def interleave(leaf: jax.Array) -> jax.Array:
@@ -42,5 +46,5 @@ def map_blocks(function: Callable[[Any], Any], blocks: Any) -> Any:
 def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
     """Apply a row-wise `function` block by block; results come back in the order of `rows`."""
     count = len(jax.tree.leaves(rows)[0])
-    results = map_blocks(function, split(rows, width))
+    results = map_blocks(function, split(rows, rows_for(width)))
     return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1).reshape(-1, *leaf.shape[2:])[:count], results)

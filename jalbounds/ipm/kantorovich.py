@@ -10,7 +10,7 @@ import numpy as np
 
 from jalbounds.checks import check_choice, check_points, check_positive, check_weights, poison
 from jalbounds.ipm import newton
-from jalbounds.ipm.blocks import block, map_blocks, map_rows, split
+from jalbounds.ipm.blocks import block, map_blocks, map_rows, rows_for, split
 from jalbounds.ipm.bracket import Bracket, Plan, Problem, certify, coupling, envelope, site_loads
 from jalbounds.ipm.costs import PointCost, Rows, repaired_cost
 from jalbounds.ipm.distances import cast_clouds
@@ -104,7 +104,7 @@ def cheapest_sites(
     p = normalise(p, len(x))
     # One long scatter of equal small weights drifts in float32; short ones, summed, do not.
     weights = map_blocks(
-        lambda part: jnp.zeros(len(sites)).at[part[0]].add(part[1]), split((nearest, p), 2**12)
+        lambda part: jnp.zeros(len(sites)).at[part[0]].add(part[1]), split((nearest, p), 128)
     )
     rounding = jnp.finfo(p.dtype).eps * (64 + x.shape[1])
     return jnp.sum(p * paid) * (1 + rounding), weights.sum(0)
@@ -154,7 +154,7 @@ def _between_clouds(
 
 def _problem(cost: PointCost, rows: Rows, a: jax.Array, b: jax.Array, rtol: Scalar) -> Problem:
     worth_quick = len(a) * len(b) >= _QUICK_FROM_ENTRIES and cost.sites.shape[1] > 4
-    rows, a = split((rows, a), len(b))
+    rows, a = split((rows, a), rows_for(len(b)))
     if worth_quick:
         cost = cost.quickened(block(rows, 0), a[0], rtol)
     return Problem(cost, rows, a, b)

@@ -65,10 +65,8 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
     starter = sinkhorn_solver(min_iterations=_START_ITERATIONS, max_iterations=_START_ITERATIONS)
     potential, _ = sinkhorn_potential(starter, matrix, a, problem.b, epsilon)
 
-    sample = -(-_SAMPLE_ROWS_A_SITE * sites // block_size)
-    sample = jnp.where(
-        (2 * sample <= blocks) & (problem.a[:sample].sum() > 0.2 * sample / blocks), sample, blocks
-    )
+    few = -(-_SAMPLE_ROWS_A_SITE * sites // block_size)
+    sample = jnp.where((2 * few <= blocks) & (problem.a[:few].sum() > 0.2 * few / blocks), few, blocks)
     zero = jnp.zeros(())
     state = _State(
         potential=potential,
@@ -161,13 +159,19 @@ def _advance(problem: Problem, state: _State, rtol: Scalar, independent: jax.Arr
 
 
 def _newton_step(b: jax.Array, sweep: _Sweep, damping: jax.Array) -> jax.Array:
-    """The step in units of epsilon, solved in variables scaled to give tiny sites their say."""
-    size = jnp.where(b > 0, jnp.maximum(b, sweep.loads), 1.0)
-    unit = jax.lax.rsqrt(jnp.maximum(size, jnp.finfo(b.dtype).tiny ** 0.5))
+    """The step in units of epsilon."""
+    precision = jnp.finfo(b.dtype)
+    size = jnp.where(b > 0, jnp.maximum(jnp.maximum(b, sweep.loads), precision.tiny**0.5), 1.0)
     shared = sweep.overlap * (1 - jnp.eye(len(b)))
-    hessian = (jnp.diag(shared.sum(1)) - shared) * unit[:, None] * unit[None, :]
-    hessian += jnp.maximum(damping, 10 * jnp.finfo(b.dtype).eps) * jnp.eye(len(b))
-    step = unit * jax.scipy.linalg.solve(hessian, unit * (b - sweep.loads), assume_a="pos")
+    diagonal = shared.sum(1) + jnp.maximum(damping, 10 * precision.eps) * size
+    # Conjugate gradients, because LAPACK's threads stall for seconds on a busy machine.
+    step, _ = jax.scipy.sparse.linalg.cg(
+        lambda direction: diagonal * direction - matmul(shared, direction),
+        b - sweep.loads,
+        M=lambda residual: residual / diagonal,
+        tol=0.01,
+        maxiter=min(2 * len(b) + 10, 300),
+    )
     return jnp.where(jnp.isfinite(step), step, 0.0)
 
 

@@ -21,7 +21,13 @@ _Parts = tuple[Hypothesis, losses.Loss, int | None, Measure]
 
 
 def setting(
-    name: str, *, radius: Scalar | None = None, x_max: Scalar = 1.0, y_max: Scalar = 1.0, **options: Any
+    name: str,
+    *,
+    radius: Scalar | None = None,
+    x_max: Scalar = 1.0,
+    y_max: Scalar = 1.0,
+    hypothesis: Hypothesis | None = None,
+    **options: Any,
 ) -> Setting:
     """Build a named setting.
 
@@ -30,6 +36,7 @@ def setting(
         radius: the radius of the weights. By default the paper's condition, which makes the loss's
             Lipschitz constant or its range 1.
         x_max, y_max: bounds on `‖x‖₂` and, for regression, on `|y|`.
+        hypothesis: your own class or `Model`, to pair with this setting's loss and IPM.
         options: `bias_radius` (all but `gaussian-l1`); `width` and `n_centres` (`gaussian-l1`);
             `hidden` and `layer_radius` (networks); `n_classes` (classifiers).
 
@@ -44,7 +51,11 @@ def setting(
     for option, value in {"radius": radius, "x_max": x_max, "y_max": y_max, **options}.items():
         if value is not None:
             valid &= check_positive(option, value, allow_zero=option == "bias_radius")
-    hypothesis, loss, n_classes, ipm = build(radius, x_max, y_max, **options)
+    if hypothesis is not None:
+        require(radius is None, "radius belongs to the named class; your hypothesis states its own")
+        radius = 1.0
+    named, loss, n_classes, ipm = build(radius, x_max, y_max, **options)
+    hypothesis = named if hypothesis is None else hypothesis
     return poison(Setting(hypothesis, loss, x_max, y_max, n_classes, ipm, name), valid)
 
 

@@ -22,7 +22,8 @@ class ScoreLimits:
 class FeatureBall:
     """Bounds a class's Rademacher complexity through a kernel with features `φ`:
 
-    `E sup_h Σ v_j σ_j h(x_j) <= E[radius·‖Σ v_j σ_j φ(x_j)‖ + bias_radius·|Σ v_j σ_j|] + excess·sqrt(Σ v_j²‖φ(x_j)‖²)`
+        E sup_h Σ v_j σ_j h(x_j) <= E[radius·‖Σ v_j σ_j φ(x_j)‖ + bias_radius·|Σ v_j σ_j|]
+                                    + excess·sqrt(Σ v_j²‖φ(x_j)‖²)
 
     For several classes there is one sign for each row and class, and the norms are Frobenius norms.
     """

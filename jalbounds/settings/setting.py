@@ -70,9 +70,9 @@ class Setting:
         )
 
     def limits(self, params: Params, x: jax.Array, *, fitted: bool = False) -> tuple[LossShape, LossLimits]:
-        """The loss's constants in `x` and in the score: the class's suprema, or the `fitted` model's own.
+        """The loss's constants in `x` and in the score: the class's, or the `fitted` model's own.
 
-        A class that states none gets the model's largest values on some rows of `x`, which prove nothing.
+        A class that states none gets the model's largest values on some rows, which prove nothing.
         """
         score = self.hypothesis.limits(self.x_max, x.shape[1], params if fitted else None)
         score = self._observed_limits(params, x) if score is None else score
@@ -80,14 +80,16 @@ class Setting:
         return LossShape(loss.score_lipschitz * score.lipschitz, loss.range, loss.label_gap), loss
 
     def check_rows(self, x: Any) -> Flag:
-        """`x` is a finite matrix whose rows lie within `x_max`."""
+        """`x` is a finite matrix whose rows lie within `x_max`, if the class's constants rest on it."""
         valid = check_points("x", x)
+        if self.hypothesis.limits(self.x_max, np.shape(x)[1]) is None:
+            return valid
         x, x_max = as_array(x), as_array(self.x_max)
         norms = namespace(x).linalg.norm(x, axis=1)
         return valid & require(
             (norms <= x_max * (1 + RADIUS_TOLERANCE)).all(),
             lambda: (
-                f"row {norms.argmax()} of x has norm {norms.max():.6g}, outside the radius x_max = {x_max:.6g}"
+                f"row {norms.argmax()} has norm {norms.max():.6g}, outside the radius x_max = {x_max:.6g}"
             ),
         )
 

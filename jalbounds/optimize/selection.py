@@ -1,0 +1,126 @@
+"""One compiled program from a padded pool to a batch: greedy start, gradient steps, rounding."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jalbounds.optimize.engine import Engine
+from jalbounds.optimize.objectives import ShiftAlone
+from jalbounds.optimize.shift import FREE, SoftShift, greedy
+from jalbounds.optimize.sites import Sample, Sites, shortlist, thin
+from jalbounds.optimize.state import JointState, leaning_logits
+from jalbounds.pytrees import Scalar, pytree, static
+
+_TABLE_ENTRIES = 2**24
+_MOST_PRICED_ROWS = 2**17
+_TEMPERATURE = 0.05
+_LEAN = 0.98
+# Candidates far from a slot's own have tiny gradients, which Adam's usual epsilon would silence.
+_OPTIMIZER = optax.adam(0.5, eps=1e-16)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How hard to search. Only the ablation benchmark departs from these values."""
+
+    greedy_start: bool = True
+    steps: int = 20
+    candidates: int = 400
+
+
+@pytree
+class Request:
+    """A pool, padded with rows of weight 0, and what may be picked from it."""
+
+    x: jax.Array
+    p: jax.Array
+    known: jax.Array
+    """Positions of the rows that are sites already, padded with -1."""
+    eligible: jax.Array
+    prices: jax.Array
+    budget: Scalar
+    count: Scalar
+    seed: jax.Array
+    slots: int = static()
+    """`count`, padded."""
+
+
+@pytree
+class Picks:
+    """The batch, the most useful first."""
+
+    rows: jax.Array
+    """Positions in the pool, then -1 for each empty slot."""
+    gains: jax.Array
+    """The share of the shift that each removes, after those before it."""
+    q: jax.Array
+    before: jax.Array
+    after: jax.Array
+    """The shift without and with the batch."""
+
+
+@functools.partial(jax.jit, static_argnames="recipe")
+def pick_batch(shift: SoftShift, request: Request, recipe: Recipe) -> Picks:
+    """Minimise `shift` over the batches that `request` allows."""
+    x, p, slots = request.x, request.p, request.slots
+    keys = jax.random.split(jax.random.wrap_key_data(request.seed, impl="threefry2x32"), 5)
+    known, first = jnp.maximum(request.known, 0), jnp.arange(1)
+    sites = Sites(known, x[known], jnp.zeros(len(known)), request.known >= 0, first, x[first])
+    shift, importance, promise = shift.survey(x, p, sites)
+    size = min(max(recipe.candidates, 8 * slots), len(x))
+    candidates, real = shortlist(keys[0], promise / jnp.maximum(request.prices, FREE), request.eligible, size)
+    sites = dataclasses.replace(sites, candidates=candidates, candidate_x=x[candidates])
+
+    def sample(key: jax.Array, size: int) -> Sample:
+        rows, weights = thin(key, p, importance, size)
+        return Sample(rows, x[rows], weights)
+
+    rows = sample(keys[1], _TABLE_ENTRIES // max(size, 1024))
+    engine = Engine(ShiftAlone(), shift, _TEMPERATURE, _OPTIMIZER)
+    table, loss, prices = (
+        shift.table(rows, sites),
+        engine.objective.shape(None, sites),
+        request.prices[candidates],
+    )
+    if recipe.greedy_start:
+        start, _ = greedy(shift, table, loss, real, slots, prices, request.budget)
+    else:
+        drawn, drawn_real = shortlist(keys[2], jnp.ones(size), real, min(slots, size - 1))
+        start = jnp.full(slots, -1).at[: len(drawn)].set(jnp.where(drawn_real, drawn, -1))
+    start = jnp.where(jnp.arange(slots) < request.count, start, -1)
+
+    # A slot may move to any candidate that costs no more than its start.
+    allowed = real[None, :] & (start >= 0)[:, None] & (prices[None, :] <= prices[start][:, None])
+    state = JointState(
+        params=None,
+        logits=leaning_logits(start, allowed, _LEAN),
+        masses=None,
+        optimizer_state=None,
+        candidates=candidates,
+        allowed=allowed,
+        start=start,
+        sample_rows=rows.rows,
+        sample_weights=rows.weights,
+        potential=None,
+        key=keys[3],
+        steps=jnp.zeros((), int),
+        batch_size=slots,
+        pool_size=len(x),
+        capacity=len(known),
+    )
+    batch = start
+    if recipe.steps:
+        state = dataclasses.replace(state, optimizer_state=_OPTIMIZER.init(state.variables))
+        state, _ = engine.run(state, sites, table, recipe.steps)
+        batch, _ = engine.round(state, sites, table, sample(keys[4], _MOST_PRICED_ROWS))
+
+    chosen = jax.nn.one_hot(batch, size, dtype=bool).any(0)
+    order, gains = greedy(shift, table, loss, chosen, slots)
+    before, after = (
+        engine.terms(state, state.query(sites, jax.nn.one_hot(held, size)), sites, table)[0].shift
+        for held in (jnp.full(slots, -1), batch)
+    )
+    return Picks(jnp.where(order >= 0, candidates[order], -1), gains, state.q, before, after)
