@@ -17,7 +17,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.datasets import Dataset, load, split
-from benchmarks.tightness import print_header, print_row
+from benchmarks.report import print_header, print_row
 from jalbounds.active.select import select
 from jalbounds.active.strategies import score_strategies
 

@@ -5,12 +5,12 @@ with replacement, so that a small pool earns no credit for being mostly labelled
 """
 
 import sys
-from collections.abc import Iterable
 
 import jax
 import numpy as np
 
 from benchmarks.datasets import Dataset, load
+from benchmarks.report import print_header, print_row
 from jalbounds.active.audit import audit
 from jalbounds.active.draws import draw_audit
 from jalbounds.active.evaluate import evaluate
@@ -75,16 +75,6 @@ def for_a_setting(data: Dataset, name: str, seed: int) -> list[float]:
         bound(*request, form=form, design="sampled", counts=counts) for form in ("published", "repaired")
     )
     return [setting.losses(params, x, pool.y).mean(), published.total, repaired.total, repaired.trivial]
-
-
-def print_row(cells: Iterable[object]) -> None:
-    print("| " + " | ".join(str(cell) for cell in cells) + " |", flush=True)
-
-
-def print_header(*titles: str) -> None:
-    print()
-    print_row(titles)
-    print("|" + "---|" * len(titles))
 
 
 def main(folder: str | None = None) -> None:

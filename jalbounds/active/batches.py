@@ -52,7 +52,8 @@ def fill_batch(
     x, p = padded(pool.x), padded(weights / weights.sum())
     prices = padded(pool.prices, 1)
     shift: SoftShift = Steered(padded(pool.doubt), free=True)
-    if pool.task == "regression":
+    # Before any label, covering every cluster matters more than the kernel's error.
+    if pool.task == "regression" and pool.labelled.any():
         shift = WorstCaseError(GaussianKernel(max(float(np.linalg.norm(pool.x)) / rows**0.5, 1.0)))
     slots, kinds = min(bucket(size), _MOST_SLOTS), _kinds(pool.x)
     picked, scores, share_left = [], [], 1.0

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+from collections.abc import Sized
 from typing import Any
 
 import jax
@@ -71,7 +72,7 @@ def select(
     """
     check_choice("metric", metric, ("euclidean", "cosine"))
     require(probabilities is None or predictions is None, "pass probabilities or predictions, not both")
-    x = as_features(X) if embeddings is None else guesses.as_columns(embeddings, len(X), "embeddings")
+    x = as_features(X) if embeddings is None else guesses.as_columns(embeddings, _length(X), "embeddings")
     if task is None and probabilities is not None:
         task = "classification"
     targets = as_targets(y, len(x), task)
@@ -96,6 +97,10 @@ def select(
     pool = Pool(x, targets.task, targets.labelled, open_, doubt, prices, _row_sharding(X))
     indices, scores, q = fill_batch(pool, int(batch_size), limit, rng, Recipe())
     return Selection(indices, scores, q, targets.task, "adaptive" if targets.labelled.any() else "chosen")
+
+
+def _length(X: Any) -> int:
+    return len(X if isinstance(X, Sized) else to_numpy(X))
 
 
 def _geometry(x: np.ndarray, metric: str, each_column: bool) -> np.ndarray:

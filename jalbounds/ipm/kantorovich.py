@@ -182,7 +182,7 @@ def _tuned(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, j
 
 
 def _plain(problem: Problem, solver: Any, relative_epsilon: Scalar) -> tuple[Plan, jax.Array]:
-    matrix, a = map_blocks(problem.cost, problem.rows).reshape(-1, len(problem.b)), problem.a.ravel()
+    matrix, a = map_blocks(lambda rows: problem.cost(rows), problem.rows).reshape(-1, len(problem.b)), problem.a.ravel()
     epsilon = relative_epsilon * cost_scales(matrix, a, problem.b)[0]
     potential, iterations = sinkhorn_potential(solver, matrix, a, problem.b, epsilon)
     return certify(problem, potential, epsilon, site_loads(problem, potential, epsilon)), iterations

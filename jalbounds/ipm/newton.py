@@ -24,7 +24,8 @@ _SAMPLE_ROWS_A_SITE = 10
 _START_ITERATIONS = 10
 _SMOOTHING_SHARE = 0.7  # Of the gap allowed; the rest is for rounding the plan.
 _STALLED_DAMPING = 1e7
-_ATTEMPTS = 4
+_ATTEMPTS = 6
+_LONGEST_STEP = 20.0
 
 
 @pytree
@@ -84,10 +85,10 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
     # The steps only predict the gap. If the certified one is wider, aim lower and go on.
     def attempt(carry: tuple[_State, Plan, jax.Array]) -> tuple[_State, Plan, jax.Array]:
         state, best, attempts = carry
-        target = 0.95 * rtol * 0.5**attempts
+        target, caution = 0.95 * rtol * 0.8**attempts, 3.0**attempts
         state = jax.lax.while_loop(
             lambda state: ~state.done & (state.iterations < max_iterations),
-            lambda state: _advance(problem, state, target, independent),
+            lambda state: _advance(problem, state, target, caution, independent),
             dataclasses.replace(state, done=jnp.asarray(False)),
         )
         loads = jax.lax.cond(
@@ -109,7 +110,7 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
     return plan, state.iterations
 
 
-def _advance(problem: Problem, state: _State, rtol: Scalar, independent: jax.Array) -> _State:
+def _advance(problem: Problem, state: _State, rtol: Scalar, caution: Scalar, independent: jax.Array) -> _State:
     """Try the pending step, keep it if the dual rose, and plan the next one."""
     b, blocks = problem.b, len(problem.a)
     precision = jnp.finfo(b.dtype).eps
@@ -124,10 +125,11 @@ def _advance(problem: Problem, state: _State, rtol: Scalar, independent: jax.Arr
     misplaced = jnp.abs(sweep.loads - b).sum() / 2
     lower = sweep.transform + jnp.sum(b * potential)
     smoothing = sweep.cost - sweep.transform - jnp.sum(sweep.loads * potential)
-    repair = misplaced * jnp.maximum(independent - sweep.cost, 0.2 * independent)
+    # Misplaced mass is spread at about the price of a random site.
+    repair = caution * misplaced * jnp.maximum(independent - lower, 0.2 * independent)
     allowed = jnp.maximum(rtol * lower, problem.rounding * independent)
     on_all_rows = state.blocks == blocks
-    done = on_all_rows & ((sweep.cost + repair - lower <= allowed) | (damping > _STALLED_DAMPING))
+    done = on_all_rows & ((smoothing + repair <= allowed) | (damping > _STALLED_DAMPING))
 
     settled = ~done & (misplaced < 0.05) & (~on_all_rows | (repair < smoothing))
     sharpen = settled & (smoothing > _SMOOTHING_SHARE * allowed)
@@ -172,7 +174,7 @@ def _newton_step(b: jax.Array, sweep: _Sweep, damping: jax.Array) -> jax.Array:
         tol=0.01,
         maxiter=min(2 * len(b) + 10, 300),
     )
-    return jnp.where(jnp.isfinite(step), step, 0.0)
+    return jnp.clip(jnp.nan_to_num(step), -_LONGEST_STEP, _LONGEST_STEP)
 
 
 def _empty_sweep(sites: int) -> _Sweep:

@@ -1,5 +1,6 @@
 """Site potentials from ott-jax's Sinkhorn solver."""
 
+import functools
 import warnings
 from typing import Any
 
@@ -18,8 +19,9 @@ def _ott() -> Any:
     return ott
 
 
+@functools.cache
 def sinkhorn_solver(**options: Any) -> Any:
-    """ott's log-domain Sinkhorn."""
+    """ott's log-domain Sinkhorn. It is kept, since each new one would compile its caller again."""
     return _ott().solvers.linear.sinkhorn.Sinkhorn(**options)
 
 

@@ -1,0 +1,159 @@
+"""Speed beside the peers, as ratios from one run. Run `python -m benchmarks.speed`.
+
+Each time is the median of several calls after a first one, whose extra time is reported as compilation.
+"""
+
+import functools
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import ot
+from skactiveml.pool import MaxHerding
+
+import jalbounds as jb
+from benchmarks.report import print_header, print_machine, print_row
+from jalbounds.ipm.blocks import map_rows
+from jalbounds.ipm.distances import distances
+from jalbounds.ipm.sinkhorn import sinkhorn_solver
+
+FIRST_SELECT = """
+import time; began = time.perf_counter()
+import numpy as np, jalbounds as jb
+x = np.random.default_rng(0).normal(size=(2000, 32))
+y = np.where(np.arange(2000) < 50, x[:, 0] > 0 if "{task}" == "classification" else x[:, 0], np.nan)
+imported = time.perf_counter()
+jb.select(x, y, 10)
+print(imported - began, time.perf_counter() - imported)
+"""
+
+
+def clusters(rows: int, features: int, seed: int = 0) -> np.ndarray:
+    """Ten Gaussian clusters with centres 1.5·N(0, I) and unit noise."""
+    rng = np.random.default_rng(seed)
+    centres = 1.5 * rng.normal(size=(10, features))
+    return (centres[rng.integers(10, size=rows)] + rng.normal(size=(rows, features))).astype(np.float32)
+
+
+def once(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    jax.block_until_ready(work())
+    return time.perf_counter() - began
+
+
+def timed(work: Callable[[], object], repeats: int = 7) -> tuple[float, float]:
+    """The median time of a warm call, and what the first call took on top."""
+    first = once(work)
+    warm = float(np.median([once(work) for _ in range(repeats)]))
+    return warm, max(first - warm, 0.0)
+
+
+@jax.jit
+def one_pass(x: jax.Array, z: jax.Array) -> jax.Array:
+    return map_rows(lambda rows: distances(rows, z, quick=True).min(1), x, len(z)).sum()
+
+
+def gap(result: jb.Bracket) -> str:
+    return f"{float(result.upper / result.lower - 1):.2%}"
+
+
+def plain_sinkhorn(x: jax.Array, z: jax.Array) -> Callable[[], jb.Bracket]:
+    """The quickest of several settings of ott's Sinkhorn that reaches a 1% bracket."""
+    trials = [
+        functools.partial(jb.kantorovich, x, z, solver=sinkhorn_solver(threshold=threshold), epsilon=epsilon)
+        for threshold in (1e-2, 3e-3)
+        for epsilon in (0.03, 0.02, 0.015)
+    ]
+    results = [(int(result.iterations), index) for index, trial in enumerate(trials) if (result := trial()).converged]
+    return trials[min(results)[1]]
+
+
+def kantorovich(rows: int, sites: int, features: int, with_ott: bool) -> None:
+    points = clusters(rows, features)
+    x, z = jnp.asarray(points), jnp.asarray(points[:sites])
+    ours, compiling = timed(lambda: jb.kantorovich(x, z))
+    result = jb.kantorovich(x, z)
+
+    def emd2() -> float:
+        cost = ot.dist(points.astype(float), points[:sites].astype(float), "euclidean")
+        value = ot.emd2(ot.unif(rows), ot.unif(sites), cost, numItermax=10**9)
+        assert result.lower <= value <= result.upper
+        return value
+
+    exact = min(once(emd2) for _ in range(2))
+    plain = "not run"
+    if with_ott:
+        solve = plain_sinkhorn(x, z)
+        seconds, _ = timed(solve, 2)
+        plain = f"{seconds:.2f} s at {gap(solve())}: **{seconds / ours:.1f}×**"
+    value = jax.jit(lambda x, z: jb.kantorovich(x, z).upper)
+    both = jax.jit(jax.value_and_grad(value, (0, 1)))
+    with_gradient = timed(lambda: both(x, z))[0] / timed(lambda: value(x, z))[0]
+    print_row(
+        [
+            f"{rows:,}, {sites}, {features}",
+            f"{ours:.3f} s at {gap(result)}",
+            f"{exact:.2f} s: **{exact / ours:.1f}×**",
+            plain,
+            f"{with_gradient:.2f}",
+            f"{timed(lambda: one_pass(x, z))[0]:.4f} s",
+            f"{compiling:.1f} s",
+        ]
+    )
+
+
+def rademacher(rows: int) -> None:
+    points = clusters(rows, 32)
+    x, key = jnp.asarray(points), jax.random.key(0)
+    setting = jb.setting("svm-hinge", x_max=float(np.linalg.norm(points, axis=1).max()))
+
+    def with_numpy() -> float:
+        signs = 2 * np.random.default_rng(0).integers(2, size=(1000, rows), dtype=np.int8).astype(np.float32) - 1
+        return (np.linalg.norm(signs @ points, axis=1) + np.abs(signs.sum(1))).mean() / rows
+
+    ours, compiling = timed(lambda: jb.rademacher(setting, x, key=key, n_signs=1000), 51)
+    peer, _ = timed(with_numpy, 51)
+    row(f"Rademacher, 1,000 sign vectors, {rows:,} rows", ours, "NumPy", peer, compiling)
+
+
+def select(rows: int, size: int, task: str) -> None:
+    x = clusters(rows, 32)
+    y = np.where(np.arange(rows) < 50, x[:, 0] > x[:, 1] if task == "classification" else x[:, 0], np.nan)
+    repeats = 15 if rows <= 2000 else 3
+    ours, compiling = timed(lambda: jb.select(x, y, size, task=task), repeats)
+    peer = min(
+        timed(lambda mode=mode: MaxHerding(normalize_samples=mode).query(x, y, batch_size=size), repeats // 3)[0]
+        for mode in (False, True)
+    )
+    row(f"`select`, {task}, {rows:,} rows, a batch of {size}", ours, "MaxHerding", peer, compiling)
+
+
+def row(work: str, ours: float, name: str, peer: float, compiling: float) -> None:
+    print_row([work, f"{1000 * ours:.1f} ms", f"{name}, {1000 * peer:.1f} ms", f"**{peer / ours:.1f}×**", f"{compiling:.1f} s"])
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    print_machine()
+    print_header("n, m, d", "`kantorovich`", "POT `emd2`", "ott Sinkhorn", "with gradient / value", "one pass", "compiling")
+    for problem in ((20_000, 200, 32, True), (50_000, 500, 32, False), (20_000, 200, 2, False)):
+        kantorovich(*problem)
+    print_header("work", "jalbounds", "peer", "ratio", "compiling")
+    for rows in (300, 5000):
+        rademacher(rows)
+    for task in ("classification", "regression"):
+        select(2000, 10, task)
+        select(10_000, 50, task)
+    print_header("a new process", "import", "first `select`")
+    for task in ("classification", "regression"):
+        output = subprocess.check_output([sys.executable, "-c", FIRST_SELECT.format(task=task)], text=True)
+        print_row([task, *(f"{float(seconds):.1f} s" for seconds in output.split())])
+
+
+if __name__ == "__main__":
+    main()
