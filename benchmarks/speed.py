@@ -69,7 +69,9 @@ def plain_sinkhorn(x: jax.Array, z: jax.Array) -> Callable[[], jb.Bracket]:
         for threshold in (1e-2, 3e-3)
         for epsilon in (0.03, 0.02, 0.015)
     ]
-    results = [(int(result.iterations), index) for index, trial in enumerate(trials) if (result := trial()).converged]
+    results = [
+        (int(result.iterations), index) for index, trial in enumerate(trials) if (result := trial()).converged
+    ]
     return trials[min(results)[1]]
 
 
@@ -113,7 +115,9 @@ def rademacher(rows: int) -> None:
     setting = jb.setting("svm-hinge", x_max=float(np.linalg.norm(points, axis=1).max()))
 
     def with_numpy() -> float:
-        signs = 2 * np.random.default_rng(0).integers(2, size=(1000, rows), dtype=np.int8).astype(np.float32) - 1
+        signs = (
+            2 * np.random.default_rng(0).integers(2, size=(1000, rows), dtype=np.int8).astype(np.float32) - 1
+        )
         return (np.linalg.norm(signs @ points, axis=1) + np.abs(signs.sum(1))).mean() / rows
 
     ours, compiling = timed(lambda: jb.rademacher(setting, x, key=key, n_signs=1000), 51)
@@ -127,20 +131,38 @@ def select(rows: int, size: int, task: str) -> None:
     repeats = 15 if rows <= 2000 else 3
     ours, compiling = timed(lambda: jb.select(x, y, size, task=task), repeats)
     peer = min(
-        timed(lambda mode=mode: MaxHerding(normalize_samples=mode).query(x, y, batch_size=size), repeats // 3)[0]
+        timed(
+            lambda mode=mode: MaxHerding(normalize_samples=mode).query(x, y, batch_size=size), repeats // 3
+        )[0]
         for mode in (False, True)
     )
     row(f"`select`, {task}, {rows:,} rows, a batch of {size}", ours, "MaxHerding", peer, compiling)
 
 
 def row(work: str, ours: float, name: str, peer: float, compiling: float) -> None:
-    print_row([work, f"{1000 * ours:.1f} ms", f"{name}, {1000 * peer:.1f} ms", f"**{peer / ours:.1f}×**", f"{compiling:.1f} s"])
+    print_row(
+        [
+            work,
+            f"{1000 * ours:.1f} ms",
+            f"{name}, {1000 * peer:.1f} ms",
+            f"**{peer / ours:.1f}×**",
+            f"{compiling:.1f} s",
+        ]
+    )
 
 
 def main() -> None:
     warnings.simplefilter("ignore")
     print_machine()
-    print_header("n, m, d", "`kantorovich`", "POT `emd2`", "ott Sinkhorn", "with gradient / value", "one pass", "compiling")
+    print_header(
+        "n, m, d",
+        "`kantorovich`",
+        "POT `emd2`",
+        "ott Sinkhorn",
+        "with gradient / value",
+        "one pass",
+        "compiling",
+    )
     for problem in ((20_000, 200, 32, True), (50_000, 500, 32, False), (20_000, 200, 2, False)):
         kantorovich(*problem)
     print_header("work", "jalbounds", "peer", "ratio", "compiling")

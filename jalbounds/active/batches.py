@@ -56,7 +56,8 @@ def fill_batch(
     if pool.task == "regression" and pool.labelled.any():
         shift = WorstCaseError(GaussianKernel(max(float(np.linalg.norm(pool.x)) / rows**0.5, 1.0)))
     slots, kinds = min(bucket(size), _MOST_SLOTS), _kinds(pool.x)
-    picked, scores, share_left = [], [], 1.0
+    picked: list[int] = []
+    scores, share_left = [], 1.0
     budget *= 1 + _PRICE_TOLERANCE
     while len(picked) < size and (eligible := pool.open & ~taken & (pool.prices <= budget)).any():
         request = Request(
@@ -74,7 +75,7 @@ def fill_batch(
         new = found.rows[found.rows >= 0]
         # The core adds prices in float32; the budget is kept to the last digit here.
         new = new[np.cumsum(pool.prices[new]) <= budget]
-        gains = found.gains[: len(new)] / max(float(found.before), 1e-30)
+        gains = found.gains[: len(new)].astype(float)
         picked += new.tolist()
         scores += (share_left * gains).tolist()
         share_left *= max(1 - gains.sum(), 0.0)

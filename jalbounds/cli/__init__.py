@@ -1,4 +1,4 @@
-"""The `jalbounds` command. Each command loads the heavy libraries only once its input has been read."""
+"""The `jalbounds` command."""
 
 import importlib.metadata
 import io
@@ -11,6 +11,8 @@ import typer
 
 from jalbounds.cli.audit import audit
 from jalbounds.cli.bound import bound
+from jalbounds.cli.compare import compare
+from jalbounds.cli.demo import demo
 from jalbounds.cli.export import export
 from jalbounds.cli.label import label
 from jalbounds.cli.output import note, plain_warnings
@@ -20,7 +22,7 @@ from jalbounds.cli.status import status
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (query, label, status, audit, export, bound):
+for command in (query, label, status, audit, export, bound, compare, demo):
     app.command()(command)
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from jalbounds.active.evaluate import evaluate
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.loop.study import Study, open_study
@@ -54,8 +55,6 @@ def bound(
     counts = (
         np.bincount(study.picked, minlength=len(pool))[pool] if study.design == known == "sampled" else None
     )
-    from jalbounds.active.evaluate import evaluate
-
     with progress("Computing the bound"):
         report = evaluate(
             features.values[pool],

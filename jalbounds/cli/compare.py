@@ -1,15 +1,13 @@
 """`jalbounds compare`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from jalbounds.active.compare import compare as replay
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.loop.study import open_study
-
-_FIGURE_FORMATS = (".png", ".svg", ".pdf")
 
 
 def compare(
@@ -18,15 +16,13 @@ def compare(
     batch: Annotated[int, typer.Option(min=1, help="Rows picked in each round.")] = 10,
     rounds: Annotated[int, typer.Option(min=1, help="Rounds in each replay.")] = 9,
     repeats: Annotated[int, typer.Option(min=2, help="Replays, each on its own split.")] = 5,
-    figure: Annotated[Path | None, typer.Option(help="Save the learning curves: .png, .svg or .pdf.")] = None,
+    figure: options.Figure = None,
     task: options.Task = None,
     ignore: options.Ignore = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
     """Replay active learning on a labelled table. Random picks and other strategies run beside it."""
-    if figure and (figure.suffix.lower() not in _FIGURE_FORMATS or not figure.parent.is_dir()):
-        raise ValueError(f"--figure needs a .png, .svg or .pdf file in a folder that exists, got {figure}")
     study = open_study(file, target, task=task, ignore=ignore or ())
     if not study.labelled.all():
         raise ValueError(
@@ -34,8 +30,6 @@ def compare(
             f"{study.target!r}, such as row {study.labelled.argmin()}; use a table of the labelled rows"
         )
     features = study.features
-    from jalbounds.active.compare import compare as replay
-
     comparison = replay(
         features.values,
         study.labels,

@@ -25,6 +25,15 @@ def _probability(value: float) -> float:
     return value
 
 
+def _figure_path(path: Path | None) -> Path | None:
+    if path and (path.suffix.lower() not in (".png", ".svg", ".pdf") or not path.parent.is_dir()):
+        raise ValueError(f"--figure needs a .png, .svg or .pdf file in a folder that exists, got {path}")
+    return path
+
+
+Figure = Annotated[
+    Path | None, typer.Option(callback=_figure_path, help="Save the figure: .png, .svg or .pdf.")
+]
 File = Annotated[Path, typer.Argument(help="The table: CSV or TSV (plain or .gz), Parquet or .npy.")]
 Target = Annotated[
     str | None,

@@ -21,20 +21,22 @@ def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
 
 
 def quick_squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
-    """From one matrix product: several times faster, and off by up to `quick_error`."""
+    """From one matrix product: several times faster, off by up to `quick_error`, and so perhaps below 0."""
     if x.shape[1] <= _FEW_FEATURES:
         return squared_distances(x, z)
-    return jnp.maximum(jnp.sum(x**2, 1)[:, None] + jnp.sum(z**2, 1)[None, :] + matmul(x, -2 * z.T), 0.0)
+    # The squared lengths ride along as two more columns, which saves a pass over the result.
+    left = jnp.column_stack([x, jnp.sum(x**2, 1), jnp.ones(len(x))])
+    return matmul(left, jnp.column_stack([-2 * z, jnp.ones(len(z)), jnp.sum(z**2, 1)]).T)
 
 
 def quick_error(x: jax.Array, z: jax.Array) -> jax.Array:
     """For each row of `x`, a worst-case bound on the error of its quick squared distances."""
-    return (x.shape[1] + 3) * jnp.finfo(x.dtype).eps * (jnp.sum(x**2, 1) + jnp.sum(z**2, 1).max())
+    return (1.5 * x.shape[1] + 4) * jnp.finfo(x.dtype).eps * (jnp.sum(x**2, 1) + jnp.sum(z**2, 1).max())
 
 
 @jax.custom_jvp
 def _root(squared: jax.Array, x: jax.Array, z: jax.Array) -> jax.Array:
-    return jnp.sqrt(squared)
+    return jnp.sqrt(jnp.maximum(squared, 0.0))
 
 
 @_root.defjvp

@@ -111,7 +111,7 @@ def cheapest_sites(
 
 
 @jax.jit
-def transport_plan(x: jax.Array, z: jax.Array, a: jax.Array | None, b: jax.Array | None) -> jax.Array:
+def optimal_plan(x: jax.Array, z: jax.Array, a: jax.Array | None, b: jax.Array | None) -> jax.Array:
     """The `(n, m)` plan behind `kantorovich`'s upper end, for clouds small enough to draw."""
     a, rtol = normalise(a, len(x)), 0.01
     problem = _problem(PointCost(z), Rows(x), a, normalise(b, len(z)), rtol)
@@ -182,7 +182,10 @@ def _tuned(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, j
 
 
 def _plain(problem: Problem, solver: Any, relative_epsilon: Scalar) -> tuple[Plan, jax.Array]:
-    matrix, a = map_blocks(lambda rows: problem.cost(rows), problem.rows).reshape(-1, len(problem.b)), problem.a.ravel()
+    matrix, a = (
+        map_blocks(lambda rows: problem.cost(rows), problem.rows).reshape(-1, len(problem.b)),
+        problem.a.ravel(),
+    )
     epsilon = relative_epsilon * cost_scales(matrix, a, problem.b)[0]
     potential, iterations = sinkhorn_potential(solver, matrix, a, problem.b, epsilon)
     return certify(problem, potential, epsilon, site_loads(problem, potential, epsilon)), iterations

@@ -110,7 +110,9 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
     return plan, state.iterations
 
 
-def _advance(problem: Problem, state: _State, rtol: Scalar, caution: Scalar, independent: jax.Array) -> _State:
+def _advance(
+    problem: Problem, state: _State, rtol: Scalar, caution: Scalar, independent: jax.Array
+) -> _State:
     """Try the pending step, keep it if the dual rose, and plan the next one."""
     b, blocks = problem.b, len(problem.a)
     precision = jnp.finfo(b.dtype).eps

@@ -5,6 +5,8 @@ import warnings
 
 import numpy as np
 
+from jalbounds.active.draws import draw_audit
+from jalbounds.active.select import select
 from jalbounds.loop.record import AuditRows, Batch
 from jalbounds.loop.study import Study
 
@@ -25,8 +27,6 @@ class Round:
 
 def set_aside(study: Study, count: int | None, seed: int) -> None:
     """Before anything else, draw unlabelled rows for later audits: by default a fifth, up to 300."""
-    from jalbounds.active.draws import draw_audit
-
     unlabelled = np.flatnonzero(~study.labelled)
     if count is None:
         count = min(_USUAL_SET_ASIDE, len(unlabelled) // 5)
@@ -46,8 +46,6 @@ def next_round(study: Study, size: int, *, seed: int = 0, metric: str = "euclide
     _check_size(study, size, len(carried) + int((~unavailable).sum()))
     if len(carried) >= size:
         return Round(carried[:size], [None] * size, size, record.task)
-    from jalbounds.active.select import select
-
     pool = np.flatnonzero(study.in_pool)
     features = study.features.values
     selection = select(
@@ -123,8 +121,6 @@ def _is_fresh(study: Study, audit: AuditRows) -> bool:
 
 
 def _begin_audit(study: Study, size: int, seed: int) -> AuditRows:
-    from jalbounds.active.draws import draw_audit
-
     used = study.labelled | study.mask(study.picked + study.record.skipped)
     if used.all():
         raise ValueError("no unlabelled rows are left to draw an audit from")
@@ -137,8 +133,6 @@ def _begin_audit(study: Study, size: int, seed: int) -> AuditRows:
 
 
 def _draw_more(study: Study, audit: AuditRows, size: int, seed: int) -> list[int]:
-    from jalbounds.active.draws import draw_audit
-
     if _is_outdated(study, audit):
         raise ValueError("training went on after this audit was drawn, so it cannot grow; pass --fresh")
     taken = audit.used + audit.rows

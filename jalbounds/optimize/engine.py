@@ -14,6 +14,7 @@ from jalbounds.optimize.shift import SoftShift
 from jalbounds.optimize.sites import Query, Sample, Sites, distinct_choices
 from jalbounds.optimize.state import JointState
 from jalbounds.pytrees import Params, Scalar, pytree, static
+from jalbounds.settings.training import gradient_mapping
 
 _ASSUMPTIONS = (
     "not proved: this is the objective J, and the query is steered by the model and the labels",
@@ -54,6 +55,7 @@ class Engine:
             return bound.total + price * collisions, (bound, potential)
 
         (value, (bound, potential)), gradient = jax.value_and_grad(total, has_aux=True)(state.variables)
+        gradient["params"] = gradient_mapping(self.objective.project, state.params, gradient["params"])
         updates, optimizer_state = optax.with_extra_args_support(self.optimizer).update(
             gradient,
             state.optimizer_state,

@@ -26,7 +26,7 @@ from jalbounds.numerics import as_float, bucket
 from jalbounds.optimize.engine import Engine
 from jalbounds.optimize.objectives import Objective, PacBayes, UniformConvergence
 from jalbounds.optimize.shift import SoftShift, greedy
-from jalbounds.optimize.sites import Sample, Sites, gather_sites, shortlist, thin
+from jalbounds.optimize.sites import Sample, Sites, distinct_choices, gather_sites, shortlist, thin
 from jalbounds.optimize.state import JointState, leaning_logits
 from jalbounds.optimize.transport import Measured, Transport
 from jalbounds.pytrees import Params, Scalar, pytree, static
@@ -34,6 +34,7 @@ from jalbounds.settings.linear import Linear
 from jalbounds.settings.setting import Setting
 
 _TRACED_CAPACITY = 1024
+_LEAN = 0.9
 
 
 @pytree
@@ -275,7 +276,10 @@ def _init(
     if start == "greedy":
         table = engine.shift.table(Sample(sample_rows, x[sample_rows], sample_weights), sites)
         batch, _ = greedy(engine.shift, table, engine.objective.shape(params, sites), real, joint.batch_size)
-        logits = leaning_logits(batch, allowed, 0.9)
+        logits = leaning_logits(batch, allowed, _LEAN)
+    elif getattr(engine.shift, "free", False):
+        # A slot that is spread out is no row's cheapest site, and so would get no gradient.
+        logits = leaning_logits(distinct_choices(logits, allowed), allowed, _LEAN)
     state = JointState(
         params=poison(params, valid),
         logits=poison(logits, valid),

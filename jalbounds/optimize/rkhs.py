@@ -59,7 +59,7 @@ class WorstCaseError(SoftShift):
         loss: LossShape,
         risk: Scalar,
         temperature: Scalar,
-        potential: None,
+        potential: jax.Array | None,
     ) -> tuple[jax.Array, Query, None]:
         pi = query.pi
         among = matmul(matmul(pi, table.among), pi.T)

@@ -5,6 +5,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jalbounds.optimize.engine import Engine
@@ -16,10 +17,10 @@ from jalbounds.pytrees import Scalar, pytree, static
 
 _TABLE_ENTRIES = 2**24
 _MOST_PRICED_ROWS = 2**17
-_TEMPERATURE = 0.05
-_LEAN = 0.98
+_TEMPERATURE = 0.02
+_LEAN = 0.5
 # Candidates far from a slot's own have tiny gradients, which Adam's usual epsilon would silence.
-_OPTIMIZER = optax.adam(0.5, eps=1e-16)
+_OPTIMIZER = optax.adam(1.0, eps=1e-16)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Recipe:
     """How hard to search. Only the ablation benchmark departs from these values."""
 
     greedy_start: bool = True
-    steps: int = 20
+    steps: int = 10
     candidates: int = 400
 
 
@@ -37,13 +38,13 @@ class Request:
 
     x: jax.Array
     p: jax.Array
-    known: jax.Array
+    known: jax.Array | np.ndarray
     """Positions of the rows that are sites already, padded with -1."""
     eligible: jax.Array
     prices: jax.Array
     budget: Scalar
     count: Scalar
-    seed: jax.Array
+    seed: jax.Array | np.ndarray
     slots: int = static()
     """`count`, padded."""
 
@@ -57,9 +58,6 @@ class Picks:
     gains: jax.Array
     """The share of the shift that each removes, after those before it."""
     q: jax.Array
-    before: jax.Array
-    after: jax.Array
-    """The shift without and with the batch."""
 
 
 @functools.partial(jax.jit, static_argnames="recipe")
@@ -68,7 +66,7 @@ def pick_batch(shift: SoftShift, request: Request, recipe: Recipe) -> Picks:
     x, p, slots = request.x, request.p, request.slots
     keys = jax.random.split(jax.random.wrap_key_data(request.seed, impl="threefry2x32"), 5)
     known, first = jnp.maximum(request.known, 0), jnp.arange(1)
-    sites = Sites(known, x[known], jnp.zeros(len(known)), request.known >= 0, first, x[first])
+    sites = Sites(known, x[known], jnp.zeros(len(known)), jnp.asarray(request.known >= 0), first, x[first])
     shift, importance, promise = shift.survey(x, p, sites)
     size = min(max(recipe.candidates, 8 * slots), len(x))
     candidates, real = shortlist(keys[0], promise / jnp.maximum(request.prices, FREE), request.eligible, size)
@@ -119,8 +117,6 @@ def pick_batch(shift: SoftShift, request: Request, recipe: Recipe) -> Picks:
 
     chosen = jax.nn.one_hot(batch, size, dtype=bool).any(0)
     order, gains = greedy(shift, table, loss, chosen, slots)
-    before, after = (
-        engine.terms(state, state.query(sites, jax.nn.one_hot(held, size)), sites, table)[0].shift
-        for held in (jnp.full(slots, -1), batch)
-    )
-    return Picks(jnp.where(order >= 0, candidates[order], -1), gains, state.q, before, after)
+    before = engine.terms(state, state.query(sites, jnp.zeros((slots, size))), sites, table)[0].shift
+    shares = gains / jnp.where(before > 0, before, 1.0)
+    return Picks(jnp.where(order >= 0, candidates[order], -1), shares, state.q)

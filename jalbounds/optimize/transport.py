@@ -132,7 +132,7 @@ class Measured(SoftShift):
         loss: LossShape,
         risk: Scalar,
         temperature: Scalar,
-        potential: None,
+        potential: jax.Array | None,
     ) -> tuple[jax.Array, Query, None]:
         pool, sites = table
         q = jnp.zeros(len(pool.x)).at[sites.rows].add(query.labelled)

@@ -97,7 +97,10 @@ class MulticlassHinge:
     """`max(0, 1 + the best wrong score − the right score)`."""
 
     def __call__(self, scores: jax.Array, y: jax.Array) -> jax.Array:
-        return optax.losses.multiclass_hinge_loss(scores, y.astype(int))
+        # optax's version takes a product at default precision, and can round to below 0.
+        right = y.astype(int)[:, None] == jnp.arange(scores.shape[1])[None, :]
+        rival = jnp.where(right, -jnp.inf, scores).max(1)
+        return jax.nn.relu(1 + rival - jnp.where(right, scores, 0.0).sum(1))
 
     def limits(self, score: Scalar, y_max: Scalar) -> LossLimits:
         gap = 2**0.5 * score

@@ -12,6 +12,16 @@ from jalbounds.pytrees import Params
 from jalbounds.settings.setting import Setting
 
 
+def gradient_mapping(project: Callable[[Params], Params], params: Params, gradient: Params) -> Params:
+    """`params − project(params − gradient)`: the gradient without the part that pushes out of the class.
+
+    It vanishes at a constrained minimum. Given the plain gradient, an optimiser that rescales each
+    entry, such as Adam, would settle at the wrong point of the boundary.
+    """
+    moved = jax.tree.map(jnp.subtract, params, gradient)
+    return jax.tree.map(lambda slope, free, held: slope + (free - held), gradient, moved, project(moved))
+
+
 def descend(setting: Setting, objective: Callable[[Params], jax.Array], params: Params, steps: int) -> Params:
     """The best parameters met while minimising `objective` over the class."""
     optimiser = optax.adam(optax.cosine_decay_schedule(0.3, steps, alpha=0.003))
@@ -25,7 +35,7 @@ def descend(setting: Setting, objective: Callable[[Params], jax.Array], params: 
         params, state, best, lowest = carry
         value, gradient = jax.value_and_grad(objective)(params)
         best = optax.tree.where(value < lowest, params, best)
-        updates, state = optimiser.update(gradient, state)
+        updates, state = optimiser.update(gradient_mapping(setting.project, params, gradient), state)
         params = setting.project(optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, rates)))
         return (params, state, best, jnp.minimum(value, lowest)), None
 

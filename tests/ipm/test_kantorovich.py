@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 import jalbounds as jb
 from jalbounds.ipm import newton
-from jalbounds.ipm.kantorovich import cheapest_sites, repaired_transport, transport_plan
+from jalbounds.ipm.kantorovich import cheapest_sites, optimal_plan, repaired_transport
 from jalbounds.ipm.sinkhorn import sinkhorn_solver
 
 Z = np.random.default_rng(0).normal(size=(200, 5))
@@ -63,14 +63,16 @@ def test_a_users_own_solver_cannot_break_the_bracket():
     assert not result.converged
 
 
-@pytest.mark.parametrize(("rows", "sites", "features"), [(9000, 120, 32), (9000, 120, 2)])
+@pytest.mark.parametrize(("rows", "sites", "features"), [(9000, 240, 32), (9000, 240, 2)])
 def test_a_pool_of_several_blocks(rows, sites, features):
     rng = np.random.default_rng(1)
     x = 1.5 * rng.normal(size=(10, features))[np.sort(rng.integers(10, size=rows))]
     x = (x + rng.normal(size=x.shape)).astype(np.float32)
     z = x[rng.choice(rows, sites, replace=False)]
     assert_holds(jb.kantorovich(x, z), exact(x, z))
-    assert_holds(jb.kantorovich(x, z, solver=sinkhorn_solver(max_iterations=20)), exact(x, z), converged=False)
+    assert_holds(
+        jb.kantorovich(x, z, solver=sinkhorn_solver(max_iterations=20)), exact(x, z), converged=False
+    )
     # Two far groups, which centring cannot bring near the origin.
     apart = np.where(np.arange(rows) % 2, 1e4, -1e4).astype(np.float32)[:, None] + x
     assert_holds(jb.kantorovich(apart, apart[:sites]), exact(apart, apart[:sites]), converged=False)
@@ -183,7 +185,7 @@ def test_the_repaired_cost_with_given_and_with_free_weights(cap):
 
 
 def test_the_plan_is_a_coupling_of_about_the_least_cost():
-    plan = np.asarray(transport_plan(Z, Z[:20], None, None))
+    plan = np.asarray(optimal_plan(Z, Z[:20], None, None))
     np.testing.assert_allclose(plan.sum(1), 1 / 200, rtol=1e-4)
     np.testing.assert_allclose(plan.sum(0), 1 / 20, rtol=1e-4)
     assert plan.min() >= 0 and np.sum(plan * cdist(Z, Z[:20])) == pytest.approx(1.4553, rel=0.01)

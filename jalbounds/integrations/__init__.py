@@ -1,0 +1,1 @@
+"""Strategies for other active-learning libraries. Import the module for the one that you use."""

@@ -1,0 +1,138 @@
+"""Plots. Each draws on `ax`, or on a new figure, and returns the axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from jalbounds.active.compare import Comparison
+from jalbounds.active.inputs import as_features, to_numpy
+from jalbounds.bounds.result import TERMS, Bound
+from jalbounds.checks import check_length, check_points, check_weights, require
+from jalbounds.ipm.distances import cast_clouds
+from jalbounds.ipm.kantorovich import optimal_plan
+
+__all__ = ["learning_curves", "query_distribution", "terms", "transport_plan"]
+
+_MOST_PLAN_ENTRIES = 10**7
+
+
+def terms(
+    bounds: Bound | Sequence[Bound], *, labels: Any = None, true_risk: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The four terms and their total over rounds, on a log scale, beside the true risk if it is known.
+
+    `bounds` has one `Bound` a round, or is one whose terms are stacked, as `joint.run` returns.
+    `labels` is the number of labels in each round.
+    """
+    rounds = [bounds] if isinstance(bounds, Bound) else bounds
+    require(len(rounds) > 0, "bounds is empty")
+    series = {
+        name: np.concatenate([np.ravel(getattr(bound, name)) for bound in rounds])
+        for name in (*TERMS, "total", "trivial")
+    }
+    steps = np.arange(len(series["total"])) if labels is None else to_numpy(labels)
+    check_length("labels", steps, len(series["total"]))
+    ax = _axes(ax)
+    ax.plot(steps, series["total"], color="black", linewidth=2, label=f"total ({rounds[-1].guarantee})")
+    for name in TERMS:
+        ax.plot(steps, series[name], label=name)
+    if true_risk is not None:
+        check_length("true_risk", true_risk, len(steps))
+        ax.plot(steps, true_risk, "o--", color="black", markersize=3, linewidth=1, label="true risk")
+    if np.isfinite(series["trivial"]).all():
+        ax.plot(steps, np.resize(series["trivial"], len(steps)), ":", color="grey", label="vacuous above")
+    ax.set(xlabel="step" if labels is None else "labels", ylabel="loss")
+    ax.set_yscale("log", nonpositive="mask")
+    _legend_below(ax)
+    return ax
+
+
+def learning_curves(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+    """Each strategy's mean test error against the number of labels, with a band of one standard error."""
+    ax = _axes(ax)
+    styles: dict[str, dict[str, Any]] = {
+        "jalbounds": {"linewidth": 2.5, "zorder": 3},
+        "random": {"color": "black", "linestyle": "--"},
+    }
+    for name in comparison.errors:
+        mean, error = comparison.curve(name)
+        (line,) = ax.plot(comparison.labels, mean, label=name, **styles.get(name, {"linewidth": 1}))
+        ax.fill_between(
+            comparison.labels, mean - error, mean + error, color=line.get_color(), alpha=0.15, lw=0
+        )
+    ax.set(xlabel="labels", ylabel=f"test {comparison.measure}")
+    _legend_below(ax)
+    return ax
+
+
+def query_distribution(X: Any, q: Any, *, labelled: Any = None, ax: Axes | None = None) -> Axes:
+    """The pool, with a disc on each row whose area is its weight in `q`.
+
+    More than two features are shown by their first two principal components.
+    """
+    x, q = as_features(X), to_numpy(q)
+    check_weights("q", q, len(x))
+    ax = _axes(ax)
+    (points,) = _in_the_plane(ax, x)
+    _scatter(ax, points, s=6, color="silver", linewidths=0, label="pool")
+    _scatter(ax, points, s=2000 * q / q.sum(), color="C1", alpha=0.6, linewidths=0)
+    ax.scatter([], [], s=60, color="C1", alpha=0.6, linewidths=0, label="query distribution")
+    if labelled is not None:
+        _scatter(ax, points[to_numpy(labelled)], s=25, marker="x", color="black", label="labelled")
+    _legend_below(ax)
+    return ax
+
+
+def transport_plan(x: Any, z: Any, a: Any = None, b: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The plan behind `kantorovich(x, z, a, b)`: a line from each row to the sites that take its mass."""
+    x, z = as_features(x, "x"), as_features(z, "z")
+    check_points("z", z, x.shape[1])
+    a, b = (None if weights is None else to_numpy(weights) for weights in (a, b))
+    check_weights("a", a, len(x))
+    check_weights("b", b, len(z))
+    require(len(x) * len(z) <= _MOST_PLAN_ENTRIES, "the plan is too large to draw; pass a sample of the rows")
+    plan = np.asarray(optimal_plan(*cast_clouds(x, z)[:2], a, b))
+    ax = _axes(ax)
+    rows, sites = _in_the_plane(ax, x, z)
+    shares = plan / np.maximum(plan.sum(axis=1, keepdims=True), 1e-30)
+    i, j = np.nonzero(shares > 0.02)
+    lines = list(np.stack([rows[i], sites[j]], axis=1))
+    ax.add_collection(
+        LineCollection(lines, colors=[f"C{site % 10}" for site in j], linewidths=0.7 * shares[i, j])
+    )
+    _scatter(ax, rows, s=6, color="grey", linewidths=0, label="pool")
+    _scatter(ax, sites, s=40, color="white", edgecolors="black", zorder=3, label="sites")
+    _legend_below(ax)
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1]
+
+
+def _scatter(ax: Axes, points: np.ndarray, **style: Any) -> None:
+    ax.scatter(points[:, 0], points[:, 1], **style)
+
+
+def _legend_below(ax: Axes) -> None:
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, frameon=False, fontsize="small")
+
+
+def _in_the_plane(ax: Axes, *clouds: np.ndarray) -> list[np.ndarray]:
+    """Two coordinates for each cloud, found from the first, and their names on the axes."""
+    features = clouds[0].shape[1]
+    if features <= 2:
+        ax.set(xlabel="feature 0", ylabel="feature 1" if features == 2 else "")
+        return [np.pad(cloud, [(0, 0), (0, 2 - features)]) for cloud in clouds]
+    from sklearn.decomposition import PCA
+
+    ax.set(xlabel="first principal component", ylabel="second principal component")
+    components = PCA(2, random_state=0).fit(clouds[0])
+    return [components.transform(cloud) for cloud in clouds]

@@ -1,0 +1,133 @@
+import pytest
+from scipy import stats
+
+from tests.cli.desk import ROWS, Desk, as_json, read_rows, refusal, run, write_rows
+
+
+def trained(folder, *options, regression=False):
+    desk = Desk(folder, regression=regression)
+    desk.query("--random", *options, batch=20)
+    state = desk.answer()
+    assert (state["audit"], state["stop"]) == (None, False)
+    return desk
+
+
+def with_predictions(folder, *, labelled=0):
+    """Someone else's model, wrong on every tenth row."""
+    desk = Desk(folder, labelled=labelled)
+    desk.edit_table(lambda row: row | {"guess": desk.truth[int(row["id"])] if int(row["id"]) % 10 else "fox"})
+    return desk
+
+
+def test_set_aside_rows_certify_the_goal(tmp_path):
+    desk = trained(tmp_path, "--goal", 0.2)
+    assert desk.draw_audit(30)["rows"] == desk.stored()["audits"][0]["rows"]
+    state = desk.answer()
+    audit = state["audit"]
+    assert (state["stop"], audit["guarantee"], audit["estimate"]) == (True, "certified", 0)
+    assert audit["bound"] == pytest.approx(1 - 0.025 ** (1 / 30), abs=1e-6)
+    assert "population" in audit["subject"]
+    assert "You can stop" in run("status", desk.table).out
+    assert as_json("audit", desk.table, "--goal", 0.05)["more_labels"] > 0
+    assert "--fresh" in refusal("audit", desk.table, "--sheet", desk.sheet)
+
+
+def test_each_new_model_spends_its_share_of_delta_once(tmp_path):
+    desk = trained(tmp_path)
+    desk.draw_audit(30)
+    desk.answer()
+    assert as_json("status", desk.table)["audit"]["delta"] == pytest.approx(0.05 / 2)
+    desk.query()
+    assert desk.answer()["audit"]["delta"] == pytest.approx(0.05 / 6)
+
+
+def test_an_audit_that_is_unfinished_or_grew_uses_the_anytime_bound(tmp_path):
+    desk = trained(tmp_path)
+    first = desk.draw_audit(10)["rows"]
+    desk.fill(5)
+    assert desk.label()["audit"]["method"] == "anytime"
+    assert desk.draw_audit(10)["rows"] == first[5:]
+    assert desk.answer()["audit"]["method"] == "binomial"
+    desk.draw_audit(10)
+    assert desk.answer()["audit"]["method"] == "anytime"
+
+
+def test_a_skipped_audit_row_counts_as_an_error(tmp_path):
+    desk = trained(tmp_path)
+    desk.draw_audit(20)
+    rows = desk.fill()
+    write_rows(desk.sheet, [rows[0] | {"y": "", "jalbounds_skip": "x"}, *rows[1:]])
+    assert desk.label()["audit"]["estimate"] == pytest.approx(1 / 20)
+
+
+def test_any_model_from_a_column_or_a_file(tmp_path):
+    desk = with_predictions(tmp_path, labelled=30)
+    rows = desk.draw_audit(60, "--predictions", "guess")["rows"]
+    assert min(rows) >= 30
+    desk.answer()
+    audit = as_json("audit", desk.table, "--predictions", "guess")
+    errors = sum(row % 10 == 0 for row in rows)
+    most = max(count for count in range(121) if stats.hypergeom.cdf(errors, 120, count, 60) > audit["delta"])
+    assert audit["bound"] == pytest.approx((3 + most) / ROWS)
+    assert audit["guarantee"] == "certified"
+    assert "the table's 150 rows" in audit["subject"]
+    path = tmp_path / "guesses.csv"
+    write_rows(path, [{"id": row["id"], "prediction": row["guess"].upper()} for row in read_rows(desk.table)])
+    assert as_json("audit", desk.table, "--predictions", path)["bound"] == audit["bound"]
+    write_rows(path, read_rows(path)[::-1])
+    assert "sort them alike" in refusal("audit", desk.table, "--predictions", path)
+    write_rows(path, read_rows(path)[1:])
+    assert "149 predictions" in refusal("audit", desk.table, "--predictions", path)
+    assert "not probabilities" in refusal("audit", desk.table, "--predictions", "a")
+
+
+def test_a_model_that_may_have_seen_the_audit_labels_gets_a_weaker_word(tmp_path):
+    desk = with_predictions(tmp_path)
+    rows = desk.draw_audit(60, "--predictions", "guess", "--goal", 0.5)["rows"]
+    desk.edit_table(lambda row: row | {"y": desk.truth[int(row["id"])]} if int(row["id"]) in rows else row)
+    assert as_json("audit", desk.table, "--predictions", "guess")["stop"]
+    desk.edit_table(lambda row: row | {"guess": row["y"] or row["guess"]})
+    audit = as_json("audit", desk.table, "--predictions", "guess")
+    assert (audit["guarantee"], audit["stop"]) == ("indicative", False)
+
+
+def test_training_after_a_late_audit_needs_a_fresh_one(tmp_path):
+    desk = trained(tmp_path, "--set-aside", 0)
+    desk.draw_audit(20)
+    assert desk.answer()["audit"]["guarantee"] == "certified"
+    desk.query()
+    before = desk.answer()
+    assert before["audit"]["guarantee"] == "indicative"
+    assert "--fresh" in refusal("audit", desk.table, "--sheet", desk.sheet)
+    assert desk.draw_audit(20, "--fresh") == desk.draw_audit(20, "--fresh")
+    after = desk.answer()
+    assert after["audit"]["guarantee"] == "certified"
+    assert after["counts"]["training"] == before["counts"]["training"] + 20
+
+
+def test_regression_is_certified_only_within_a_stated_range(tmp_path):
+    desk = trained(tmp_path, regression=True)
+    desk.draw_audit(30)
+    assert desk.answer()["audit"]["guarantee"] == "conditional"
+    audit = as_json("audit", desk.table, "--max-loss", 1)
+    assert audit["guarantee"] == "certified"
+    assert audit["estimate"] < audit["bound"] < 0.3
+    assert as_json("audit", desk.table, "--max-loss", 1e-6)["guarantee"] == "indicative"
+
+
+def test_the_tables_own_labels_are_no_audit(tmp_path):
+    desk = with_predictions(tmp_path, labelled=ROWS)
+    assert "used in training" in refusal("audit", desk.table, "--target", "y", "--predictions", "guess")
+
+
+def test_an_export_keeps_audit_labels_out_of_the_target(tmp_path):
+    desk = trained(tmp_path)
+    audited = desk.draw_audit(10)["rows"]
+    desk.answer()
+    as_json("export", desk.table, tmp_path / "all.csv")
+    rows = read_rows(tmp_path / "all.csv")
+    assert [row["jalbounds_prediction"] for row in rows] == desk.truth
+    assert {(rows[row]["y"], rows[row]["jalbounds_audit_label"] == desk.truth[row]) for row in audited} == {
+        ("", True)
+    }
+    assert {row["jalbounds_picked"] for row in rows if row["y"]} == {"sampled"}

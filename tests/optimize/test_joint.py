@@ -1,0 +1,220 @@
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import ot
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_breast_cancer
+
+import jalbounds as jb
+from jalbounds.bounds.result import TERMS
+from jalbounds.optimize.joint import _prepare
+
+RAW, CLASSES = (part[:200] for part in load_breast_cancer(return_X_y=True))
+X = (RAW[:, :5] - RAW[:, :5].mean(0)) / RAW[:, :5].std(0)
+X = (2 * X / np.linalg.norm(X, axis=1).max()).astype(np.float32)
+QUANTITIES = 0.4 * np.tanh(RAW[:, 20] / 5 - 3)
+LABELLED = np.arange(200) % 16 == 3
+KEY, BATCH = jax.random.key(0), 6
+
+
+def data_for(setting):
+    return X, np.where(LABELLED, CLASSES if setting.n_classes else QUANTITIES, np.nan), LABELLED
+
+
+def named(name, **options):
+    return jb.setting(name, x_max=2.0, y_max=0.4, **options)
+
+
+def adam_with_query_rate(rate):
+    """The rate lives in the state, so that a run with frozen slots needs no compilation of its own."""
+    parts = {"params": optax.adam(0.1), "query": optax.inject_hyperparams(optax.adam)(rate)}
+    return optax.partition(parts, {"params": "params", "query": "query"})
+
+
+ADAM, SPLIT_ADAM = optax.adam(0.1), adam_with_query_rate(0.1)
+
+
+def likeliest_rows(state):
+    rows = []
+    for slot in np.array(state.slots):
+        slot[rows] = -1
+        rows.append(slot.argmax())
+    return np.array(rows)
+
+
+def assert_is_a_batch(indices, size=BATCH):
+    assert len(set(indices.tolist())) == size and indices.min() >= 0 and not LABELLED[indices].any()
+
+
+@pytest.mark.parametrize("name", jb.SETTINGS[:6])
+def test_from_random_slots_the_batch_beats_its_start_and_frozen_slots(name):
+    setting = named(name)
+    data, joint = data_for(setting), jb.joint(setting, SPLIT_ADAM, batch_size=BATCH)
+    for key in jax.random.split(KEY, 3):
+        start = joint.init(key, *data)
+        assert start.start is None
+        learned, history = joint.run(start, *data)
+        still = adam_with_query_rate(0.0).init(start.variables)
+        frozen, frozen_history = joint.run(dataclasses.replace(start, optimizer_state=still), *data)
+        np.testing.assert_array_equal(frozen.logits, start.logits)
+
+        batch = joint.round(learned, *data)
+        assert_is_a_batch(batch.indices)
+        # Rounding under the plan is an optimisation of its own, so the slots' likeliest rows are judged too.
+        at_start, when_frozen, after = (
+            joint.evaluate(state, *data, likeliest_rows(state)).total for state in (start, frozen, learned)
+        )
+        assert batch.bound.total <= after * (1 + 1e-3) and after < min(at_start, when_frozen)
+        assert history.total[-1] < min(history.total[0], frozen_history.total[-1])
+        assert history.guarantee == "indicative"
+        assert setting.check_params(learned.params, 5)
+        assert learned.q.sum() == pytest.approx(1, abs=1e-5) and not learned.q[LABELLED].any()
+
+
+def gradient_sizes(joint, data):
+    state = joint.init(KEY, *data)
+
+    @jax.jit
+    def jacobian(state):
+        state, sites, table = _prepare(joint, state, *map(jnp.asarray, data))
+
+        def terms(variables):
+            trial = state.with_variables(variables)
+            bound, _ = joint.engine.terms(trial, trial.query(sites), sites, table)
+            return jnp.stack([getattr(bound, term) for term in TERMS])
+
+        return jax.jacrev(terms)(state.variables)
+
+    found = jacobian(state)
+    chex.assert_tree_all_finite(found)
+    return {
+        part: {
+            term
+            for i, term in enumerate(TERMS)
+            if sum(np.abs(leaf[i]).sum() for leaf in jax.tree.leaves(found[part])) > 1e-5
+        }
+        for part in found
+    }
+
+
+@pytest.mark.parametrize("name", jb.SETTINGS[:6])
+def test_each_term_has_a_gradient_for_what_it_depends_on(name):
+    setting = named(name)
+    moves = gradient_sizes(jb.joint(setting, ADAM, BATCH, fitted=True), data_for(setting))
+    assert moves["params"] == {"risk", "shift"}
+    # Total variation has no geometry, and uniform weights fix the confidence term.
+    assert moves["query"] == {"risk", "complexity"} | ({"shift"} if setting.ipm.geometric else set())
+
+
+def test_with_free_weights_the_slots_move_every_term():
+    setting = named("logistic-log")
+    joint = jb.joint(setting, ADAM, BATCH, weights="free", shift="kantorovich")
+    assert gradient_sizes(joint, data_for(setting))["query"] == set(TERMS)
+
+
+@pytest.mark.parametrize("weights", ["uniform", "free"])
+def test_a_batchs_objective_agrees_with_independent_formulas(weights):
+    setting, smoothness = named("svm-hinge", radius=0.7), np.linspace(0, 1, 200)
+    data = data_for(setting)
+    joint = jb.joint(setting, ADAM, BATCH, weights=weights, label_smoothness=smoothness, n_signs=4096)
+    state, picks = joint.init(KEY, *data), np.array([0, 1, 2, 50, 60, 70])
+    found = joint.evaluate(state, *data, picks)
+
+    sites = np.append(np.flatnonzero(LABELLED), picks)
+    cost = (0.7 + (1 + 0.7 * 2 + 1) * smoothness)[:, None] * cdist(X, X[sites])
+    nearest = np.bincount(cdist(X, X[sites]).argmin(1), minlength=len(sites)) / 200
+    v = nearest if weights == "free" else np.full(len(sites), 1 / len(sites))
+    scores = X[sites] @ np.asarray(state.params["w"]) + float(state.params["b"])
+    losses = np.where(LABELLED[sites], np.maximum(0, 1 - (2 * CLASSES[sites] - 1) * scores), 1 + abs(scores))
+    signed = np.random.default_rng(0).choice([-1, 1], (100_000, len(sites))) * v
+    suprema = 0.7 * np.linalg.norm(signed @ X[sites], axis=1) + np.abs(signed.sum(1))
+    assert found.risk == pytest.approx(v @ losses, rel=1e-3)
+    assert found.shift == pytest.approx(ot.emd2(np.full(200, 1 / 200), v, cost), rel=5e-3)
+    assert found.complexity == pytest.approx(2 * suprema.mean(), rel=0.02)
+    assert found.confidence == pytest.approx(3.4 * np.linalg.norm(v) * np.sqrt(np.log(20) / 2), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("svm-hinge", {"query": "softmax"}),
+        ("logistic-log", {"query": "softmax", "weights": "free"}),
+        ("linear-l1", {"shift": jb.MMD(1.0, 0.5)}),
+        ("svm-hinge", {"weights": "free", "max_rows": 64, "max_candidates": 32}),
+        ("logistic-log", {"objective": "pac-bayes"}),
+        ("logistic-log", {"objective": "pac-bayes", "importance": np.linspace(0.5, 2, 200)}),
+    ],
+    ids=["softmax", "free softmax", "mmd", "shortlist", "pac-bayes", "adaptive pac-bayes"],
+)
+def test_every_variant_descends_and_rounds_to_a_batch(name, options):
+    setting = named(name, radius=3.0)
+    data, joint = data_for(setting), jb.joint(setting, ADAM, BATCH, **options)
+    state, history = joint.run(joint.init(KEY, *data), *data, steps=60)
+    assert history.total[-10:].mean() < history.total[0]
+    assert_is_a_batch(joint.round(state, *data).indices)
+
+
+def test_a_greedy_start_is_never_lost():
+    setting = named("linear-l1")
+    data, joint = data_for(setting), jb.joint(setting, optax.sgd(-1e4), BATCH, weights="free")
+    start = joint.init(KEY, *data, start="greedy")
+    gaps = cdist(X, X[LABELLED]).min(1)
+    savings = np.maximum(gaps[:, None] - cdist(X, X), 0).sum(0)
+    assert start.start[0] == savings.argmax()
+    spoiled, _ = joint.step(start, *data)
+    kept = joint.evaluate(spoiled, *data, start.start).total
+    assert joint.round(spoiled, *data).bound.total <= kept * (1 + 1e-5)
+
+
+def test_a_whole_run_is_vmapped_over_seeds_and_radii_and_compiles_once():
+    data = data_for(named("logistic-log"))
+
+    @jax.jit
+    @jax.vmap
+    @chex.assert_max_traces(1)
+    def train(key, radius, labelled):
+        joint = jb.joint(named("logistic-log", radius=radius), ADAM, batch_size=BATCH)
+        state = joint.init(key, *data[:2], labelled)
+        state, history = jax.lax.scan(
+            lambda state, _: joint.step(state, *data[:2], labelled), state, length=40
+        )
+        return jnp.linalg.norm(state.params["w"]), history.total[-1]
+
+    keys, masks = jax.random.split(KEY, 3), np.stack([LABELLED] * 3)
+    train(keys, jnp.ones(3), masks)
+    norms, totals = train(keys, jnp.array([0.1, 0.5, -1.0]), masks)
+    np.testing.assert_allclose(norms, [0.1, 0.5, np.nan], rtol=1e-4)
+    assert totals[0] < totals[1] and np.isnan(totals[2])
+
+
+def test_a_row_labelled_since_init_leaves_the_query():
+    setting = named("logistic-log")
+    (x, y, labelled), joint = data_for(setting), jb.joint(setting, ADAM, BATCH)
+    state = joint.init(KEY, x, y, labelled)
+    assert state.q[0] > 0
+    state, _ = joint.step(state, x, CLASSES, labelled | (np.arange(200) == 0))
+    assert state.q[0] == 0
+    with pytest.raises(ValueError, match="call init again"):
+        joint.step(state, x, CLASSES, np.arange(200) < 50)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"batch_size": 0}, "batch_size"),
+        ({"batch_size": 190}, "187 unlabelled rows are left"),
+        ({"query": "top"}, "unknown query"),
+        ({"delta": 1.0}, "delta"),
+        ({"label_smoothness": np.ones(3)}, r"label_smoothness must have shape \(200,\)"),
+        ({"objective": "pac-bayes"}, "linear classifier"),
+    ],
+)
+def test_bad_input_names_its_cause(options, cause):
+    setting = named("linear-l1")
+    with pytest.raises(ValueError, match=cause):
+        jb.joint(setting, ADAM, **options).init(KEY, *data_for(setting))
