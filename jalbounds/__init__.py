@@ -26,6 +26,7 @@ from jalbounds.settings.catalogue import SETTINGS, setting
 from jalbounds.settings.hypothesis import FeatureBall, Hypothesis, Model, ScoreLimits
 from jalbounds.settings.losses import LossLimits
 from jalbounds.settings.setting import Setting
+from jalbounds.settings.training import fit
 from jalbounds.terms.confidence import confidence
 from jalbounds.terms.rademacher import rademacher, rademacher_estimate
 from jalbounds.terms.risk import empirical_risk
@@ -59,6 +60,7 @@ __all__ = [
     "empirical_risk",
     "envelope_bound",
     "evaluate",
+    "fit",
     "gaussian_kl",
     "gibbs_losses",
     "joint",

@@ -11,7 +11,19 @@ from jalbounds.checks import is_concrete
 
 def as_float(value: Any) -> jax.Array:
     """An array of JAX's default float type: float32, or float64 once the user has enabled it."""
-    return jnp.asarray(value, dtype=float)
+    return jnp.asarray(with_auto_axes(value), dtype=float)
+
+
+def with_auto_axes(value: Any) -> Any:
+    """A sharded array where it lies, with the compiler left to place what is computed from it.
+
+    `jax.make_mesh` makes explicit axes, under which ott's solver and sums over the pool do not trace.
+    """
+    sharding = None if isinstance(value, jax.core.Tracer) else getattr(value, "sharding", None)
+    if not isinstance(sharding, jax.NamedSharding) or not sharding.mesh.explicit_axes:
+        return value
+    mesh = sharding.mesh.update(axis_types=(jax.sharding.AxisType.Auto,) * len(sharding.mesh.axis_names))
+    return jax.device_put(value, jax.NamedSharding(mesh, sharding.spec))
 
 
 def matmul(left: jax.Array, right: jax.Array) -> jax.Array:

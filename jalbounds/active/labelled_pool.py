@@ -10,9 +10,8 @@ from jalbounds.active.inputs import as_features, as_targets, standardise
 from jalbounds.bounds.guarantee import Premise, stated, unconfirmable, unproved
 from jalbounds.bounds.sample import gather
 from jalbounds.checks import check_positive, require
-from jalbounds.numerics import as_float
 from jalbounds.pytrees import Params
-from jalbounds.settings import catalogue, losses
+from jalbounds.settings import catalogue
 from jalbounds.settings.gaussian import GaussianSum
 from jalbounds.settings.setting import Setting
 from jalbounds.settings.training import fit
@@ -100,11 +99,8 @@ def named_setting(name: str, pool: LabelledPool, x: np.ndarray, radius: float | 
 
 def fit_labelled(setting: Setting, x: np.ndarray, y: np.ndarray, labelled: np.ndarray, seed: int) -> Params:
     """The setting's best model on the labelled rows."""
-    if isinstance(setting.loss, losses.Clipped):
-        # A clipped loss has no gradient on the rows that are wrong.
-        setting = dataclasses.replace(setting, loss=setting.loss.loss)
     sample, _ = gather(y, labelled)
-    return fit(setting, jax.random.key(seed), *map(as_float, (x[sample.sites], sample.y, sample.counts)))
+    return fit(setting, x[sample.sites], sample.y, sample.counts, key=jax.random.key(seed))
 
 
 def _range(seen: np.ndarray, y_range: tuple[float, float] | None) -> tuple[float, float, Premise]:

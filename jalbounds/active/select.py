@@ -15,6 +15,7 @@ from jalbounds.active.draws import as_positions
 from jalbounds.active.inputs import Targets, as_features, as_targets, to_numpy
 from jalbounds.active.inputs import standardise as standardised
 from jalbounds.checks import check_choice, check_length, require
+from jalbounds.numerics import with_auto_axes
 from jalbounds.optimize.selection import Recipe
 
 
@@ -150,8 +151,7 @@ def _prices(costs: Any, budget: float | None, open_: np.ndarray) -> tuple[np.nda
 
 def _row_sharding(X: Any) -> Any:
     """How `X` spreads its rows over devices, if it does."""
-    sharding = X.sharding if isinstance(X, jax.Array) else None
+    sharding = with_auto_axes(X).sharding if isinstance(X, jax.Array) else None
     if not isinstance(sharding, jax.NamedSharding) or sharding.num_devices == 1:
         return None
-    mesh = jax.sharding.Mesh(sharding.mesh.devices, sharding.mesh.axis_names)
-    return jax.NamedSharding(mesh, jax.P(*sharding.spec[:1]))
+    return jax.NamedSharding(sharding.mesh, jax.P(*sharding.spec[:1]))

@@ -7,6 +7,8 @@ import typer
 
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
+from jalbounds.loop.audits import check_model, note_if_blind
+from jalbounds.loop.models import given_model, own_model
 from jalbounds.loop.rounds import audit_round
 from jalbounds.loop.sheets import check_sheet_path, write_sheet
 from jalbounds.loop.study import Study, open_study
@@ -55,9 +57,6 @@ def audit(
     check_sheet_path(study, sheet)
     rows = audit_round(study, _USUAL_SIZE if batch is None else batch, seed=seed, fresh=fresh)
     if predictions is not None:
-        from jalbounds.loop.audits import note_if_blind
-        from jalbounds.loop.models import given_model
-
         note_if_blind(study, given_model(study, predictions))
     study.save()
     write_sheet(study, sheet, rows)
@@ -77,9 +76,6 @@ def _report(study: Study, predictions: str | None, delta: float, as_json: bool) 
             "random and may have been used in training. Draw rows with --sheet FILE.csv, fill them in, "
             "and hand them in with `jalbounds label`"
         )
-    from jalbounds.loop.audits import check_model
-    from jalbounds.loop.models import given_model, own_model
-
     with progress("Checking the model"):
         model = own_model(study) if predictions is None else given_model(study, predictions)
         result = check_model(study, model, delta) if model else None

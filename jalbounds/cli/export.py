@@ -8,6 +8,7 @@ import typer
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.loop import export as exporting
+from jalbounds.loop.models import own_model
 from jalbounds.loop.study import open_study
 from jalbounds.progress import progress
 from jalbounds.tables.write import check_csv_path
@@ -24,8 +25,6 @@ def export(
     if out.exists():
         raise ValueError(f"{out} exists; give the export a new name")
     study = open_study(file, loop=loop)
-    from jalbounds.loop.models import own_model
-
     with progress("Writing the table"):
         model = own_model(study)
         exporting.export(study, out, model.predictions if model else None)

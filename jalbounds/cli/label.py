@@ -9,6 +9,7 @@ import typer
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.loop.answers import take_answers
+from jalbounds.loop.standing import standing
 from jalbounds.loop.study import open_study
 from jalbounds.progress import progress
 
@@ -26,8 +27,6 @@ def label(
     """Take back filled-in sheets, and say how the model stands."""
     study = open_study(file, loop=loop, task=task)
     receipt = take_answers(study, sheets, replace=replace)
-    from jalbounds.loop.standing import standing
-
     with progress("Checking the model"):
         state = standing(study)
     emit(as_json, {"taken": dataclasses.asdict(receipt), **state.to_dict()}, receipt, state)

@@ -2,6 +2,7 @@
 
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
+from jalbounds.loop.standing import standing
 from jalbounds.loop.study import open_study
 from jalbounds.progress import progress
 
@@ -14,8 +15,6 @@ def status(
 ) -> None:
     """Say how the labelling stands, and whether to stop."""
     study = open_study(file, target, loop=loop)
-    from jalbounds.loop.standing import standing
-
     with progress("Checking the model"):
         state = standing(study)
     emit(as_json, {**state.to_dict(), "columns": study.features.to_dict()}, study.features, state)

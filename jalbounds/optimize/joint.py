@@ -22,7 +22,7 @@ from jalbounds.checks import (
     require,
 )
 from jalbounds.ipm.measures import Kantorovich, Measure, measure
-from jalbounds.numerics import as_float, bucket
+from jalbounds.numerics import as_float, bucket, with_auto_axes
 from jalbounds.optimize.engine import Engine
 from jalbounds.optimize.objectives import Objective, PacBayes, UniformConvergence
 from jalbounds.optimize.shift import SoftShift, greedy
@@ -234,7 +234,7 @@ def _per_row(engine: Engine) -> dict[str, jax.Array]:
 
 
 def _arrays(x: Any, y: Any, labelled: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
-    return as_float(x), as_float(y), jnp.asarray(labelled)
+    return as_float(x), as_float(y), jnp.asarray(with_auto_axes(labelled))
 
 
 def _whole_pool(x: jax.Array) -> Sample:

@@ -64,7 +64,7 @@ class Picks:
 def pick_batch(shift: SoftShift, request: Request, recipe: Recipe) -> Picks:
     """Minimise `shift` over the batches that `request` allows."""
     x, p, slots = request.x, request.p, request.slots
-    keys = jax.random.split(jax.random.wrap_key_data(request.seed, impl="threefry2x32"), 5)
+    keys = jax.random.split(jax.random.wrap_key_data(jnp.asarray(request.seed), impl="threefry2x32"), 5)
     known, first = jnp.maximum(request.known, 0), jnp.arange(1)
     sites = Sites(known, x[known], jnp.zeros(len(known)), jnp.asarray(request.known >= 0), first, x[first])
     shift, importance, promise = shift.survey(x, p, sites)

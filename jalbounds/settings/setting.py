@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.checks import Flag, as_array, check_length, check_points, namespace, require
+from jalbounds.checks import Flag, as_array, check_length, check_points, check_weights, namespace, require
 from jalbounds.ipm.measures import Kantorovich, LossShape, Measure
 from jalbounds.numerics import as_float, safe_norm
 from jalbounds.pytrees import Params, Scalar, pytree, static
@@ -113,6 +113,12 @@ class Setting:
             return f"the label {y[row]} in row {row} is not one of the classes 0 to {self.n_classes - 1}"
 
         return require((fits | ~labelled).all(), first_fault)
+
+    def check_weighted(self, x: Any, y: Any, weights: Any) -> tuple[Flag, Any]:
+        """`x` is finite, and `y` is valid wherever the weight is positive. Also returns the weights."""
+        valid = check_points("x", x) & check_weights("weights", weights, len(x))
+        weights = as_array(np.ones(len(x)) if weights is None else weights)
+        return valid & self.check_labels(y, weights > 0, len(x)), weights
 
     def check_params(self, params: Params, features: int) -> Flag:
         """`params` fit rows of this many features and lie inside the class."""

@@ -1,14 +1,18 @@
 """Projected gradient descent inside a hypothesis class."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from jalbounds.numerics import safe_norm
+from jalbounds.checks import poison
+from jalbounds.numerics import as_float, safe_norm
 from jalbounds.pytrees import Params
+from jalbounds.settings.losses import Clipped
 from jalbounds.settings.setting import Setting
 
 
@@ -43,11 +47,21 @@ def descend(setting: Setting, objective: Callable[[Params], jax.Array], params: 
     return jax.lax.scan(step, start, length=steps + 1)[0][2]
 
 
+def fit(setting: Setting, x: Any, y: Any, weights: Any = None, *, key: jax.Array, steps: int = 300) -> Params:
+    """Minimise the empirical risk over the class. `y` is read only where `weights` (or a mask) is positive.
+
+    A clipped loss is fitted without its clip, which leaves no gradient on the rows that are wrong.
+    """
+    valid, weights = setting.check_weighted(x, y, weights)
+    if isinstance(setting.loss, Clipped):
+        setting = dataclasses.replace(setting, loss=setting.loss.loss)
+    return poison(_fit(setting, key, as_float(x), as_float(y), as_float(weights), steps), valid)
+
+
 @functools.partial(jax.jit, static_argnames="steps")
-def fit(
-    setting: Setting, key: jax.Array, x: jax.Array, y: jax.Array, weights: jax.Array, *, steps: int = 300
+def _fit(
+    setting: Setting, key: jax.Array, x: jax.Array, y: jax.Array, weights: jax.Array, steps: int
 ) -> Params:
-    """Minimise the weighted loss over the class. `y` is read only where the weight is positive."""
     y = jnp.where(weights > 0, y, 0.0)
     weights = weights / weights.sum()
     return descend(

@@ -6,9 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jalbounds.checks import as_array, check_delta, check_weights, poison, require
+from jalbounds.checks import check_delta, check_weights, poison, require
 from jalbounds.numerics import as_float, normalise, safe_norm, safe_sqrt
 from jalbounds.pytrees import Scalar, pytree
 from jalbounds.settings.hypothesis import FeatureBall
@@ -72,9 +71,8 @@ def rademacher_estimate(
 
     `y` is read only where the weight is positive. Gradients follow from the envelope theorem.
     """
-    valid = setting.check_rows(x) & check_weights("weights", weights, len(x))
-    weights = as_array(np.ones(len(x)) if weights is None else weights)
-    valid &= setting.check_labels(y, weights > 0, len(x))
+    valid, weights = setting.check_weighted(x, y, weights)
+    valid &= setting.check_rows(x)
     require(n_signs >= 2, f"n_signs must be at least 2, got {n_signs}")
     return poison(_estimate(setting, as_float(x), as_float(y), as_float(weights), key, n_signs, steps), valid)
 

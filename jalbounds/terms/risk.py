@@ -4,9 +4,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jalbounds.checks import as_array, check_points, check_weights, poison
+from jalbounds.checks import poison
 from jalbounds.numerics import as_float, normalise
 from jalbounds.pytrees import Params
 from jalbounds.settings.setting import Setting
@@ -22,9 +21,7 @@ def empirical_risk(setting: Setting, params: Params, x: Any, y: Any, weights: An
     >>> float(empirical_risk(jb.setting("linear-l1"), params, [[1.0], [0.0]], [0.5, jnp.nan], [1, 0]))
     0.5
     """
-    valid = check_points("x", x) & check_weights("weights", weights, len(x))
-    weights = as_array(np.ones(len(x)) if weights is None else weights)
-    valid &= setting.check_labels(y, weights > 0, len(x))
+    valid, weights = setting.check_weighted(x, y, weights)
     return poison(weighted_loss(setting, params, as_float(x), as_float(y), as_float(weights)), valid)
 
 

@@ -21,7 +21,7 @@ def results(place):
     bracket = jb.kantorovich(x, points[:256])
     bound = jb.bound(setting, params, x, y, labelled, form="repaired", design="sampled")
     joint = jb.joint(setting, optax.sgd(0.5), 4, weights="free", max_candidates=64, max_rows=5120)
-    _, history = joint.run(joint.init(key, x, y, labelled), x, y, labelled, steps=5)
+    _, history = joint.run(joint.init(key, x, y, labelled, max_labelled=32), x, y, labelled, steps=5)
     picks = jb.select(x, np.where(known, classes, np.nan), 5)
     return {
         "bracket": [float(bracket.lower), float(bracket.upper)],

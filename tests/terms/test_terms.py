@@ -28,6 +28,15 @@ def test_the_empirical_risk_agrees_with_scikit_learn():
     assert logistic == pytest.approx(log_loss(Y, 1 / (1 + np.exp(-X @ w)), sample_weight=weights), rel=1e-5)
 
 
+def test_fit_finds_a_minimum_on_the_boundary_of_the_class():
+    angles = np.linspace(0, 2 * np.pi, 2000)
+    circle = 0.5 * np.stack([np.cos(angles), np.sin(angles)])
+    x = X * [1, 0.2]
+    best = circle[:, (V @ np.logaddexp(0, (1 - 2 * Y[:, None]) * (x @ circle))).argmin()]
+    found = jb.fit(jb.setting("logistic-log", radius=0.5), x, Y, V, key=KEY)
+    np.testing.assert_allclose(found["w"], best, atol=0.01)
+
+
 def test_the_confidence_term():
     assert jb.confidence(50, delta=0.1, max_loss=3.0) == pytest.approx(12 * np.sqrt(2 * np.log(40) / 50))
     for delta in (0.0, 1.0, np.nan):
