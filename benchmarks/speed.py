@@ -17,6 +17,7 @@ import ot
 from skactiveml.pool import MaxHerding
 
 import jalbounds as jb
+from benchmarks.datasets import clusters
 from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.ipm.blocks import map_rows
 from jalbounds.ipm.distances import distances
@@ -31,13 +32,6 @@ imported = time.perf_counter()
 jb.select(x, y, 10)
 print(imported - began, time.perf_counter() - imported)
 """
-
-
-def clusters(rows: int, features: int, seed: int = 0) -> np.ndarray:
-    """Ten Gaussian clusters with centres 1.5·N(0, I) and unit noise."""
-    rng = np.random.default_rng(seed)
-    centres = 1.5 * rng.normal(size=(10, features))
-    return (centres[rng.integers(10, size=rows)] + rng.normal(size=(rows, features))).astype(np.float32)
 
 
 def once(work: Callable[[], object]) -> float:

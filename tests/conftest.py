@@ -1,8 +1,18 @@
+import os
+
 import jax
 import matplotlib
 import pytest
 
 matplotlib.use("Agg")
+
+# The tests' arrays are small, so nearly all their time is compilation. These flags cut it to a third.
+QUICK_COMPILATION = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
+# Workers share the cores, and threads of a linear-algebra library that wait for each other would spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture

@@ -117,7 +117,7 @@ def advise(report: Report, *, named_setting: bool, smooth: bool, range_read_off:
         )
     elif report.dominant != "shift":
         advice.append(
-            f"the {report.dominant} term dominates: about {4 * report.labels} labels would halve it"
+            f"the {report.dominant} term dominates: halving it takes {4 * report.labels} labels or more"
         )
     elif report.design == "sampled":
         advice.append("the shift dominates: draw from a distribution closer to the pool's")

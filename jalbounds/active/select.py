@@ -12,6 +12,7 @@ import numpy as np
 from jalbounds.active import guesses
 from jalbounds.active.batches import Pool, fill_batch
 from jalbounds.active.draws import as_positions
+from jalbounds.active.geometry import as_geometry
 from jalbounds.active.inputs import Targets, as_features, as_targets, to_numpy
 from jalbounds.active.inputs import standardise as standardised
 from jalbounds.checks import check_choice, check_length, require
@@ -62,8 +63,7 @@ def select(
         predictions: your model's classes or quantities, `(n,)`; or `(n, models)` from an ensemble.
         embeddings: `(n, k)`, to measure distances in, in place of `X`.
         metric: `"euclidean"` or `"cosine"`.
-        standardise: scale each column to variance 1. By default, only for Euclidean distances in `X`, and
-            only once labels exist: without them it would hide clusters among noise columns.
+        standardise: scale each column to variance 1. By default, only for Euclidean distances in `X`.
         costs: each row's price. Rows are then picked by their gain for that price.
         budget: the most that the batch may cost; it may then hold fewer than `batch_size` rows.
 
@@ -92,9 +92,10 @@ def select(
     prices, limit = _prices(costs, budget, open_)
 
     if standardise is None:
-        standardise = bool(targets.labelled.any()) and embeddings is None and metric == "euclidean"
+        standardise = embeddings is None and metric == "euclidean"
     rng = np.random.default_rng(seed)
-    x, doubt = _steer(_geometry(x, metric, standardise), targets, probabilities, predictions, rng)
+    x = as_geometry(x, metric, each_column=standardise, keep_groups=not targets.labelled.any())
+    x, doubt = _steer(x, targets, probabilities, predictions, rng)
     pool = Pool(x, targets.task, targets.labelled, open_, doubt, prices, _row_sharding(X))
     indices, scores, q = fill_batch(pool, int(batch_size), limit, rng, Recipe())
     return Selection(indices, scores, q, targets.task, "adaptive" if targets.labelled.any() else "chosen")
@@ -102,15 +103,6 @@ def select(
 
 def _length(X: Any) -> int:
     return len(X if isinstance(X, Sized) else to_numpy(X))
-
-
-def _geometry(x: np.ndarray, metric: str, each_column: bool) -> np.ndarray:
-    """Rows between which the Euclidean distance is the one asked for, with a mean variance of 1 a column."""
-    if metric == "euclidean":
-        return standardised(x, each_column=each_column)
-    x = standardised(x) if each_column else x
-    lengths = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))[:, None]
-    return standardised(x / np.where(lengths > 0, lengths, 1.0), each_column=False)
 
 
 def _steer(

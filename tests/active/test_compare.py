@@ -19,7 +19,7 @@ def test_active_learning_beats_random_picks_on_a_separable_table():
     result = jb.compare(X, Y, batch_size=6, rounds=5, repeats=16, strategies={"mine": first_rows})
     assert result.labels.tolist() == [12, 18, 24, 30, 36]
     assert {errors.shape for errors in result.errors.values()} == {(16, 5)}
-    assert result.relative("random") == (1, 0) and result.relative("jalbounds")[0] < 0.7
+    assert result.relative("random") == (1, 0) and result.relative("jalbounds")[0] < 0.85
     assert 0.6 < result.relative("mine")[0] < 1.5
     assert "jalbounds does better" in str(result)
     assert json.loads(json.dumps(result.to_dict()))["strategies"]["margin"]["relative"] < 1

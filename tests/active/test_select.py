@@ -61,7 +61,7 @@ def test_with_no_labels_each_cluster_gets_a_row(task):
         rng = np.random.default_rng(seed)
         cluster = rng.permutation(np.repeat(np.arange(4), [110, 50, 25, 15]))
         centres = 20 * (np.eye(5)[:4] if seed % 2 else np.arange(4)[:, None] * np.eye(5)[0])
-        found = jb.select(centres[cluster] + Z, None, 4, task=task, seed=seed)
+        found = jb.select((centres[cluster] + Z) * [1, 1, 1e-3, 1, 1e3], None, 4, task=task, seed=seed)
         assert sorted(cluster[found.indices]) == [0, 1, 2, 3] and found.design == "chosen"
 
 
@@ -180,7 +180,7 @@ def test_a_users_regression_models_steer_picks():
 
 
 def test_embeddings_replace_the_rows_and_cosine_ignores_lengths():
-    assert picks(["some text"] * 200, None, 6, embeddings=Z) == picks(Z, None, 6)
+    assert picks(["some text"] * 200, None, 6, embeddings=Z) == picks(Z, None, 6, standardise=False)
     lengths = 2.0 ** np.random.default_rng(2).integers(-5, 5, (200, 1))
     assert picks(Z * lengths, Y, 6, metric="cosine") == picks(Z, Y, 6, metric="cosine")
     assert picks(Z * lengths, Y, 6) != picks(Z, Y, 6)
