@@ -53,7 +53,7 @@ def ablations(task: str, seed: int) -> dict[str, Strategy]:
 
 
 def shift_removed(pool: Dataset, labelled: np.ndarray, seed: int) -> list[float]:
-    """From one state: the share that a batch removes with both parts, with no steps, and with no greedy start."""
+    """From one state, the share that a batch removes: as it is, with no steps, and with no greedy start."""
     y = np.where(labelled, pool.y, np.nan)
     return [
         pick(pool.x, y, pool.task, seed, **r)[1].sum() for r in ({}, {"steps": 0}, {"greedy_start": False})

@@ -58,10 +58,6 @@ def main(table: str | None = None) -> None:
     for job, task in jobs:
         cells = []
         for source in (*SIZES, *([table] if table else [])):
-            # The peer holds a matrix of pool rows by labelled rows: 8 GB for a million.
-            if job == "CoreSet" and source == SIZES[-1]:
-                cells.append("not run")
-                continue
             with multiprocessing.get_context("spawn").Pool(1) as process:
                 cells.append(process.apply(measure, (job, source, task)))
         print_row([f"{job}, {task}" if job == "select" else job, *cells])
