@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.active.draws import AuditDraw, as_positions, draw_audit
+from jalbounds.active.draws import AuditDraw, as_positions
 from jalbounds.active.inputs import to_numpy
 from jalbounds.active.stopping import delta_for_check, labels_to_certify
 from jalbounds.bounds.guarantee import Premise, stated, unproved, verdict
 from jalbounds.bounds.means import METHODS, audit_bound, betting_bound, checked_losses
 from jalbounds.checks import check_choice, require
-
-__all__ = ["Audit", "AuditDraw", "audit", "draw_audit"]
 
 
 @dataclasses.dataclass(frozen=True)

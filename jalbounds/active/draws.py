@@ -10,6 +10,7 @@ from jalbounds.active.inputs import to_numpy
 from jalbounds.checks import check_choice, check_weights, require
 
 KINDS = ("uniform", "weighted", "set-aside")
+_FORMAT = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +31,13 @@ class AuditDraw:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, which `from_dict` reads back."""
-        return {name: np.asarray(value).tolist() for name, value in dataclasses.asdict(self).items()}
+        fields = {name: np.asarray(value).tolist() for name, value in dataclasses.asdict(self).items()}
+        return {"format": _FORMAT, **fields}
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> "AuditDraw":
+        version = record.get("format")
+        require(version == _FORMAT, f"this draw has format {version}, and this jalbounds reads {_FORMAT}")
         check_choice("kind of audit", record["kind"], KINDS)
         return cls(
             rows=np.asarray(record["rows"], dtype=int),

@@ -1,7 +1,6 @@
 """`joint`: the gradient of the whole bound trains a model and a soft query distribution together."""
 
 import dataclasses
-import functools
 import numbers
 from typing import Any
 
@@ -18,46 +17,29 @@ from jalbounds.checks import (
     check_length,
     check_positive,
     is_concrete,
-    poison,
     require,
 )
 from jalbounds.ipm.measures import Kantorovich, Measure, measure
 from jalbounds.numerics import as_float, bucket, with_auto_axes
+from jalbounds.optimize.driver import Batch, Data, Driver
 from jalbounds.optimize.engine import Engine
 from jalbounds.optimize.objectives import Objective, PacBayes, UniformConvergence
-from jalbounds.optimize.shift import SoftShift, greedy
-from jalbounds.optimize.sites import Sample, Sites, distinct_choices, gather_sites, shortlist, thin
-from jalbounds.optimize.state import JointState, leaning_logits
+from jalbounds.optimize.shift import SoftShift
+from jalbounds.optimize.state import JointState
 from jalbounds.optimize.transport import Measured, Transport
-from jalbounds.pytrees import Params, Scalar, pytree, static
+from jalbounds.pytrees import Params, Scalar, pytree
 from jalbounds.settings.linear import Linear
 from jalbounds.settings.setting import Setting
 
 _TRACED_CAPACITY = 1024
-_LEAN = 0.9
-
-
-@pytree
-class Batch:
-    """Distinct unlabelled rows, and the objective `J` on the whole pool if they are queried."""
-
-    indices: jax.Array
-    bound: Bound
 
 
 @pytree
 class Joint:
     """The optimiser that `joint` builds. Every method works under `jit`, `vmap` and `lax.scan`."""
 
-    setting: Setting
-    engine: Engine
+    driver: Driver
     valid: Flag
-    batch_size: int = static()
-    shared: bool = static()
-    """All draws share one softmax."""
-    learned_weights: bool = static()
-    max_candidates: int = static()
-    max_rows: int | None = static()
 
     def init(
         self,
@@ -77,65 +59,63 @@ class Joint:
         """
         check_choice("start", start, ("random", "greedy"))
         require(
-            start == "random" or (isinstance(self.engine.shift, Transport) and not self.shared),
+            start == "random" or (isinstance(self.driver.engine.shift, Transport) and not self.driver.shared),
             "a greedy start needs slots and shift='kantorovich'",
         )
         if max_labelled is None:
             counted = is_concrete(labelled)
             max_labelled = bucket(int(as_array(labelled).sum())) if counted else _TRACED_CAPACITY
         capacity = min(max_labelled, len(x))
-        valid = self._check(x, y, labelled, capacity)
+        data = self._checked(x, y, labelled, capacity)
         if params is not None:
-            valid &= self.setting.check_params(params, jnp.shape(x)[1])
-        return _init(self, key, *_arrays(x, y, labelled), params, valid, start, capacity)
+            fits = self.driver.setting.check_params(params, data.x.shape[1])
+            data = dataclasses.replace(data, valid=data.valid & fits)
+        return self.driver.init(key, data, params, start, capacity)
 
     def step(self, state: JointState, x: Any, y: Any, labelled: Any) -> tuple[JointState, Bound]:
         """One update of the model and the query, and the terms of `J` before it."""
-        return _advance(self, state, *self._data(state, x, y, labelled), None)
+        return self.driver.advance(state, self._data(state, x, y, labelled), None)
 
     def run(
         self, state: JointState, x: Any, y: Any, labelled: Any, *, steps: int = 150
     ) -> tuple[JointState, Bound]:
         """`steps` updates in one compiled loop, which computes the distances once. The terms are stacked."""
-        return _advance(self, state, *self._data(state, x, y, labelled), steps)
+        return self.driver.advance(state, self._data(state, x, y, labelled), steps)
 
     def round(self, state: JointState, x: Any, y: Any, labelled: Any) -> Batch:
         """Turn the soft query into distinct rows. After a greedy start, the better of the two is kept."""
-        return _round(self, state, *self._data(state, x, y, labelled))
+        return self.driver.round(state, self._data(state, x, y, labelled))
 
     def evaluate(self, state: JointState, x: Any, y: Any, labelled: Any, indices: Any) -> Bound:
         """`J` for the state's model if the distinct unlabelled rows `indices` are queried."""
-        *data, valid = self._data(state, x, y, labelled)
-        indices = as_array(indices)
-        valid &= require(((indices >= 0) & (indices < len(x))).all(), "indices must be positions in x")
+        data, indices = self._data(state, x, y, labelled), as_array(indices)
+        valid = data.valid & require(
+            ((indices >= 0) & (indices < len(x))).all(), "indices must be positions in x"
+        )
         repeats = (indices[:, None] == indices[None, :]).sum() > len(indices)
-        taken = (as_array(labelled) if is_concrete(indices) else data[2])[indices].any()
+        taken = (as_array(labelled) if is_concrete(indices) else data.labelled)[indices].any()
         valid &= require(~(repeats | taken), "indices must be distinct unlabelled rows")
-        return _evaluate(self, state, *data, valid, indices)
+        return self.driver.evaluate(state, dataclasses.replace(data, valid=valid), indices)
 
-    def _check(self, x: Any, y: Any, labelled: Any, capacity: int) -> Flag:
-        valid = self.valid & self.setting.check_rows(x) & self.setting.check_labels(y, labelled, len(x))
-        for name, values in _per_row(self.engine).items():
+    def _checked(self, x: Any, y: Any, labelled: Any, capacity: int) -> Data:
+        setting, size = self.driver.setting, self.driver.batch_size
+        valid = self.valid & setting.check_rows(x) & setting.check_labels(y, labelled, len(x))
+        for name, values in _per_row(self.driver.engine).items():
             check_length(name, values, len(x))
         count = as_array(labelled).sum()
-        return (
-            valid
-            & require(
-                self.batch_size <= len(x) - count,
-                lambda: (
-                    f"cannot pick a batch of {self.batch_size}: {len(x) - count} unlabelled rows are left"
-                ),
-            )
-            & require(
-                count <= capacity,
-                lambda: f"{count} rows are labelled, but there is room for {capacity}; call init again",
-            )
+        left = len(x) - count
+        valid &= require(
+            size <= left, lambda: f"cannot pick a batch of {size}: {left} unlabelled rows are left"
         )
+        valid &= require(
+            count <= capacity,
+            lambda: f"{count} rows are labelled, but there is room for {capacity}; call init again",
+        )
+        return Data(as_float(x), as_float(y), jnp.asarray(with_auto_axes(labelled)), valid)
 
-    def _data(self, state: JointState, x: Any, y: Any, labelled: Any) -> tuple[Any, ...]:
+    def _data(self, state: JointState, x: Any, y: Any, labelled: Any) -> Data:
         require(len(x) == state.pool_size, f"the state is for a pool of {state.pool_size} rows, got {len(x)}")
-        valid = self._check(x, y, labelled, state.capacity)
-        return *_arrays(x, y, labelled), valid
+        return self._checked(x, y, labelled, state.capacity)
 
 
 def joint(
@@ -213,16 +193,16 @@ def joint(
         if importance is not None:
             valid &= check_positive("importance", importance)
         terms = PacBayes(setting, delta, None if importance is None else as_float(importance))
-    return Joint(
+    driver = Driver(
         setting,
         Engine(terms, soft_shift, temperature, optimizer),
-        valid,
         batch_size=int(batch_size),
         shared=shared,
         learned_weights=free and (shared or not transport),
         max_candidates=max(max_candidates, 2 * batch_size),
         max_rows=max_rows if transport else None,
     )
+    return Joint(driver, valid)
 
 
 def _per_row(engine: Engine) -> dict[str, jax.Array]:
@@ -231,109 +211,3 @@ def _per_row(engine: Engine) -> dict[str, jax.Array]:
         "importance": getattr(engine.objective, "importance", None),
     }
     return {name: values for name, values in options.items() if values is not None and values.ndim}
-
-
-def _arrays(x: Any, y: Any, labelled: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
-    return as_float(x), as_float(y), jnp.asarray(with_auto_axes(labelled))
-
-
-def _whole_pool(x: jax.Array) -> Sample:
-    return Sample(jnp.arange(len(x)), x, jnp.full(len(x), 1 / len(x), x.dtype))
-
-
-def _prepare(
-    joint: Joint, state: JointState, x: jax.Array, y: jax.Array, labelled: jax.Array
-) -> tuple[JointState, Sites, Any]:
-    sites = gather_sites(x, y, labelled, state.capacity, state.candidates)
-    sample = Sample(state.sample_rows, x[state.sample_rows], state.sample_weights)
-    state = dataclasses.replace(state, allowed=state.allowed & ~labelled[state.candidates][None, :])
-    return state, sites, joint.engine.shift.table(sample, sites)
-
-
-@functools.partial(jax.jit, static_argnames=("start", "capacity"))
-def _init(
-    joint: Joint,
-    key: jax.Array,
-    x: jax.Array,
-    y: jax.Array,
-    labelled: jax.Array,
-    params: Params,
-    valid: Flag,
-    start: str,
-    capacity: int,
-) -> JointState:
-    engine, rows, p = joint.engine, len(x), _whole_pool(x).weights
-    key, model_key, shortlist_key, sample_key, slot_key = jax.random.split(key, 5)
-    params = joint.setting.init(model_key, x.shape[1]) if params is None else params
-    params = jax.tree.map(as_float, params)
-    _, importance, promise = engine.shift.survey(x, p, gather_sites(x, y, labelled, capacity, jnp.arange(1)))
-    candidates, real = shortlist(shortlist_key, promise, ~labelled, min(joint.max_candidates, rows))
-    sample_rows, sample_weights = thin(sample_key, p, importance, joint.max_rows or rows)
-    sites = gather_sites(x, y, labelled, capacity, candidates)
-
-    allowed = jnp.broadcast_to(real, (1 if joint.shared else joint.batch_size, len(real)))
-    batch, logits = None, jax.random.normal(slot_key, allowed.shape)
-    if start == "greedy":
-        table = engine.shift.table(Sample(sample_rows, x[sample_rows], sample_weights), sites)
-        batch, _ = greedy(engine.shift, table, engine.objective.shape(params, sites), real, joint.batch_size)
-        logits = leaning_logits(batch, allowed, _LEAN)
-    elif getattr(engine.shift, "free", False):
-        # A slot that is spread out is no row's cheapest site, and so would get no gradient.
-        logits = leaning_logits(distinct_choices(logits, allowed), allowed, _LEAN)
-    state = JointState(
-        params=poison(params, valid),
-        logits=poison(logits, valid),
-        masses=jnp.zeros(capacity + 1) if joint.learned_weights else None,
-        optimizer_state=None,
-        candidates=candidates,
-        allowed=allowed,
-        start=batch,
-        sample_rows=sample_rows,
-        sample_weights=sample_weights,
-        potential=engine.shift.potential(sites, joint.batch_size),
-        key=key,
-        steps=jnp.zeros((), int),
-        batch_size=joint.batch_size,
-        pool_size=rows,
-        capacity=capacity,
-    )
-    return dataclasses.replace(state, optimizer_state=engine.optimizer.init(state.variables))
-
-
-@functools.partial(jax.jit, static_argnames="steps")
-def _advance(
-    joint: Joint,
-    state: JointState,
-    x: jax.Array,
-    y: jax.Array,
-    labelled: jax.Array,
-    valid: Flag,
-    steps: int | None,
-) -> tuple[JointState, Bound]:
-    prepared = _prepare(joint, state, x, y, labelled)
-    state, bound = joint.engine.step(*prepared) if steps is None else joint.engine.run(*prepared, steps)
-    return state.with_variables(poison(state.variables, valid)), poison(bound, valid)
-
-
-@jax.jit
-def _round(
-    joint: Joint, state: JointState, x: jax.Array, y: jax.Array, labelled: jax.Array, valid: Flag
-) -> Batch:
-    batch, bound = joint.engine.round(*_prepare(joint, state, x, y, labelled), _whole_pool(x))
-    valid &= (batch >= 0).all() & jnp.isfinite(bound.total)
-    return Batch(jnp.where(valid, state.candidates[batch], -1), poison(bound, valid))
-
-
-@jax.jit
-def _evaluate(
-    joint: Joint,
-    state: JointState,
-    x: jax.Array,
-    y: jax.Array,
-    labelled: jax.Array,
-    valid: Flag,
-    indices: jax.Array,
-) -> Bound:
-    sites = gather_sites(x, y, labelled, state.capacity, indices)
-    bounds = joint.engine.price(state, sites, _whole_pool(x), jnp.arange(len(indices))[None])
-    return poison(jax.tree.map(lambda leaf: leaf[0], bounds), valid)

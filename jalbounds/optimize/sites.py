@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jalbounds.numerics import matmul, support
+from jalbounds.numerics import matmul
 from jalbounds.pytrees import pytree
 
 
@@ -46,14 +46,6 @@ class Query:
     @property
     def v(self) -> jax.Array:
         return jnp.concatenate([self.labelled, self.slots])
-
-
-def gather_sites(
-    x: jax.Array, y: jax.Array, labelled: jax.Array, capacity: int, candidates: jax.Array
-) -> Sites:
-    """The first `capacity` labelled rows, and the rows at positions `candidates`."""
-    rows, real = support(labelled, capacity)
-    return Sites(rows, x[rows], jnp.where(real, y[rows], 0.0), real, candidates, x[candidates])
 
 
 def even_query(sites: Sites, pi: jax.Array) -> Query:

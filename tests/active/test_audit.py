@@ -122,3 +122,18 @@ def test_the_plan_for_betting_is_about_right(method):
         < np.mean([audit_bound(rng.random(size) < 0.05, method=method) <= 0.1 for _ in range(200)])
         < 0.97
     )
+
+
+def test_a_draw_stored_in_format_1_opens_whole():
+    stored = {
+        "format": 1,
+        "rows": [3, 1],
+        "probabilities": [0.25, 0.25],
+        "least_probability": 0.25,
+        "pool_size": 5,
+        "used": [0],
+        "kind": "uniform",
+    }
+    assert AuditDraw.from_dict(stored).to_dict() == stored
+    with pytest.raises(ValueError, match="format 2"):
+        AuditDraw.from_dict(stored | {"format": 2})

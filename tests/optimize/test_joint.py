@@ -12,7 +12,7 @@ from sklearn.datasets import load_breast_cancer
 
 import jalbounds as jb
 from jalbounds.bounds.result import TERMS
-from jalbounds.optimize.joint import _prepare
+from jalbounds.optimize.driver import Data
 
 RAW, CLASSES = (part[:200] for part in load_breast_cancer(return_X_y=True))
 X = (RAW[:, :5] - RAW[:, :5].mean(0)) / RAW[:, :5].std(0)
@@ -81,11 +81,11 @@ def gradient_sizes(joint, data):
 
     @jax.jit
     def jacobian(state):
-        state, sites, table = _prepare(joint, state, *map(jnp.asarray, data))
+        state, sites, table = joint.driver.prepare(state, Data(*map(jnp.asarray, data), True))
 
         def terms(variables):
             trial = state.with_variables(variables)
-            bound, _ = joint.engine.terms(trial, trial.query(sites), sites, table)
+            bound, _ = joint.driver.engine.terms(trial, trial.query(sites), sites, table)
             return jnp.stack([getattr(bound, term) for term in TERMS])
 
         return jax.jacrev(terms)(state.variables)
