@@ -7,6 +7,7 @@ import numpy as np
 
 from jalbounds.active.draws import AuditDraw, as_positions
 from jalbounds.active.inputs import to_numpy
+from jalbounds.active.rounding import at_most, confidence_level
 from jalbounds.active.stopping import delta_for_check, labels_to_certify
 from jalbounds.bounds.guarantee import Premise, stated, unproved, verdict
 from jalbounds.bounds.means import METHODS, audit_bound, betting_bound, checked_losses
@@ -44,7 +45,8 @@ class Audit:
     def __str__(self) -> str:
         word = self.guarantee + (", vacuous" if self.vacuous else "")
         lines = [
-            f"With probability {1 - self.delta:.4g}, {self.subject} is at most {self.bound:.4g} ({word}).",
+            f"With probability {confidence_level(self.delta)}, {self.subject} "
+            f"is at most {at_most(self.bound)} ({word}).",
             f"The estimate from {self.labels} audit labels is {self.estimate:.4g}.",
             "It assumes:",
             *(f"  - {assumption}" for assumption in self.assumptions),

@@ -1,7 +1,6 @@
 """Active learning on scikit-learn's breast cancer data, with the bound's terms after every round."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -30,7 +29,7 @@ class Round:
     error: float
     """The test error of a logistic regression on the picked rows."""
     audited: float
-    """The exact binomial bound on that model's error rate, rounded up, with the test rows as its audit."""
+    """The exact binomial bound on that model's error rate, with the test rows as its audit."""
     random_errors: np.ndarray
     """The test error for each of several runs of random picks."""
 
@@ -60,6 +59,6 @@ def run_demo(seed: int) -> Iterator[Round]:
             bound=bound(svm, params, pool.x, pool.y, labelled, design="adaptive"),
             pool_risk=float(svm.losses(params, pool.x, pool.y).mean()),
             error=error,
-            audited=math.ceil(1000 * audited) / 1000,
+            audited=audited,
             random_errors=np.array([judged_error(pool, mask, test) for mask in random_masks]),
         )

@@ -1,11 +1,11 @@
 """A bound as a report that a person can act on."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
 
+from jalbounds.active.rounding import at_most, confidence_level
 from jalbounds.bounds.result import TERMS, Bound
 
 _MEANINGS = {
@@ -73,11 +73,11 @@ class Report:
         }
 
     def __str__(self) -> str:
-        claim = f"{self.subject} is at most {_rounded_up(self.bound)}."
+        claim = f"{self.subject} is at most {at_most(self.bound)}."
         if self.guarantee == "indicative":
             opening = f"The formula suggests that {claim}"
         else:
-            opening = f"With {f'probability {1 - self.delta:.6g}' if self.spent else 'certainty'}, {claim}"
+            opening = f"With {f'probability {confidence_level(self.delta)}' if self.spent else 'certainty'}, {claim}"
         lines = [opening, f"This is {self.guarantee}: {_MEANINGS[self.guarantee]}."]
         if self.vacuous:
             lines.append(f"It is vacuous: {self.trivial:.4g} needs no labels.")
@@ -88,7 +88,7 @@ class Report:
         ]
         sections = {
             "It assumes:": self.assumptions,
-            "Also computed:": [f"{_rounded_up(o.bound)} for {o.model} ({o.form})" for o in self.others],
+            "Also computed:": [f"{at_most(o.bound)} for {o.model} ({o.form})" for o in self.others],
             "To do better:": self.advice,
         }
         for title, entries in sections.items():
@@ -137,11 +137,3 @@ def advise(report: Report, *, named_setting: bool, smooth: bool, range_read_off:
 
 def _without_predictions(result: Any) -> dict[str, Any]:
     return {field.name: getattr(result, field.name) for field in dataclasses.fields(result) if field.repr}
-
-
-def _rounded_up(value: float) -> str:
-    """Four significant digits, never below `value`."""
-    if value <= 0:
-        return "0"
-    step = 10.0 ** (math.floor(math.log10(value)) - 3)
-    return f"{math.ceil(value / step) * step:.6g}"

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from jalbounds.active.demo import RANDOM_RUNS, ROUNDS, SETTING, Round, run_demo
+from jalbounds.active.rounding import at_most
 from jalbounds.cli import options
 from jalbounds.progress import progress
 
@@ -29,12 +30,12 @@ def demo(figure: options.Figure = Path("jalbounds-demo.png"), seed: options.Seed
             cells = "".join(f"{float(value):>11.3f}" for value in (*values, now.random_errors.mean()))
             print(f"{now.labels:>11}{cells}", flush=True)
             advance()
-    last = rounds[-1].bound
+    last, audited = rounds[-1].bound, at_most(rounds[-1].audited)
     vacuous = f" and vacuous: no hinge loss here exceeds {float(last.trivial):.1f}" if last.vacuous else ""
     print(f"\nThe last bound is {last.guarantee}{vacuous}.")
     print(
         "Its terms steer the picks; an audit gives the guarantee. If the records are i.i.d., the test rows\n"
-        f"certify with probability 0.95 that the last model's error rate is at most {rounds[-1].audited:.3f}."
+        f"certify with probability 0.95 that the last model's error rate is at most {audited}."
     )
     if figure:
         _draw(rounds, figure)
