@@ -111,18 +111,27 @@ def evaluated(table: str, trials: int, delta: float, *, skewed: bool = False, **
     # Clipping makes the extreme labels common, so that the range seen is the true range.
     y = y if is_classes(y) or options else np.clip(y, -0.25, 0.25)
     bounds, truth = [], []
-    for seed in range(trials):
+    for _ in range(trials):
         labelled = rng.permutation(ROWS) < 90
         if skewed:
             options["q"] = (1 + np.abs(x)) / np.sum(1 + np.abs(x))
             options["counts"] = rng.multinomial(90, options["q"])
             labelled = options["counts"] > 0
-        report = evaluate(
-            x[:, None], np.where(labelled, y, np.nan), design="sampled", delta=delta, seed=seed, **options
-        )
+        report = evaluate(x[:, None], np.where(labelled, y, np.nan), design="sampled", delta=delta, **options)
         bounds.append(report.bound)
         truth.append(np.abs(report.predictions - y).mean())
     return Outcome(np.array(bounds), np.array(truth), report.trivial, report.guarantee)
+
+
+def sorted_table(trials: int, delta: float) -> Outcome:
+    """Features that say nothing, and rows sorted by class: only an unbiased split sees the true error."""
+    y, rng = 1.0 * (np.arange(2000) >= 1420), np.random.default_rng(0)
+    reports = [
+        evaluate(np.zeros((2000, 1)), np.where(labelled, y, np.nan), design="sampled", delta=delta)
+        for labelled in (rng.permutation(2000) < 110 for _ in range(trials))
+    ]
+    bounds, truth = np.transpose([(report.bound, np.mean(report.predictions != y)) for report in reports])
+    return Outcome(bounds, truth, reports[0].trivial, reports[0].guarantee)
 
 
 CASES = [
@@ -139,6 +148,7 @@ CASES = [
     Case.of("audit, weighted", "hard rows taken, skewed q", after_selection, ERRORS, "betting", 2 - ERRORS),
     Case.of("stopping rule", "best of ten models", stopping_rule),
     Case.of("evaluate, classes", "label noise", evaluated, "label noise"),
+    Case.of("evaluate, classes", "a table sorted by class", sorted_table),
     Case.of("evaluate, classes", "equal rows, skewed q", evaluated, "equal rows", skewed=True),
     Case.of(
         "evaluate, range stated", "rare large losses", evaluated, "rare large losses", y_range=(-0.02, 1)

@@ -67,6 +67,14 @@ def poison(result: T, valid: Flag) -> T:
 
 
 def check_points(name: str, points: Any, columns: int | None = None) -> Flag:
+    """`points` is a non-empty matrix whose squared distances fit JAX's float type."""
+    points = as_array(points)
+    valid, limit = check_matrix(name, points, columns), float(jnp.finfo(jnp.result_type(float)).max) ** 0.4
+    fits = (points.max() <= limit) & (points.min() >= -limit)
+    return valid & require(fits, f"{name} has values beyond {limit:.0e}, whose squares overflow; rescale it")
+
+
+def check_matrix(name: str, points: Any, columns: int | None = None) -> Flag:
     """`points` is a non-empty matrix of finite numbers."""
     points = as_array(points)
     if points.ndim != 2:
@@ -101,6 +109,10 @@ def check_weights(name: str, weights: Any, length: int) -> Flag:
         require(namespace(weights).isfinite(weights).all(), f"{name} has a NaN or infinite weight")
         & require((weights >= 0).all(), lambda: f"{name} has a negative weight in row {weights.argmin()}")
         & require((weights > 0).any(), f"{name} has no positive weight")
+        & require(
+            abs(namespace(weights).log10(1.0 * weights.max() + 1e-30)) < 25,
+            f"the largest weight of {name} is beyond 1e25 or below 1e-25; rescale them",
+        )
     )
 
 

@@ -15,6 +15,12 @@ os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.fixture(autouse=True)
+def strict_ranks():
+    with jax.numpy_rank_promotion("raise"):
+        yield
+
+
 @pytest.fixture
 def float64():
     with jax.enable_x64():

@@ -43,13 +43,16 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""
-        names = ("error", "standard_error", "relative", "relative_standard_error")
-        strategies = {
-            name: dict(
-                zip(names, [*(part.tolist() for part in self.curve(name)), *self.relative(name)], strict=True)
-            )
-            for name in self.errors
-        }
+        strategies = {}
+        for name in self.errors:
+            mean, error = self.curve(name)
+            ratio, spread = (None if np.isnan(value) else value for value in self.relative(name))
+            strategies[name] = {
+                "error": mean.tolist(),
+                "standard_error": error.tolist(),
+                "relative": ratio,
+                "relative_standard_error": spread,
+            }
         repeats = len(self.errors["random"])
         return {
             "task": self.task,

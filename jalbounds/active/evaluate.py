@@ -83,14 +83,16 @@ def evaluate(
     check_smoothness(smoothness, len(pool.y))
     sample, _ = gather(pool.y, pool.labelled, counts)
     require(counts is None or design in (None, "sampled"), f"counts do not fit the {design} design")
-    # A stream of its own, so that rows drawn with the same seed do not line up with the split.
+    # A stream of its own, so that rows drawn with the same seed do not line up with the model's landmarks.
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
 
     unit, subject = pool.unit, "the error rate" if pool.classes else "the mean absolute error"
     # Guessing a class, or the middle of the range, needs no labels.
     trivial = 1 - 1 / max(len(pool.classes), 2) if pool.classes else 1.0
     if setting is None and design == "sampled" and sample.counts.sum() >= _FEWEST_TO_SPLIT:
-        rows = rng.permutation(np.repeat(sample.sites, sample.counts.astype(int)))
+        rows = np.repeat(sample.sites, sample.counts.astype(int))
+        # The rows come sorted. One shuffle for every draw would bias the split of a sorted table.
+        rows = np.random.default_rng([seed, *rows.tolist()]).permutation(rows)
         skewed = q if q is not None and np.ptp(q) > 0 else None
         draws = Draws(rows, distinct=counts is None and skewed is None, q=skewed)
         candidates = _sampled(pool, draws, delta, rng, counted=counts is not None)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from jax.experimental import multihost_utils
 
-from jalbounds.checks import check_choice, check_points
+from jalbounds.checks import check_choice, check_matrix
 
 TASKS = ("classification", "regression")
 
@@ -19,9 +19,11 @@ _MOST_NUMBERED_CLASSES = 20
 
 
 def to_numpy(values: Any) -> np.ndarray:
-    """Read anything with `__array__` or DLPack, or a nested sequence."""
+    """Read anything with `__array__` or DLPack, or a nested sequence. A masked entry becomes None."""
     if isinstance(values, jax.Array) and not values.is_fully_addressable:
         return np.asarray(multihost_utils.process_allgather(values, tiled=True))
+    if np.ma.is_masked(values):
+        return np.where(values.mask, None, values.data.astype(object))
     if hasattr(values, "__dlpack__") and not hasattr(values, "__array__"):
         return np.from_dlpack(values)
     return np.asarray(values)
@@ -43,14 +45,16 @@ def as_features(X: Any, name: str = "X") -> np.ndarray:
                 ) from None
     if features.dtype not in (np.float32, np.float64):
         features = features.astype(float)
-    check_points(name, features)
+    check_matrix(name, features)
     return features
 
 
 def standardise(features: np.ndarray, *, each_column: bool = True) -> np.ndarray:
     """Centre in float64, scale to a mean variance of 1 a column, and return float32."""
     centred = features - features.mean(axis=0, dtype=np.float64)
-    centred[:, np.ptp(features, axis=0) == 0] = 0.0
+    # The range goes first, so that no square overflows or underflows.
+    ranges = np.ptp(features, axis=0).astype(float)
+    centred /= np.where(ranges > 0, ranges if each_column else ranges.max(), np.inf)
     variance = np.einsum("ij,ij->j", centred, centred) / len(centred)
     scale = np.sqrt(variance if each_column else variance.mean())
     centred /= np.where(scale > 0, scale, 1.0)
@@ -70,7 +74,7 @@ class Targets:
 
 
 def as_targets(y: Any, rows: int, task: str | None = None) -> Targets:
-    """Read one label a row, with NaN or None for none, and infer the task unless it is given."""
+    """Read one label a row, with NaN, None or empty text for none, and infer the task unless it is given."""
     if task is not None:
         check_choice("task", task, TASKS)
     if y is None:
@@ -104,7 +108,7 @@ def as_targets(y: Any, rows: int, task: str | None = None) -> Targets:
 def _is_missing(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f":
         return np.isnan(values)
-    if values.dtype != object:
+    if values.dtype.kind not in "OUTMm":
         return np.zeros(values.shape, dtype=bool)
     return np.vectorize(_is_missing_value, otypes=[bool])(values)
 
@@ -112,7 +116,8 @@ def _is_missing(values: np.ndarray) -> np.ndarray:
 def _is_missing_value(value: Any) -> bool:
     # NaN differs from itself, and pandas' NA answers a comparison with NA.
     same = value == value
-    return value is None or not isinstance(same, bool | np.bool_) or not same
+    blank = value is None or (isinstance(value, str) and not value.strip())
+    return blank or not isinstance(same, bool | np.bool_) or not same
 
 
 def _infer_task(seen: np.ndarray) -> str:

@@ -16,6 +16,7 @@ from jalbounds.bounds.guarantee import DESIGNS, premises_of, stated, unproved, v
 from jalbounds.bounds.result import Bound
 from jalbounds.bounds.sample import check_smoothness, gather, rounding
 from jalbounds.checks import Flag, as_array, check_choice, check_delta, check_weights, poison, require
+from jalbounds.ipm.distances import underflow
 from jalbounds.ipm.measures import LossShape, Measure, measure
 from jalbounds.numerics import as_float
 from jalbounds.pytrees import Params, Scalar
@@ -123,7 +124,7 @@ def bound(
         # Rounding in the losses, and the share by which norms may exceed their radii. The paper's forms
         # need no allowance: their confidence term is several times what the proof needs.
         lucky += rounding(features) * (k + for_the_model.lipschitz * setting.x_max)
-        lucky += jnp.minimum(k, _cast_error(setting, for_the_model, label_smoothness))
+        lucky += jnp.minimum(k, _cast_error(setting, x, for_the_model, label_smoothness))
         lucky += 10 * RADIUS_TOLERANCE * (moved + rich + lucky)
     word = verdict(assumed + premises)
     return poison(Bound(risk, moved, rich, lucky, trivial=k, spent=spent, subject=subject, **word), valid)
@@ -190,11 +191,11 @@ def check_support(q: Any, labelled: Any, form: str, design: str | None) -> Flag:
     return True
 
 
-def _cast_error(setting: Setting, loss: LossShape, smoothness: Any) -> jax.Array:
+def _cast_error(setting: Setting, x: jax.Array, loss: LossShape, smoothness: Any) -> jax.Array:
     """What a steep λ makes of the rows' own rounding, which can bring two rows closer than they are."""
     smoothness = as_float(smoothness)
     steepest = jnp.where(jnp.isinf(smoothness), 0.0, smoothness).max()
-    return loss.label_gap * steepest * setting.x_max * jnp.finfo(smoothness.dtype).eps
+    return loss.label_gap * steepest * (setting.x_max * jnp.finfo(x.dtype).eps + underflow(x))
 
 
 @functools.partial(jax.jit, static_argnames="fitted")

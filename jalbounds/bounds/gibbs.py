@@ -24,7 +24,7 @@ def gibbs_losses(weights: Any, x: Any, y: Any, *, bias: Any = None) -> jax.Array
     if scores.ndim == 1:
         losses = ndtr(jnp.where(y > 0, -scores, scores))
     else:
-        own = y[:, None] == jnp.arange(scores.shape[1])
+        own = y[:, None] == jnp.arange(scores.shape[1])[None, :]
         leads = jnp.sum(jnp.where(own, scores, 0.0), axis=1, keepdims=True) - scores
         losses = jnp.minimum(1.0, jnp.sum(jnp.where(own, 0.0, ndtr(-leads)), axis=1))
     # At the origin every drawn model ties, and a tie counts as an error.
@@ -53,7 +53,7 @@ def gaussian_kl(params: Params, prior: Params = None) -> jax.Array:
 def _standard_scores(weights: Any, x: Any, bias: Any) -> tuple[jax.Array, jax.Array]:
     """Scores in units of the noise in a margin, and which rows have any noise."""
     weights, x = as_float(weights), as_float(x)
-    scores = matmul(x, weights) + (0.0 if bias is None else as_float(bias))
+    scores = matmul(x, weights) + (0.0 if bias is None else as_float(bias)[None])
     variance = jnp.sum(x**2, axis=1) + (bias is not None)
     has_direction = variance != 0
     noise = jnp.sqrt(jnp.where(has_direction, variance, 1.0))

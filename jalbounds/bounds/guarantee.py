@@ -10,9 +10,10 @@ GUARANTEES = ("certified", "conditional", "indicative")
 """From the strongest to the weakest."""
 
 DESIGNS = {
-    "sampled": "the labelled rows were drawn at random from the stated distribution, uniform by default",
+    "sampled": "the labelled rows were drawn at random (uniformly, or with replacement from the stated "
+    "distribution), and their number was fixed before their labels were seen",
     "chosen": "all labelled rows and their weights were fixed before any of their labels was seen, "
-    "and labels are independent given the features",
+    "and labels are independent given the features; the risk is a mean over that noise",
     "noise-free": "each row has one fixed label; the rows may have been picked in any way",
     "adaptive": "later rows were picked with the help of earlier labels",
 }

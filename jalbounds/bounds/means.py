@@ -72,8 +72,8 @@ def checked_losses(losses: Any, max_loss: float, name: str = "losses") -> np.nda
     require(
         outside.size == 0,
         lambda: (
-            f"{name} must lie between 0 and max_loss = {max_loss:g}, "
-            f"but entry {outside[0]} is {values[outside[0]]:g}"
+            f"{name} must lie between 0 and max_loss = {max_loss:.12g}, "
+            f"but entry {outside[0]} is {values[outside[0]]:.12g}"
         ),
     )
     return values

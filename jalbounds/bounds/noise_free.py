@@ -20,7 +20,7 @@ from jalbounds.checks import (
     require,
 )
 from jalbounds.ipm.blocks import map_rows
-from jalbounds.ipm.distances import cast_clouds, distances
+from jalbounds.ipm.distances import cast_clouds, distances, underflow
 from jalbounds.numerics import as_float
 from jalbounds.pytrees import Scalar
 from jalbounds.settings.losses import Absolute, Loss
@@ -108,11 +108,12 @@ def _envelope(
     y_max: Scalar,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     error = rounding(x.shape[1])
-    slack = error * y_max
-    if moved is not None:
-        slack += 2 * moved.max() * jnp.where(jnp.isinf(smoothness), 0.0, smoothness).max()
+    cast = error * jnp.maximum(y_max, jnp.abs(predictions).max())
+    closer = underflow(x) + (0.0 if moved is None else 2 * moved.max())
+    slack = cast + closer * jnp.where(jnp.isinf(smoothness), 0.0, smoothness).max()
     ends = largest_extension(x, sample, jnp.stack([sample.y, -sample.y], axis=1), smoothness * (1 + error))
     high, low = jnp.minimum(ends[:, 0], y_max) + slack, -jnp.minimum(ends[:, 1], y_max) - slack
     worst = jnp.maximum(loss(predictions, low), loss(predictions, high))
-    risk, shift = split_by_label(sample, loss(predictions[sample.sites], sample.y), worst)
+    seen = jnp.maximum(*(loss(predictions[sample.sites], sample.y + off) for off in (-cast, cast)))
+    risk, shift = split_by_label(sample, seen, worst)
     return risk, shift + error * (risk + shift), jnp.min(high - low)

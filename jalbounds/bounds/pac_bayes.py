@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jalbounds.bounds.guarantee import design_premise, stated, verdict
+from jalbounds.bounds.guarantee import design_premise, premises_of, stated, verdict
 from jalbounds.bounds.result import Bound
 from jalbounds.checks import Flag, as_array, check_delta, check_positive, poison, require
 from jalbounds.ipm.divergences import between_coins, kl_summand, largest_mean
@@ -124,16 +124,23 @@ def majority_vote(randomised: Bound, dissent: Any = None, *, classes: int = 2) -
     [0.2, 0.105]
     """
     total = randomised.total
-    vote, valid = 2 * total, True
+    valid = require(
+        as_array(randomised.trivial) >= 1, "a vote needs a bound on an error rate, with max_loss=1"
+    )
+    premises = [*premises_of(randomised), stated("the loss that was bounded is at least the 0/1 loss")]
+    vote = 2 * total
     if dissent is not None:
         dissent = as_array(dissent)
-        valid = require(((dissent >= 0) & (dissent <= 0.5)).all(), "dissent must lie between 0 and 0.5")
+        require(dissent.ndim == 1 and dissent.size > 0, "dissent must have one entry for each pool row")
+        premises.append(stated("the dissent is that of every row of the pool"))
+        valid &= require(((dissent >= 0) & (dissent <= 0.5)).all(), "dissent must lie between 0 and 0.5")
         vote = jnp.minimum(vote, _most_errors(total, as_float(dissent)))
     result = dataclasses.replace(
         randomised,
         complexity=randomised.complexity + jnp.maximum(vote - total, 0.0),
         trivial=1 - 1 / classes,
         subject="the majority vote's error rate on the pool",
+        **verdict(premises),
     )
     return poison(result, valid)
 

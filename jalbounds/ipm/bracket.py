@@ -64,10 +64,13 @@ class Plan:
     upper: jax.Array
     allowance: jax.Array
     """What rounding added to each end."""
+    nearest: jax.Array
+    """The mean cost to the nearest site. Unless it is 0, the true value is not 0 either."""
 
     def within(self, rtol: Scalar) -> jax.Array:
         """Whether the bracket is tight enough."""
-        return (self.upper - self.lower <= rtol * self.lower) | (self.upper <= 3 * self.allowance)
+        vanishes = (self.nearest == 0) & (self.upper <= 3 * self.allowance)
+        return (self.upper - self.lower <= rtol * self.lower) | vanishes
 
 
 def site_loads(problem: Problem, potential: jax.Array, epsilon: Scalar) -> jax.Array:
@@ -102,12 +105,13 @@ def certify(problem: Problem, potential: jax.Array, epsilon: jax.Array, loads: j
             left,
             a * matmul(matrix, b),
             a * problem.cost.slack(rows, matrix),
+            a * jnp.where(b[None, :] > 0, matrix, jnp.inf).min(1),
         )
-        largest = jnp.max(jnp.where(a > 0, matrix.max(1), 0.0))
+        largest = jnp.max(jnp.where(a > 0, jnp.where(b[None, :] > 0, matrix, 0.0).max(1), 0.0))
         return jnp.stack(scalars).sum(1), matmul(scale, kernel), matmul(left, matrix), largest
 
     sums, sent, cost_of_left, largest = map_blocks(tally, (problem.rows, problem.a))
-    transform, transform_size, moved, left, independent, slack = sums.sum(0)
+    transform, transform_size, moved, left, independent, slack, nearest = sums.sum(0)
     sent = sent.sum(0) * shrink
     room = jnp.maximum(b - sent, 0.0)
     spread = jnp.where(room.sum() > 0, room / room.sum(), b)
@@ -125,6 +129,7 @@ def certify(problem: Problem, potential: jax.Array, epsilon: jax.Array, loads: j
         lower=jnp.maximum(lower - allowance, 0.0),
         upper=upper + misplaced * largest.max() + allowance,
         allowance=allowance,
+        nearest=nearest,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 import jax
 import jax.numpy as jnp
 
-from jalbounds.ipm.distances import distances, quick_error
+from jalbounds.ipm.distances import distances, quick_error, underflow
 from jalbounds.numerics import as_float
 from jalbounds.pytrees import Scalar, pytree
 
@@ -65,13 +65,14 @@ class PointCost:
         return jnp.where(rows.ids[:, None] == self.ids[None, :], 0.0, cost)
 
     def slack(self, rows: Rows, matrix: jax.Array) -> jax.Array:
+        slope = jnp.ones(len(matrix)) if rows.slope is None else _finite(rows.slope)
+        lost = slope * underflow(self.sites)
         if self.quick is None:
-            return jnp.zeros(len(matrix))
-        error = quick_error(rows.points, self.sites)
-        error = error if rows.slope is None else error * _finite(rows.slope) ** 2
+            return lost
+        error = quick_error(rows.points, self.sites) * slope**2
         # Two roots whose squares differ by e differ by at most sqrt(e), and by at most e / either root.
         floor = jnp.maximum(jnp.maximum(matrix.min(1), jnp.sqrt(error)), jnp.finfo(error.dtype).tiny)
-        return jnp.where(self.quick, error / floor, 0.0)
+        return lost + jnp.where(self.quick, error / floor, 0.0)
 
     def quickened(self, sample: Rows, weights: jax.Array, rtol: Scalar) -> Self:
         """Use quick distances if, on this sample, their slack takes a tenth of `rtol` at most."""

@@ -29,6 +29,11 @@ def quick_squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
     return matmul(left, jnp.column_stack([-2 * z, jnp.ones(len(z)), jnp.sum(z**2, 1)]).T)
 
 
+def underflow(points: jax.Array) -> float:
+    """The largest distance whose square can be rounded to 0."""
+    return float(2 * points.shape[1] * jnp.finfo(points.dtype).tiny) ** 0.5
+
+
 def quick_error(x: jax.Array, z: jax.Array) -> jax.Array:
     """For each row of `x`, a worst-case bound on the error of its quick squared distances."""
     return (1.5 * x.shape[1] + 4) * jnp.finfo(x.dtype).eps * (jnp.sum(x**2, 1) + jnp.sum(z**2, 1).max())

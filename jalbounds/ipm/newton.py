@@ -105,7 +105,7 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
             ~best.within(rtol) & (attempts < _ATTEMPTS) & (state.iterations < max_iterations)
         )
 
-    nothing = Plan(potential, epsilon, problem.b, problem.b, zero, zero + jnp.inf, zero)
+    nothing = Plan(potential, epsilon, problem.b, problem.b, zero, zero + jnp.inf, zero, zero)
     state, plan, _ = jax.lax.while_loop(unfinished, attempt, (state, nothing, jnp.zeros((), int)))
     return plan, state.iterations
 

@@ -50,6 +50,8 @@ def sinkhorn_potential(
         start = jnp.where(b > 0, start, -jnp.inf)
         soft_minimum = -epsilon * jax.nn.logsumexp((start[None, :] - matrix) / epsilon, axis=1)
         initial = (soft_minimum + epsilon * jnp.log(a), start)
-    output = solver(ott.problems.linear.linear_problem.LinearProblem(geometry, a, b), init=initial)
+    # ott broadcasts across ranks, which a user's strict setting would refuse.
+    with jax.numpy_rank_promotion("allow"):
+        output = solver(ott.problems.linear.linear_problem.LinearProblem(geometry, a, b), init=initial)
     potential = jnp.where(jnp.isfinite(output.g), output.g, 0.0)
     return potential - jnp.sum(b * potential), jnp.asarray(output.n_iters, int)

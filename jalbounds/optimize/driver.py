@@ -100,6 +100,7 @@ class Driver:
             steps=jnp.zeros((), int),
             batch_size=self.batch_size,
             pool_size=len(x),
+            features=x.shape[1],
             capacity=capacity,
         )
         return dataclasses.replace(state, optimizer_state=engine.optimizer.init(state.variables))
@@ -109,7 +110,8 @@ class Driver:
         """`steps` updates with their terms stacked or, for None, one update."""
         prepared = self.prepare(state, data)
         state, bound = self.engine.step(*prepared) if steps is None else self.engine.run(*prepared, steps)
-        return state.with_variables(poison(state.variables, data.valid)), poison(bound, data.valid)
+        valid = data.valid & (state.allowed[0].sum() >= self.batch_size)
+        return state.with_variables(poison(state.variables, valid)), poison(bound, valid)
 
     @jax.jit
     def round(self, state: JointState, data: Data) -> Batch:

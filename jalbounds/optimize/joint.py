@@ -31,7 +31,7 @@ from jalbounds.pytrees import Params, Scalar, pytree
 from jalbounds.settings.linear import Linear
 from jalbounds.settings.setting import Setting
 
-_TRACED_CAPACITY = 1024
+_TRACED_CAPACITY = 2048
 
 
 @pytree
@@ -54,7 +54,7 @@ class Joint:
     ) -> JointState:
         """A model, by default a random one, and slots that start at `"random"` or at the `"greedy"` batch.
 
-        `max_labelled` is the room kept for labelled rows: by default the next power of two, or 1,024 if
+        `max_labelled` is the room kept for labelled rows: by default the next power of two, or 2,048 if
         the mask is traced. Call `init` again, with `params=state.params`, after labelling a batch.
         """
         check_choice("start", start, ("random", "greedy"))
@@ -115,7 +115,10 @@ class Joint:
 
     def _data(self, state: JointState, x: Any, y: Any, labelled: Any) -> Data:
         require(len(x) == state.pool_size, f"the state is for a pool of {state.pool_size} rows, got {len(x)}")
-        return self._checked(x, y, labelled, state.capacity)
+        data = self._checked(x, y, labelled, state.capacity)
+        features = data.x.shape[1]
+        require(features == state.features, f"the state is for {state.features} features, got {features}")
+        return data
 
 
 def joint(

@@ -107,6 +107,7 @@ def pick_batch(shift: SoftShift, request: Request, recipe: Recipe) -> Picks:
         steps=jnp.zeros((), int),
         batch_size=slots,
         pool_size=len(x),
+        features=x.shape[1],
         capacity=len(known),
     )
     batch = start

@@ -33,6 +33,7 @@ class JointState:
     steps: jax.Array
     batch_size: int = static()
     pool_size: int = static()
+    features: int = static()
     capacity: int = static()
     """How many labelled rows there is room for."""
 

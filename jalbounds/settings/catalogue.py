@@ -127,7 +127,7 @@ def _mlp_hinge(
 def _clipped(build: Callable[..., _Parts]) -> Callable[..., _Parts]:
     def build_clipped(*ranges: Any, **options: Any) -> _Parts:
         hypothesis, loss, n_classes, ipm = build(*ranges, **options)
-        return hypothesis, losses.Clipped(loss), n_classes, ipm
+        return hypothesis, losses.ClippedHinge(loss), n_classes, ipm
 
     build_clipped.__signature__ = inspect.signature(build)  # type: ignore[attr-defined]
     return build_clipped

@@ -108,10 +108,10 @@ class MulticlassHinge:
 
 
 @pytree
-class Clipped:
-    """`min(1, loss)`. The clipped hinge is at least the 0/1 loss."""
+class ClippedHinge:
+    """`min(1, hinge)`, which is at least the 0/1 loss."""
 
-    loss: Loss
+    loss: Hinge | MulticlassHinge
 
     def __call__(self, scores: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.minimum(self.loss(scores, y), 1.0)

@@ -1,7 +1,9 @@
 """A setting: a hypothesis class, a loss, a measure of shift and the ranges of the data."""
 
+import functools
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,7 +44,13 @@ class Setting:
 
     def score(self, params: Params, x: Any) -> jax.Array:
         """The model's real-valued output for each row."""
-        return self.hypothesis.score(params, as_float(x))
+        x = as_float(x)
+        scores = self.hypothesis.score(params, x)
+        wanted = (len(x),) if self.n_classes in (None, 2) else (len(x), self.n_classes)
+        # A network's last layer often leaves a column, which would broadcast against the labels.
+        scores = scores[:, 0] if scores.shape == (len(x), 1) else scores
+        require(scores.shape == wanted, f"the model's scores must have shape {wanted}, got {scores.shape}")
+        return scores
 
     def predict(self, params: Params, x: Any) -> jax.Array:
         """The predicted quantity or class for each row."""
@@ -96,6 +104,7 @@ class Setting:
     def check_labels(self, y: Any, labelled: Any, rows: int) -> Flag:
         """`y` is a class, or within `y_max`, wherever the mask `labelled` holds."""
         y, labelled = as_array(y), as_array(labelled)
+        require(y.dtype.kind not in "OUS", "y must hold numbers, with NaN where there is no label")
         check_length("y", y, rows)
         check_length("labelled", labelled, rows)
         if labelled.dtype != bool:
@@ -123,15 +132,15 @@ class Setting:
     def check_params(self, params: Params, features: int) -> Flag:
         """`params` fit rows of this many features and lie inside the class."""
         try:
-            jax.eval_shape(self.score, params, jax.ShapeDtypeStruct((1, features), jnp.result_type(float)))
-        except (TypeError, KeyError, ValueError) as error:
+            norms = _overshoot(self, params, features)
+        except (TypeError, KeyError, ValueError, AssertionError) as error:
             raise ValueError(
                 f"params do not fit {self.name} on rows of {features} features: {error}"
             ) from None
         valid = True
         for leaf in map(as_array, jax.tree.leaves(params)):
             valid &= require(namespace(leaf).isfinite(leaf).all(), "params hold a NaN or infinite value")
-        for name, (norm, radius) in jax.tree.map(as_array, _overshoot(self.hypothesis, params)).items():
+        for name, (norm, radius) in jax.tree.map(as_array, norms).items():
             valid &= require(
                 norm <= radius * (1 + RADIUS_TOLERANCE),
                 f"the model's {name} has norm {norm}, outside its radius {radius}; use setting.project",
@@ -145,6 +154,12 @@ class Setting:
         return ScoreLimits(lipschitz, size)
 
 
-@jax.jit
-def _overshoot(hypothesis: Hypothesis, params: Params) -> dict[str, tuple[jax.Array, Scalar]]:
-    return hypothesis.overshoot(params)
+@functools.partial(jax.jit, static_argnames="features")
+def _overshoot(setting: Setting, params: Params, features: int) -> dict[str, tuple[jax.Array, Scalar]]:
+    """The constrained norms. Tracing it also checks the parameters' shapes."""
+    if setting.has_constants(features):
+        # The constants are for this architecture, and say nothing of a deeper or wider model.
+        wanted = jax.eval_shape(lambda: setting.init(jax.random.key(0), features))
+        chex.assert_trees_all_equal_shapes(params, wanted)
+    jax.eval_shape(setting.score, params, jnp.zeros((2, features)))
+    return setting.hypothesis.overshoot(params)

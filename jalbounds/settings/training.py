@@ -12,7 +12,7 @@ import optax
 from jalbounds.checks import poison
 from jalbounds.numerics import as_float, safe_norm
 from jalbounds.pytrees import Params
-from jalbounds.settings.losses import Clipped
+from jalbounds.settings.losses import ClippedHinge
 from jalbounds.settings.setting import Setting
 
 
@@ -53,7 +53,7 @@ def fit(setting: Setting, x: Any, y: Any, weights: Any = None, *, key: jax.Array
     A clipped loss is fitted without its clip, which leaves no gradient on the rows that are wrong.
     """
     valid, weights = setting.check_weighted(x, y, weights)
-    if isinstance(setting.loss, Clipped):
+    if isinstance(setting.loss, ClippedHinge):
         setting = dataclasses.replace(setting, loss=setting.loss.loss)
     return poison(_fit(setting, key, as_float(x), as_float(y), as_float(weights), steps), valid)
 

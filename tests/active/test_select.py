@@ -132,6 +132,8 @@ def test_frames_and_foreign_arrays_give_the_arrays_positions():
         (OnlyDLPack(Z), OnlyDLPack(Y)),
         (OnlyArray(Z), OnlyArray(Y)),
         (Z.tolist(), text),
+        (Z * 1e200, np.array([label or "" for label in text])),
+        (Z * 1e-200, np.ma.array((Z[:, 0] > 0).astype(int), mask=~KNOWN)),
         (Z * [1, 1000, 1, 1e-3, 1] + 1e4, Y),
     ]
     for X, y in inputs:

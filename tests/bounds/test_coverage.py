@@ -15,6 +15,7 @@ QUICK = {
     ("control: binomial", "best moment"): 200,
     ("audit of the rest, binomial", "hard rows taken"): 100,
     ("stopping rule", "best of ten models"): 200,
+    ("evaluate, classes", "a table sorted by class"): 60,
     ("evaluate, range stated", "rare large losses"): 60,
 }
 

@@ -70,3 +70,11 @@ def test_noise_does_not_refute_a_smoothness_but_a_step_does(classes):
 
     assert word(1.0 * np.random.default_rng(2).integers(2, size=200)) == "conditional"
     assert word(1.0 * (X[:, 0] > 0)) == "indicative"
+
+
+def test_the_envelope_allows_for_what_float32_cannot_tell_apart():
+    x, y = np.arange(10.0)[:, None], 1.7e9 + 5 * np.arange(10)
+    large = envelope_bound(np.full(10, 1.7e9), x, y, np.ones(10, bool), label_smoothness=np.inf, y_max=2e9)
+    assert large.total >= 22.5
+    close = envelope_bound([0, 0], [[0], [1e-25]], [0, np.nan], [True, False], label_smoothness=1e25, y_max=1)
+    assert close.total >= 0.5

@@ -189,3 +189,21 @@ def test_the_plan_is_a_coupling_of_about_the_least_cost():
     np.testing.assert_allclose(plan.sum(1), 1 / 200, rtol=1e-4)
     np.testing.assert_allclose(plan.sum(0), 1 / 20, rtol=1e-4)
     assert plan.min() >= 0 and np.sum(plan * cdist(Z, Z[:20])) == pytest.approx(1.4553, rel=0.01)
+
+
+def test_rounding_neither_breaks_the_bracket_nor_passes_for_convergence():
+    for scale in (1e-19, 1e-22, 1e-50):
+        assert_holds(jb.kantorovich(Z * scale, Z[:20] * scale), 1.455314 * scale, converged=False)
+    apart = (Z + 1e6 * (np.arange(200) % 2)[:, None]).astype(np.float32)
+    result = jb.kantorovich(apart, apart[:20])
+    assert_holds(result, exact(apart, apart[:20]), converged=False)
+    assert not result.converged
+    with pytest.raises(ValueError, match="rescale"):
+        jb.kantorovich(Z * 1e19, Z[:20])
+    with pytest.raises(ValueError, match="rescale"):
+        jb.kantorovich(Z, Z[:20], np.full(200, 1e38))
+
+
+def test_a_far_site_of_weight_zero_changes_nothing():
+    z, b = np.vstack([Z[:19], np.full((1, 5), 1e7)]).astype(np.float32), np.arange(20) < 19
+    assert_holds(jb.kantorovich(Z.astype(np.float32), z, None, b), exact(Z, Z[:19]))

@@ -131,3 +131,25 @@ def test_the_losss_constants_in_the_score_and_in_the_label(name):
 def test_a_bad_setting_names_its_cause(name, options, cause):
     with pytest.raises(ValueError, match=cause):
         jb.setting(name, **options)
+
+
+@pytest.mark.parametrize(
+    ("setting", "other"),
+    [
+        (jb.setting("mlp-hinge", hidden=(2,)), jb.setting("mlp-hinge", hidden=(2, 2))),
+        (jb.setting("mlp-hinge", hidden=(2,)), jb.setting("mlp-hinge", hidden=(50,))),
+        (jb.setting("svm-hinge", n_classes=3), jb.setting("svm-hinge", n_classes=50)),
+        (jb.setting("logistic-log"), jb.setting("svm-hinge")),
+    ],
+    ids=["deeper", "wider", "more classes", "a bias"],
+)
+def test_a_model_of_another_architecture_is_not_in_the_class(setting, other):
+    with pytest.raises(ValueError, match="params do not fit"):
+        setting.check_params(other.init(jax.random.key(0), FEATURES), FEATURES)
+
+
+def test_a_column_of_scores_is_one_score_a_row():
+    setting = jb.setting("linear-l1", hypothesis=jb.Model(lambda key, d: None, lambda params, x: x))
+    assert jb.empirical_risk(setting, None, [[0.0], [1.0]], [0.0, 1.0]) == 0
+    with pytest.raises(ValueError, match=r"scores must have shape \(2,\)"):
+        jb.empirical_risk(setting, None, np.eye(2), [0.0, 1.0])
