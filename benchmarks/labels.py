@@ -23,6 +23,11 @@ from jalbounds.active.replay import Strategy, judged_error, replay, simple_judge
 from jalbounds.optimize.selection import Recipe
 
 START, BATCH, ROUNDS = 10, 10, 9
+RECIPES = {
+    "without gradient steps": {"steps": 0},
+    "without the greedy start": {"greedy_start": False},
+    "with every row as a candidate": {"candidates": 2048},
+}
 
 
 def forest_judge(train: Dataset, x: np.ndarray) -> np.ndarray:
@@ -43,8 +48,8 @@ def pick(
 
 def ablations(task: str, seed: int) -> dict[str, Strategy]:
     found = {
-        "without gradient steps": lambda x, y, _: pick(x, y, task, seed, steps=0)[0],
-        "without the greedy start": lambda x, y, _: pick(x, y, task, seed, greedy_start=False)[0],
+        name: lambda x, y, _, recipe=recipe: pick(x, y, task, seed, **recipe)[0]
+        for name, recipe in RECIPES.items()
     }
     if task == "classification":
         found["without informativeness"] = lambda x, y, _: pick(x, y, task, seed, informed=False)[0]
@@ -53,11 +58,12 @@ def ablations(task: str, seed: int) -> dict[str, Strategy]:
 
 
 def shift_removed(pool: Dataset, labelled: np.ndarray, seed: int) -> list[float]:
-    """From one state, the share that a batch removes: as it is, with no steps, and with no greedy start."""
+    """From one state, how much of the shift each of `RECIPES` removes, over what the default removes."""
     y = np.where(labelled, pool.y, np.nan)
-    return [
-        pick(pool.x, y, pool.task, seed, **r)[1].sum() for r in ({}, {"steps": 0}, {"greedy_start": False})
-    ]
+    default, *others = (
+        pick(pool.x, y, pool.task, seed, **recipe)[1].sum() for recipe in ({}, *RECIPES.values())
+    )
+    return [other / default for other in others]
 
 
 def relative(scores: np.ndarray, random: np.ndarray) -> str:
@@ -68,13 +74,15 @@ def relative(scores: np.ndarray, random: np.ndarray) -> str:
     return f"{ratio:.3f} ± {ratio * variances.sum() ** 0.5 / len(scores):.3f}"
 
 
-def report(task: str, datasets: dict[str, Dataset], seeds: range) -> None:
+def report(task: str, datasets: dict[str, Dataset], seeds: range, only: list[str] | None) -> None:
     scores, removed = defaultdict(list), []
     for data in datasets.values():
         for seed in seeds:
             pool, test = split(data, seed)
             ours = {"jalbounds": usual_strategies(task, seed)["jalbounds"], **ablations(task, seed)}
             for name, strategy in (ours | peer_strategies(pool, seed)).items():
+                if only and name not in ("jalbounds", "random", *only):
+                    continue
                 masks = replay(strategy, pool, START, BATCH, ROUNDS)
                 scores[name].append(
                     [
@@ -82,7 +90,7 @@ def report(task: str, datasets: dict[str, Dataset], seeds: range) -> None:
                         for judge, rounds in ((simple_judge, masks), (forest_judge, masks[1::3]))
                     ]
                 )
-                if name == "jalbounds":
+                if name == "jalbounds" and not only:
                     removed.append(shift_removed(pool, masks[seed % ROUNDS], seed))
     table = {name: np.reshape(runs, (len(datasets), len(seeds), 2)) for name, runs in scores.items()}
     random = table.pop("random")
@@ -91,9 +99,10 @@ def report(task: str, datasets: dict[str, Dataset], seeds: range) -> None:
         each = (runs.mean(1) / random.mean(1))[:, 0]
         judges = [relative(runs[..., judge], random[..., judge]) for judge in (0, 1)]
         print_row([name, *judges, *(f"{ratio:.2f}" for ratio in each)])
-    _, no_steps, no_start = np.mean(np.divide(removed, np.array(removed)[:, :1]), axis=0)
-    print(f"\nOf the shift that a batch removes, {no_steps:.1%} is removed without gradient steps", end=" ")
-    print(f"and {no_start:.1%} without the greedy start.")
+    if removed:
+        print("\nThe shift that a batch removes, relative to the default:")
+        for name, share in zip(RECIPES, np.mean(removed, axis=0), strict=True):
+            print(f"- {name}: {share:.1%}")
 
 
 def main() -> None:
@@ -102,12 +111,13 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--task", choices=("classification", "regression"))
+    parser.add_argument("--only", nargs="+", help="the strategies to run beside ours and random picks")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     datasets = load(options.folder)
     for task in [options.task] if options.task else sorted({data.task for data in datasets.values()}):
         chosen = {name: data for name, data in datasets.items() if data.task == task}
-        report(task, chosen, range(options.first_seed, options.first_seed + options.seeds))
+        report(task, chosen, range(options.first_seed, options.first_seed + options.seeds), options.only)
 
 
 if __name__ == "__main__":

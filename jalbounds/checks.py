@@ -69,7 +69,8 @@ def poison(result: T, valid: Flag) -> T:
 def check_points(name: str, points: Any, columns: int | None = None) -> Flag:
     """`points` is a non-empty matrix whose squared distances fit JAX's float type."""
     points = as_array(points)
-    valid, limit = check_matrix(name, points, columns), float(jnp.finfo(jnp.result_type(float)).max) ** 0.4
+    valid = check_matrix(name, points, columns)
+    limit = np.float64(jnp.finfo(jnp.result_type(float)).max) ** 0.4
     fits = (points.max() <= limit) & (points.min() >= -limit)
     return valid & require(fits, f"{name} has values beyond {limit:.0e}, whose squares overflow; rescale it")
 

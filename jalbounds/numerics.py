@@ -11,6 +11,8 @@ from jalbounds.checks import is_concrete
 
 def as_float(value: Any) -> jax.Array:
     """An array of JAX's default float type: float32, or float64 once the user has enabled it."""
+    # JAX may read a NumPy array later, in place, and users update their labels and masks in place.
+    value = value.copy() if isinstance(value, np.ndarray) and value.ndim == 1 else value
     return jnp.asarray(with_auto_axes(value), dtype=float)
 
 

@@ -47,7 +47,7 @@ class Audit:
         lines = [
             f"With probability {confidence_level(self.delta)}, {self.subject} "
             f"is at most {at_most(self.bound)} ({word}).",
-            f"The estimate from {self.labels} audit labels is {self.estimate:.4g}.",
+            f"Its estimate is {self.estimate:.4g}, with {self.labels} audit labels.",
             "It assumes:",
             *(f"  - {assumption}" for assumption in self.assumptions),
         ]
@@ -59,7 +59,7 @@ class Audit:
         if self.stop:
             return f"You can stop: the target of {self.target:g} is met."
         if self.guarantee != "certified":
-            return f"This audit cannot certify the target of {self.target:g}."
+            return f"This audit cannot certify the target of {self.target:g}: see the first assumption."
         if self.more_labels is None:
             return f"The target of {self.target:g} needs a better model: label more rows for training."
         return (

@@ -23,7 +23,7 @@ def to_numpy(values: Any) -> np.ndarray:
     if isinstance(values, jax.Array) and not values.is_fully_addressable:
         return np.asarray(multihost_utils.process_allgather(values, tiled=True))
     if np.ma.is_masked(values):
-        return np.where(values.mask, None, values.data.astype(object))
+        return np.where(values.mask, np.array(None), values.data)
     if hasattr(values, "__dlpack__") and not hasattr(values, "__array__"):
         return np.from_dlpack(values)
     return np.asarray(values)
@@ -130,7 +130,7 @@ def _infer_task(seen: np.ndarray) -> str:
     task = "regression" if spread_out or len(distinct) > _MOST_NUMBERED_CLASSES else "classification"
     warnings.warn(
         f"the labels are whole numbers ({len(distinct)} distinct), which could be classes or quantities; "
-        f"treating this as {task}. State the task to choose.",
+        f"treating this as {task}. State the task (task= or --task) to choose.",
         stacklevel=4,
     )
     return task

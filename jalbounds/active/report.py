@@ -77,10 +77,11 @@ class Report:
         if self.guarantee == "indicative":
             opening = f"The formula suggests that {claim}"
         else:
-            opening = f"With {f'probability {confidence_level(self.delta)}' if self.spent else 'certainty'}, {claim}"
+            chance = f"probability {confidence_level(self.delta)}" if self.spent else "certainty"
+            opening = f"With {chance}, {claim}"
         lines = [opening, f"This is {self.guarantee}: {_MEANINGS[self.guarantee]}."]
         if self.vacuous:
-            lines.append(f"It is vacuous: {self.trivial:.4g} needs no labels.")
+            lines.append(f"It is vacuous: no better than {self.trivial:.4g}, which needs no labels.")
         lines.append(f"Terms of the {self.form} form, from {self.labels} labelled rows of {self.rows}:")
         lines += [
             f"  {name:<11}{value:>10.4g}{'  (largest)' * (name == self.dominant)}"
@@ -126,7 +127,7 @@ def advise(report: Report, *, named_setting: bool, smooth: bool, range_read_off:
     else:
         advice.append(
             "the shift dominates, since any unlabelled row may have the worst loss; "
-            "if you know how fast labels can change, state label_smoothness"
+            "if you know how fast labels can change, state the label smoothness"
         )
     if any(other.predictions is not None and other.bound < report.bound for other in report.others):
         advice.append("the model before retraining has a lower bound, though it usually errs more")

@@ -27,7 +27,7 @@ class StrategyScores:
     guarantee: str = "indicative"
     """These numbers describe sets of rows. They prove nothing about any strategy's error."""
 
-    def ranking(self, term: str = "nearest") -> list[str]:
+    def ranking(self, term: str) -> list[str]:
         """The strategies from the lowest `term` to the highest."""
         known = next(iter(self.terms.values()))
         require(term in known, f"unknown term {term!r}; choose from {', '.join(known)}")
@@ -63,7 +63,7 @@ def score_strategies(
     its nearest pick: the Kantorovich distance when the picks' weights are free.
 
     >>> X = np.linspace([0, 0], [1, 1], 40)
-    >>> score_strategies(X, X[:, 0] > 0.5, {"one end": range(8), "spread": range(2, 40, 5)}).ranking()
+    >>> score_strategies(X, X[:, 0] > 0.5, {"one end": range(8), "spread": range(2, 40, 5)}).ranking("shift")
     ['spread', 'one end']
     """
     require(len(picks) > 0, "picks must name at least one strategy")

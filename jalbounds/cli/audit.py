@@ -7,7 +7,7 @@ import typer
 
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
-from jalbounds.loop.audits import check_model, note_if_blind
+from jalbounds.loop.audits import check_model, next_step, note_if_blind
 from jalbounds.loop.models import given_model, own_model
 from jalbounds.loop.rounds import audit_round
 from jalbounds.loop.sheets import check_sheet_path, write_sheet
@@ -82,4 +82,4 @@ def _report(study: Study, predictions: str | None, delta: float, as_json: bool) 
     if result is None:
         raise ValueError("the loop has no training labels, and so no model; give yours with --predictions")
     study.save()
-    emit(as_json, result.to_dict(), result)
+    emit(as_json, result.to_dict(), result, next_step(study, result))

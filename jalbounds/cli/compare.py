@@ -27,7 +27,7 @@ def compare(
     if not study.labelled.all():
         raise ValueError(
             f"a replay needs every label, but {(~study.labelled).sum()} rows have none in column "
-            f"{study.target!r}, such as row {study.labelled.argmin()}; use a table of the labelled rows"
+            f"{study.target!r}, such as row {study.labelled.argmin()}; give a fully labelled table"
         )
     features = study.features
     comparison = replay(

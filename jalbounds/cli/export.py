@@ -9,7 +9,7 @@ from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.loop import export as exporting
 from jalbounds.loop.models import own_model
-from jalbounds.loop.study import open_study
+from jalbounds.loop.study import AUDIT_LABEL, open_study
 from jalbounds.progress import progress
 from jalbounds.tables.write import check_csv_path
 
@@ -29,4 +29,6 @@ def export(
         model = own_model(study)
         exporting.export(study, out, model.predictions if model else None)
     labels = int(study.labelled.sum())
-    emit(as_json, {"labels": labels}, f"Wrote {out}, with {labels} labels on {len(study.table)} rows.")
+    apart = labels - int(study.for_training.sum())
+    note = f" The {apart} of the audit are in the column {AUDIT_LABEL!r}." if apart else ""
+    emit(as_json, {"labels": labels}, f"Wrote {out}, with {labels} labels on {len(study.table)} rows.{note}")

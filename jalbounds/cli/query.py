@@ -13,6 +13,8 @@ from jalbounds.loop.sheets import SKIP, check_sheet_path, write_sheet
 from jalbounds.loop.study import Study, open_study
 from jalbounds.progress import progress
 
+_SHOWN_CLASSES = 20
+
 
 class Metric(enum.StrEnum):
     euclidean = "euclidean"
@@ -71,9 +73,17 @@ def query(
         as_json,
         fields | {"columns": features.to_dict()},
         f"Target: {study.target}, labelled in {study.labelled.sum()} of {len(study.table)} rows\n{features}",
+        _classes(study) if picks.task == "classification" else "",
         _listing(picks),
         sheet and _instructions(study, sheet, begins),
     )
+
+
+def _classes(study: Study) -> str:
+    """The rarest classes, among which a typing slip would stand."""
+    counts = [f"{name} ({count})" for name, count in study.class_counts.items()]
+    more = f"{len(counts) - _SHOWN_CLASSES} commoner ones, " if len(counts) > _SHOWN_CLASSES else ""
+    return f"Classes so far: {more}{', '.join(counts[-_SHOWN_CLASSES:])}" if counts else ""
 
 
 def _listing(picks: Round) -> str:

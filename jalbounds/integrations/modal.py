@@ -24,6 +24,10 @@ def bound_sampling(
 
     The rows that the learner was taught count as labelled. A classifier's own probabilities steer the picks.
     """
+    if not hasattr(learner, "estimator"):
+        raise ValueError(
+            "bound_sampling needs one ActiveLearner; give a committee's votes to select(predictions=)"
+        )
     task = task or ("regression" if is_regressor(learner.estimator) else "classification")
     taught = learner.X_training is not None
     parts = [X_pool, learner.X_training] if taught else [X_pool]

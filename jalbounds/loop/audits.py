@@ -48,6 +48,18 @@ def check_model(study: Study, model: Model, delta: float = 0.05) -> Audit | None
     return _in_users_terms(study, model, result, premises + _leaks(study, model))
 
 
+def next_step(study: Study, result: Audit) -> str:
+    """Where more audit labels could meet the goal, how to get them."""
+    rows = study.record.audit
+    if rows is None or not result.more_labels or study.still_open(rows.asked):
+        return ""
+    left = f"{len(rows.rows) - len(rows.asked)} set-aside rows are left. " if rows.kind == "set-aside" else ""
+    return (
+        f"{left}An audit that grows gets a looser bound, so it is often better to train further, or to\n"
+        "draw a new audit with `jalbounds audit --fresh --sheet`, which trains on this one's labels."
+    )
+
+
 def _as_draw(rows: AuditRows, pool_size: int) -> AuditDraw:
     asked, chance = np.array(rows.asked), rows.probability
     return AuditDraw(
@@ -108,7 +120,8 @@ def _in_users_terms(study: Study, model: Model, result: Audit, premises: list[Pr
             subject = (
                 f"{loss} of {model.name} on new rows like the {drawn_from} that had no label at the start"
             )
-            premises = [*premises, stated("those rows are independent draws from one population")]
+            assumptions = (text.replace("the pool's rows", "those rows") for text in result.assumptions)
+            result = dataclasses.replace(result, assumptions=tuple(assumptions))
     word = verdict(premises_of(result) + premises)
     if word["guarantee"] != "certified":
         result = dataclasses.replace(result, stop=False, more_labels=result.more_labels or None)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jalbounds.loop.study import OWN_PREFIX, Study
+from jalbounds.loop.study import AUDIT_LABEL, OWN_PREFIX, Study
 from jalbounds.tables.cells import TEXT, as_text
 from jalbounds.tables.write import write_csv
 
@@ -33,7 +33,7 @@ def export(study: Study, path: Path, predictions: np.ndarray | None) -> None:
     ]
     columns += [
         (f"{OWN_PREFIX}picked", picked),
-        (f"{OWN_PREFIX}audit_label", np.where(study.in_audit, labels, "")),
+        (AUDIT_LABEL, np.where(study.in_audit & study.labelled, labels, study.earlier_audit_labels)),
     ]
     if predictions is not None:
         columns.append((f"{OWN_PREFIX}prediction", predictions))

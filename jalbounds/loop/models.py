@@ -152,4 +152,11 @@ def _task_of(study: Study, predictions: np.ndarray, source: str) -> str:
             f"{source} holds values such as {texts[0]!r}, and none is a class such as {min(classes)!r}; "
             "give predicted classes, not probabilities, or pass --task regression"
         )
+    unknown = [text for text in texts if class_key(text) not in classes]
+    if task == "classification" and len(classes) > 1 and unknown:
+        warnings.warn(
+            f"{source} predicts {unknown[0]!r} for {np.count_nonzero(predictions == unknown[0])} rows, "
+            "but no label has that class; if it is another spelling of one, it counts as an error",
+            stacklevel=2,
+        )
     return task

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from jalbounds.active.audit import Audit
-from jalbounds.loop.audits import check_model
+from jalbounds.loop.audits import check_model, next_step
 from jalbounds.loop.models import cross_validated_error, own_model
 from jalbounds.loop.study import Study
 
@@ -19,6 +19,7 @@ class Standing:
     estimate: float | None
     """From the audit if it has labels, else from cross-validation on the training rows."""
     audit: Audit | None
+    advice: str
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -37,7 +38,7 @@ class Standing:
             f"{counts['audit']} for the audit; {counts['open']} are open and {counts['skipped']} skipped."
         ]
         if self.audit:
-            lines.append(str(self.audit))
+            lines += [str(self.audit), *filter(None, [self.advice])]
             if self.audit.target is None:
                 lines.append(
                     "To be told when to stop, state the error you can accept: `jalbounds audit --goal`."
@@ -49,6 +50,8 @@ class Standing:
                 f"The model's cross-validated {loss} is {self.estimate:.3g}. That is no guarantee: "
                 "picked rows are often harder than the rest."
             )
+        if self.advice:
+            return "\n".join([*lines, self.advice])
         lines.append(
             "Whether you can stop is not known yet. That takes audit labels: `jalbounds audit --sheet`."
             if counts["training"]
@@ -61,7 +64,12 @@ class Standing:
 def standing(study: Study) -> Standing:
     """Train the loop's model and check it. A new check is saved first, since it spends a share of δ."""
     record, model = study.record, own_model(study)
-    audit = check_model(study, model) if model else None
+    # An audit drawn for the user's own model keeps its first and largest share of δ for that model.
+    waiting = study.labelled[study.in_audit].any() and bool(record.blind_models) and not record.checks
+    audit = check_model(study, model) if model and not waiting else None
+    advice = next_step(study, audit) if audit else ""
+    if waiting:
+        advice = "Now bound your own model's error with `jalbounds audit --predictions`."
     if audit:
         study.save()
     counts = {
@@ -73,4 +81,4 @@ def standing(study: Study) -> Standing:
     }
     estimate = audit.estimate if audit else cross_validated_error(study)
     task = model.task if model else record.task
-    return Standing(counts, study.design, task, estimate, audit)
+    return Standing(counts, study.design, task, estimate, audit, advice)

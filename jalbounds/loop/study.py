@@ -1,6 +1,8 @@
 """A table together with its loop's record: which rows have labels, and what each may be used for."""
 
+import collections
 import functools
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from jalbounds.loop.fingerprint import describe_change, fingerprints
 from jalbounds.loop.record import Record, RecordFile
+from jalbounds.tables.cells import TEXT, as_text
 from jalbounds.tables.columns import Column, read_column
 from jalbounds.tables.features import Features, encode
 from jalbounds.tables.labels import as_labels, same_label, table_labels
@@ -16,6 +19,8 @@ from jalbounds.tables.table import Table, name_key
 
 OWN_PREFIX = "jalbounds_"
 """Starts the name of every column that we add to a sheet or an export."""
+
+AUDIT_LABEL = f"{OWN_PREFIX}audit_label"
 
 
 class Study:
@@ -44,8 +49,8 @@ class Study:
         if change:
             raise ValueError(
                 f"{self.table.path} has changed since its loop began: {change}. The labels are safe in "
-                f"{self.file.path}. Put the table back as it was; to edit it, run `jalbounds export` "
-                "and begin a new loop on the exported file"
+                f"{self.file.path}. They go by row number, so first undo the change or restore a copy. "
+                "To edit the table after that, run `jalbounds export` and begin a new loop on the export"
             )
 
     def refresh(self) -> None:
@@ -85,6 +90,17 @@ class Study:
         labels = self.labels.copy()
         labels[self.in_audit] = None
         return labels
+
+    @property
+    def earlier_audit_labels(self) -> np.ndarray:
+        """The audit labels of the loop that this table was exported from, as they stand in it."""
+        found = self.table.positions(AUDIT_LABEL)
+        return as_text(self.table.columns[found[0]]) if found else np.zeros(len(self.table), TEXT)
+
+    @property
+    def class_counts(self) -> dict[str, int]:
+        """How many training labels each class has, the commonest first."""
+        return dict(collections.Counter(self.texts[self.for_training].tolist()).most_common())
 
     @property
     def picked(self) -> list[int]:
@@ -173,4 +189,11 @@ def open_study(
     record.ignored = list(
         dict.fromkeys([*record.ignored, *(table.names[table.find(name)] for name in ignore)])
     )
-    return Study(table, record, file, in_loop=in_loop)
+    study = Study(table, record, file, in_loop=in_loop)
+    if unused := np.count_nonzero((study.earlier_audit_labels != "") & ~study.labelled):
+        warnings.warn(
+            f"{unused} labels in the column {AUDIT_LABEL!r} are not used; to train on them, copy them "
+            f"into {name!r}",
+            stacklevel=2,
+        )
+    return study

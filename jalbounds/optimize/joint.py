@@ -5,7 +5,6 @@ import numbers
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import optax
 
 from jalbounds.bounds.result import Bound
@@ -20,7 +19,7 @@ from jalbounds.checks import (
     require,
 )
 from jalbounds.ipm.measures import Kantorovich, Measure, measure
-from jalbounds.numerics import as_float, bucket, with_auto_axes
+from jalbounds.numerics import as_float, bucket
 from jalbounds.optimize.driver import Batch, Data, Driver
 from jalbounds.optimize.engine import Engine
 from jalbounds.optimize.objectives import Objective, PacBayes, UniformConvergence
@@ -111,7 +110,7 @@ class Joint:
             count <= capacity,
             lambda: f"{count} rows are labelled, but there is room for {capacity}; call init again",
         )
-        return Data(as_float(x), as_float(y), jnp.asarray(with_auto_axes(labelled)), valid)
+        return Data(as_float(x), as_float(y), as_float(labelled) > 0, valid)
 
     def _data(self, state: JointState, x: Any, y: Any, labelled: Any) -> Data:
         require(len(x) == state.pool_size, f"the state is for a pool of {state.pool_size} rows, got {len(x)}")

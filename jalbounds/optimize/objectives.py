@@ -53,8 +53,10 @@ class UniformConvergence(Objective):
         return self.setting.project(params)
 
     def losses(self, params: Params, sites: Sites) -> tuple[jax.Array, jax.Array]:
+        # An unconstrained network would fit the labelled rows and make itself unsure of all others.
+        judged = params if self.setting.has_constants(sites.x.shape[1]) else jax.lax.stop_gradient(params)
         return self.setting.losses(params, sites.x, sites.y), self.setting.worst_losses(
-            params, sites.candidate_x
+            judged, sites.candidate_x
         )
 
     def shape(self, params: Params, sites: Sites) -> LossShape:
@@ -67,7 +69,8 @@ class UniformConvergence(Objective):
         shape, loss = self.setting.limits(jax.lax.stop_gradient(params), sites.candidate_x)
         ball = self.setting.hypothesis.feature_ball(sites.x.shape[1])
         if ball is None:
-            ball = FeatureBall(LinearKernel(), shape.lipschitz / loss.score_lipschitz)
+            # Nothing says which rows add to this class's complexity, so all count alike.
+            ball = FeatureBall(LinearKernel(), 0.0, shape.range / 2 / loss.score_lipschitz)
         signs = draw_signs(key, (self.n_signs, score_count(self.setting), len(query.v)))
         # The cap at half the range is left out, since it has no gradient.
         complexity = (

@@ -111,7 +111,7 @@ class MulticlassHinge:
 class ClippedHinge:
     """`min(1, hinge)`, which is at least the 0/1 loss."""
 
-    loss: Hinge | MulticlassHinge
+    loss: Loss
 
     def __call__(self, scores: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.minimum(self.loss(scores, y), 1.0)

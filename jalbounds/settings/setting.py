@@ -119,7 +119,10 @@ class Setting:
             row = np.flatnonzero(labelled & ~fits)[0]
             if self.n_classes is None:
                 return f"the label {y[row]:.6g} in row {row} is outside the range y_max = {y_max:.6g}"
-            return f"the label {y[row]} in row {row} is not one of the classes 0 to {self.n_classes - 1}"
+            return (
+                f"the label {y[row]} in row {row} is not one of the classes 0 to {self.n_classes - 1}; "
+                "n_classes sets their number"
+            )
 
         return require((fits | ~labelled).all(), first_fault)
 

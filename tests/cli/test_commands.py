@@ -122,3 +122,8 @@ def test_the_demo_beats_random_picks_and_saves_its_figure(tmp_path, monkeypatch)
     np.testing.assert_allclose(table[:, 1:5].sum(1), table[:, 5], atol=0.003)
     assert table[:, 7].mean() < table[:, 8].mean()
     assert (tmp_path / "jalbounds-demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_query_lists_the_classes_so_that_a_slip_shows(desk):
+    desk.edit_table(lambda row: row | {"y": "dgo"} if row["id"] == "3" else row)
+    assert "dgo (1)\n" in run("query", desk.table, "--target", "y", "--batch", 6).out

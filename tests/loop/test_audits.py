@@ -131,3 +131,33 @@ def test_an_export_keeps_audit_labels_out_of_the_target(tmp_path):
         ("", True)
     }
     assert {row["jalbounds_picked"] for row in rows if row["y"]} == {"sampled"}
+
+
+def test_an_audit_drawn_for_the_users_model_keeps_its_first_check_for_it(tmp_path):
+    desk = with_predictions(tmp_path, labelled=20)
+    desk.draw_audit(30, "--predictions", "guess")
+    desk.fill()
+    assert "audit --predictions" in run("label", desk.table, desk.sheet).out
+    result = run("audit", desk.table, "--predictions", "guess")
+    assert "With probability 0.975" in result.out
+    assert "predicts 'fox' for 15 rows" in result.err
+
+
+def test_a_missed_goal_says_how_many_set_aside_rows_are_left(tmp_path):
+    desk = trained(tmp_path, "--goal", 0.1)
+    desk.draw_audit(20)
+    desk.answer()
+    assert "10 set-aside rows are left" in run("status", desk.table).out
+
+
+def test_a_new_loop_on_an_export_keeps_the_old_audits_labels(tmp_path):
+    desk, first, second = trained(tmp_path), tmp_path / "first.csv", tmp_path / "second.csv"
+    desk.draw_audit(20)
+    desk.answer()
+    run("export", desk.table, first)
+    begun = run("query", first, "--target", "y", "--random", "--sheet", tmp_path / "other.csv")
+    assert "20 labels in the column 'jalbounds_audit_label' are not used" in begun.err
+    run("audit", first, "--target", "y", "--batch", 5, "--sheet", tmp_path / "other.csv")
+    run("export", first, second)
+    before, after = ([row["jalbounds_audit_label"] for row in read_rows(path)] for path in (first, second))
+    assert before == after and sum(map(bool, after)) == 20
