@@ -92,7 +92,8 @@ def audit(
     model after another, number them with `check`: the t-th spends δ/(t·(t+1)), or δ/`planned_checks`.
     `trivial` is the risk of guessing, at which the bound counts as vacuous; by default `max_loss`.
 
-    >>> draw = draw_audit(1000, 100, set_aside=True)
+    >>> import jalbounds as jb
+    >>> draw = jb.draw_audit(1000, 100, set_aside=True)
     >>> result = audit(draw, [0] * 99 + [1], method="binomial", target=0.1, check=1)
     >>> round(result.bound, 3), result.stop
     (0.054, True)

@@ -159,7 +159,7 @@ def joint(
 
     >>> import jalbounds as jb
     >>> x = jax.random.ball(jax.random.key(0), 2, shape=(100,))
-    >>> data = x, x[:, 0] > 0, jnp.arange(100) < 10
+    >>> data = x, x[:, 0] > 0, x[:, 1] > 0.7
     >>> optimiser = joint(jb.setting("logistic-log"), optax.adam(0.1), batch_size=5)
     >>> state, history = optimiser.run(optimiser.init(jax.random.key(1), *data), *data, steps=50)
     >>> bool(history.total[-1] < history.total[0]), state.q.shape
