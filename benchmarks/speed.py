@@ -47,6 +47,11 @@ def timed(work: Callable[[], object], repeats: int = 7) -> tuple[float, float]:
     return warm, max(first - warm, 0.0)
 
 
+def in_turns(first: Callable[[], object], second: Callable[[], object], repeats: int) -> np.ndarray:
+    """Both median times, from five turns each, so that a slow spell of the machine hits both."""
+    return np.median([[timed(work, repeats)[0] for work in (first, second)] for _ in range(5)], axis=0)
+
+
 @jax.jit
 def one_pass(x: jax.Array, z: jax.Array) -> jax.Array:
     return map_rows(lambda rows: distances(rows, z, quick=True).min(1), x, len(z)).sum()
@@ -89,7 +94,7 @@ def kantorovich(rows: int, sites: int, features: int, with_ott: bool) -> None:
         plain = f"{seconds:.2f} s at {gap(solve())}: **{seconds / ours:.1f}×**"
     value = jax.jit(lambda x, z: jb.kantorovich(x, z).upper)
     both = jax.jit(jax.value_and_grad(value, (0, 1)))
-    with_gradient = timed(lambda: both(x, z))[0] / timed(lambda: value(x, z))[0]
+    with_gradient = np.divide(*in_turns(lambda: both(x, z), lambda: value(x, z), 1))
     print_row(
         [
             f"{rows:,}, {sites}, {features}",
@@ -114,8 +119,9 @@ def rademacher(rows: int) -> None:
         )
         return (np.linalg.norm(signs @ points, axis=1) + np.abs(signs.sum(1))).mean() / rows
 
-    ours, compiling = timed(lambda: jb.rademacher(setting, x, key=key, n_signs=1000), 51)
-    peer, _ = timed(with_numpy, 51)
+    with_jax = functools.partial(jb.rademacher, setting, x, key=key, n_signs=1000)
+    _, compiling = timed(with_jax)
+    ours, peer = in_turns(with_jax, with_numpy, 51)
     row(f"Rademacher, 1,000 sign vectors, {rows:,} rows", ours, "NumPy", peer, compiling)
 
 
