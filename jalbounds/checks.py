@@ -3,6 +3,7 @@
 Each check returns whether it held. Collect these flags and hand them to `poison`.
 """
 
+import numbers
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
@@ -131,6 +132,12 @@ def check_delta(delta: Any) -> Flag:
     """`delta` is a probability of failure."""
     delta = as_array(delta)
     return require((delta > 0) & (delta < 1), lambda: f"delta must lie strictly between 0 and 1, got {delta}")
+
+
+def check_count(name: str, count: Any, least: int = 1) -> None:
+    """`count` is a whole number, and at least `least`."""
+    if not (isinstance(count, numbers.Integral) and int(count) >= least):
+        raise ValueError(f"{name} must be a whole number from {least} up, got {count}")
 
 
 def check_choice(name: str, value: Any, choices: Any) -> None:

@@ -51,10 +51,12 @@ def fill_batch(
     weights = pool.doubt if pool.task == "regression" else np.ones(rows)
     x, p = padded(pool.x), padded(weights / weights.sum())
     prices = padded(pool.prices, 1)
-    shift: SoftShift = Steered(padded(pool.doubt), free=True)
+    shift: SoftShift
     # Before any label, covering every cluster matters more than the kernel's error.
     if pool.task == "regression" and pool.labelled.any():
         shift = WorstCaseError(GaussianKernel(max(float(np.linalg.norm(pool.x)) / rows**0.5, 1.0)))
+    else:
+        shift = Steered(padded(pool.doubt), free=True)
     slots, kinds = min(bucket(size), _MOST_SLOTS), _kinds(pool.x)
     picked: list[int] = []
     scores, share_left = [], 1.0

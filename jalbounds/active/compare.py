@@ -1,7 +1,6 @@
 """`compare`: does active learning beat random picks on this table?"""
 
 import dataclasses
-import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from jalbounds.active.baselines import usual_strategies
 from jalbounds.active.inputs import as_features, as_targets
 from jalbounds.active.replay import Dataset, Strategy, judged_error, replay, split
-from jalbounds.checks import require
+from jalbounds.checks import check_count, require
 from jalbounds.progress import progress
 
 
@@ -104,11 +103,9 @@ def compare(
     require(
         targets.labelled.all(), f"a replay needs every label, but row {targets.labelled.argmin()} has none"
     )
-    for name, count, least in (("batch_size", batch_size, 1), ("rounds", rounds, 1), ("repeats", repeats, 2)):
-        require(
-            isinstance(count, numbers.Integral) and count >= least,
-            f"{name} must be a whole number from {least} up, got {count}",
-        )
+    check_count("batch_size", batch_size)
+    check_count("rounds", rounds)
+    check_count("repeats", repeats, least=2)
     labels = batch_size * np.arange(2, rounds + 2)
     require(
         labels[-1] <= len(x) * 2 // 3,

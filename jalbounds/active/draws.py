@@ -1,13 +1,12 @@
 """Random draws of rows to audit, with the record that their bound needs."""
 
 import dataclasses
-import numbers
 from typing import Any
 
 import numpy as np
 
 from jalbounds.active.inputs import to_numpy
-from jalbounds.checks import check_choice, check_weights, require
+from jalbounds.checks import check_choice, check_count, check_weights, require
 
 KINDS = ("uniform", "weighted", "set-aside")
 _FORMAT = 1
@@ -64,11 +63,8 @@ def draw_audit(
     >>> bool((draw.rows >= 90).all()), draw.least_probability
     (True, 0.1)
     """
-    for name, count in (("pool_size", pool_size), ("size", size)):
-        require(
-            isinstance(count, numbers.Integral) and count >= 1,
-            f"{name} must be a whole number from 1 up, got {count}",
-        )
+    check_count("pool_size", pool_size)
+    check_count("size", size)
     used = as_positions("used", used, pool_size)
     left = np.setdiff1d(np.arange(pool_size), used)
     require(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jalbounds.active.inputs import Targets, as_features, as_targets, to_numpy
-from jalbounds.active.kernel_model import minimise
+from jalbounds.active.kernel_model import softmax_weights
 from jalbounds.checks import require
 
 # No row is ever written off, since the model may be sure and wrong.
@@ -17,7 +17,7 @@ _BLOCK_ENTRIES = 2**22
 
 def from_labels(x: np.ndarray, targets: Targets, rng: np.random.Generator) -> np.ndarray:
     """From a linear model that minimises the log loss plus half its squared norm."""
-    from scipy.special import log_softmax, softmax
+    from scipy.special import softmax
 
     if len(targets.classes) < 2:
         return np.ones(len(x))
@@ -28,13 +28,7 @@ def from_labels(x: np.ndarray, targets: Targets, rng: np.random.Generator) -> np
     features = np.column_stack([x[rows], np.ones(len(rows))])
     # Two classes have two opposite weight vectors; count their difference once. The bias is all but free.
     penalty = np.append(np.full(x.shape[1], 2.0 if len(first) == 2 else 1.0), 0.01)[:, None]
-
-    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = log_softmax(features @ weights, axis=1)
-        value = np.sum(penalty * weights**2) / 2 - np.sum(wanted * logs)
-        return value, penalty * weights + features.T @ (np.exp(logs) - wanted)
-
-    weights = minimise(objective, np.zeros((features.shape[1], wanted.shape[1]))).astype(np.float32)
+    weights = softmax_weights(features, wanted, penalty).astype(np.float32)
     blocks = np.array_split(x, -(-len(x) * wanted.shape[1] // _BLOCK_ENTRIES))
     return np.concatenate([_doubt(softmax(block @ weights[:-1] + weights[-1], axis=1)) for block in blocks])
 
@@ -78,7 +72,8 @@ def from_predicted_classes(x: np.ndarray, predictions: Any, rng: np.random.Gener
 
 def as_columns(values: Any, rows: int, name: str) -> np.ndarray:
     """A finite matrix with `rows` rows; a vector becomes one column."""
-    matrix = as_features(to_numpy(values)[:, None] if to_numpy(values).ndim == 1 else values, name)
+    array = to_numpy(values)
+    matrix = as_features(array[:, None] if array.ndim == 1 else values, name)
     require(len(matrix) == rows, f"{name} must have {rows} rows, as X does, got shape {matrix.shape}")
     return matrix
 

@@ -44,20 +44,23 @@ class Features:
 
 def fit_softmax(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Penalised multinomial regression: one column of weights for each class seen, and those classes."""
-    from scipy.special import log_softmax
-
     classes, positions = np.unique(labels, return_inverse=True)
     if len(classes) == 1:
         # A rival that no row has: the model then predicts the one class, and margins still exist.
         classes = np.append(classes, -1)
-    wanted = np.eye(len(classes))[positions]
+    return softmax_weights(features, np.eye(len(classes))[positions], _SOFTMAX_PENALTY), classes
+
+
+def softmax_weights(features: np.ndarray, wanted: np.ndarray, penalty: float | np.ndarray) -> np.ndarray:
+    """Minimise the log loss on the one-hot rows `wanted`, plus `Σ penalty·weights²/2`."""
+    from scipy.special import log_softmax
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(features @ weights, axis=1)
-        value = _SOFTMAX_PENALTY / 2 * np.sum(weights**2) - np.sum(wanted * logs)
-        return value, _SOFTMAX_PENALTY * weights + features.T @ (np.exp(logs) - wanted)
+        value = np.sum(penalty * weights**2) / 2 - np.sum(wanted * logs)
+        return value, penalty * weights + features.T @ (np.exp(logs) - wanted)
 
-    return minimise(objective, np.zeros((features.shape[1], len(classes)))), classes
+    return minimise(objective, np.zeros((features.shape[1], wanted.shape[1])))
 
 
 def fit_ridge(features: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

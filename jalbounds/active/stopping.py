@@ -1,12 +1,11 @@
 """When to stop labelling: the share of delta for each check, and how many audit labels a target takes."""
 
 import math
-import numbers
 
 import numpy as np
 
 from jalbounds.bounds.means import METHODS
-from jalbounds.checks import check_choice, check_delta, check_positive, require
+from jalbounds.checks import check_choice, check_count, check_delta, check_positive, require
 
 _MOST_LABELS = 10**7
 
@@ -21,10 +20,8 @@ def delta_for_check(delta: float, check: int | None, planned_checks: int | None 
     """
     check_delta(delta)
     for name, count in (("check", check), ("planned_checks", planned_checks)):
-        require(
-            count is None or (isinstance(count, numbers.Integral) and count >= 1),
-            f"{name} must be a whole number from 1 up, got {count}",
-        )
+        if count is not None:
+            check_count(name, count)
     if planned_checks is None:
         return delta if check is None else delta / (check * (check + 1))
     require(

@@ -6,10 +6,10 @@ sample of the rows is read, and the last few steps read them all.
 """
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jalbounds.ipm.blocks import block
 from jalbounds.ipm.bracket import Plan, Problem, certify, site_loads
@@ -97,7 +97,11 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
             lambda: site_loads(problem, state.potential, state.epsilon),
         )
         plan = certify(problem, state.potential, state.epsilon, loads)
-        return state, _choose(best.upper - best.lower < plan.upper - plan.lower, best, plan), attempts + 1
+        return (
+            state,
+            optax.tree.where(best.upper - best.lower < plan.upper - plan.lower, best, plan),
+            attempts + 1,
+        )
 
     def unfinished(carry: tuple[_State, Plan, jax.Array]) -> jax.Array:
         state, best, attempts = carry
@@ -121,7 +125,7 @@ def _advance(
     tried = _sweep(problem, trial, state)
     noise = 2 * precision * (jnp.abs(tried.dual) + jnp.sum(b * jnp.abs(trial)))
     accepted = state.new_stage | (tried.dual >= state.sweep.dual - noise)
-    potential, sweep = _choose(accepted, (trial, tried), (state.potential, state.sweep))
+    potential, sweep = optax.tree.where(accepted, (trial, tried), (state.potential, state.sweep))
     damping = state.damping * jnp.where(state.new_stage, 1.0, jnp.where(accepted, 0.5, 8.0))
 
     misplaced = jnp.abs(sweep.loads - b).sum() / 2
@@ -216,7 +220,3 @@ def _sweep(problem: Problem, potential: jax.Array, state: _State) -> _Sweep:
         total.loads / mass,
         total.overlap / masses[state.hessian_blocks - 1],
     )
-
-
-def _choose(condition: jax.Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda one, other: jnp.where(condition, one, other), first, second)

@@ -1,7 +1,6 @@
 """`joint`: the gradient of the whole bound trains a model and a soft query distribution together."""
 
 import dataclasses
-import numbers
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ from jalbounds.checks import (
     Flag,
     as_array,
     check_choice,
+    check_count,
     check_delta,
     check_length,
     check_positive,
@@ -168,12 +168,10 @@ def joint(
     check_choice("query", query, ("slots", "softmax"))
     check_choice("weights", weights, ("uniform", "free"))
     check_choice("objective", objective, ("rademacher", "pac-bayes"))
-    counts = {"batch_size": batch_size, "n_signs": n_signs, "max_candidates": max_candidates}
-    for name, count in {**counts, "max_rows": max_rows}.items():
-        require(
-            isinstance(count, numbers.Integral) and count >= 1,
-            f"{name} must be a whole number from 1 up, got {count}",
-        )
+    check_count("batch_size", batch_size)
+    check_count("n_signs", n_signs)
+    check_count("max_candidates", max_candidates)
+    check_count("max_rows", max_rows)
     valid = check_delta(delta) & check_positive("temperature", temperature)
     valid &= check_positive("label_smoothness", label_smoothness, allow_zero=True)
 
