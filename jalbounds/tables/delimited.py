@@ -29,7 +29,7 @@ Record = tuple[int, Row]
 """The line on which a row starts, and its cells."""
 
 
-def read_delimited(path: Path, known_column: str | None) -> Table:
+def read_delimited(path: Path, known_column: str | None, *, every_row: bool) -> Table:
     """Read a text table. `known_column`, a name expected in the header, helps to find that row."""
     csv.field_size_limit(_LONGEST_CELL)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
@@ -41,9 +41,10 @@ def read_delimited(path: Path, known_column: str | None) -> Table:
         if not head:
             raise ValueError(f"{path} is empty")
         check_size(path, 0, len(head[-1][1]))
-        header, head = _split_header(path, head, known_column)
+        header, head = _split_header(path, head, known_column, every_row)
         sample = [row for _, row in head]
-        cells = _stack(path, header, _without_footer(path, itertools.chain(head, records), sample))
+        body: Iterator[Record] = itertools.chain(head, records)
+        cells = _stack(path, header, body if every_row else _without_footer(path, body, sample))
     # A separator at the end of each line makes a column with neither a name nor values.
     # Without a header, that could be the column of labels.
     while (
@@ -87,7 +88,9 @@ def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Recor
         ) from None
 
 
-def _split_header(path: Path, head: list[Record], known_column: str | None) -> tuple[Row, list[Record]]:
+def _split_header(
+    path: Path, head: list[Record], known_column: str | None, every_row: bool
+) -> tuple[Row, list[Record]]:
     rows = [row for _, row in head]
     start, has_header = find_header(rows, known_column)
     if start:
@@ -99,7 +102,7 @@ def _split_header(path: Path, head: list[Record], known_column: str | None) -> t
     body = head[start + 1 :]
     if not body:
         raise ValueError(f"{path} has a header but no data rows")
-    if is_units_row(body[0][1], rows[start + 2 :]):
+    if not every_row and is_units_row(body[0][1], rows[start + 2 :]):
         warnings.warn(f"{path}: skipped line {body[0][0]}, which holds units", stacklevel=2)
         body = body[1:]
     return rows[start], body

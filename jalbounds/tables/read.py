@@ -14,8 +14,12 @@ from jalbounds.tables.table import Table, check_size, column_names
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
-def read_table(path: Path, known_column: str | None = None) -> Table:
-    """Read CSV, TSV, their gzip forms, Parquet or `.npy`. `known_column` helps to find a text's header."""
+def read_table(path: Path, known_column: str | None = None, *, every_row: bool = False) -> Table:
+    """Read CSV, TSV, their gzip forms, Parquet or `.npy`.
+
+    `known_column` helps to find a text's header. With `every_row`, no row under that header is skipped as
+    units, a total or a remark.
+    """
     if not path.is_file():
         raise ValueError(f"{path} is a folder, not a table" if path.is_dir() else f"file not found: {path}")
     suffix = path.suffix.lower()
@@ -26,7 +30,7 @@ def read_table(path: Path, known_column: str | None = None) -> Table:
     if suffix == ".npy":
         return _read_array(path)
     try:
-        return read_delimited(path, known_column)
+        return read_delimited(path, known_column, every_row=every_row)
     except UnicodeDecodeError:
         raise ValueError(f'{path} is not UTF-8 text; save it with the encoding "CSV UTF-8"') from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

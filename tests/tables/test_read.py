@@ -57,6 +57,12 @@ def test_a_file_saved_otherwise_reads_as_the_clean_one(tmp_path, how):
     assert_is_clean(read(tmp_path, SAVED_OTHERWISE[how]))
 
 
+@pytest.mark.parametrize("how", ["units row", "total", "remark"])
+def test_every_row_keeps_what_would_be_skipped(tmp_path, how):
+    assert len(read(tmp_path, SAVED_OTHERWISE[how])) == 4
+    assert len(read_table(tmp_path / "t.csv", "kind", every_row=True)) == 5
+
+
 @pytest.mark.parametrize("target", ["last", "2", "column2"])
 def test_a_file_without_a_header_keeps_its_first_row(tmp_path, target):
     assert_is_clean(read(tmp_path, CLEAN.split("\n", 1)[1], target=target), target)
