@@ -4,6 +4,7 @@ For g in [0, 1], data processing gives D(Bernoulli(E_p g) ‖ Bernoulli(E_q g)) 
 E_p g bounds the pool's risk with no assumption on the labels.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -42,7 +43,7 @@ def between_coins(summand: Summand, p: jax.Array, q: jax.Array) -> jax.Array:
     return summand(p, q) + summand(1 - p, 1 - q)
 
 
-@jax.jit(static_argnames="summand")
+@functools.partial(jax.jit, static_argnames="summand")
 def largest_rise(summand: Summand, p: jax.Array, q: jax.Array, mean: Scalar) -> jax.Array:
     """How far E_p g can lie above `mean`, for g in [0, 1] with E_q g ≤ `mean`."""
     mean = jnp.minimum(as_float(mean), 1.0)
@@ -50,7 +51,7 @@ def largest_rise(summand: Summand, p: jax.Array, q: jax.Array, mean: Scalar) -> 
     return largest_mean(lambda start, end: between_coins(summand, end, start), mean, budget) - mean
 
 
-@jax.jit(static_argnames="distance")
+@functools.partial(jax.jit, static_argnames="distance")
 def largest_mean(
     distance: Callable[[jax.Array, jax.Array], jax.Array], start: Scalar, budget: Scalar
 ) -> jax.Array:
