@@ -89,6 +89,7 @@ def compare(
     repeats: int = 5,
     seed: int = 0,
     strategies: Mapping[str, Callable[[np.ndarray, np.ndarray, int], Any]] | None = None,
+    missing_label: Any = None,
 ) -> Comparison:
     """Replay active learning on a fully labelled table, against random picks and the usual baselines.
 
@@ -96,12 +97,13 @@ def compare(
     strategy pick `rounds` more. A logistic or kernel ridge regression is trained and tested after each.
 
     `strategies` adds your own by name: functions from the standardised pool, its labels (NaN for none,
-    classes numbered) and the batch size to row positions.
+    classes numbered) and the batch size to row positions. `missing_label` is that of `select`.
     """
     x = as_features(X)
-    targets = as_targets(y, len(x), task)
+    targets = as_targets(y, len(x), task, missing_label)
     require(
-        targets.labelled.all(), f"a replay needs every label, but row {targets.labelled.argmin()} has none"
+        targets.labelled.all(),
+        f"a replay needs every label, but row {targets.labelled.argmin()} has none; leave it out",
     )
     check_count("batch_size", batch_size)
     check_count("rounds", rounds)

@@ -20,7 +20,7 @@ from jalbounds.active.labelled_pool import (
 from jalbounds.active.report import Figure, Report, advise, terms_in_units
 from jalbounds.active.sampled_forms import Candidate, Draws, holdout, learned_prior, predict
 from jalbounds.bounds.bound import bound, check_support
-from jalbounds.bounds.guarantee import DESIGNS, design_premise, premises_of, stated, verdict
+from jalbounds.bounds.guarantee import DESIGNS, design_premise, premises_of, stated, unconfirmable, verdict
 from jalbounds.bounds.noise_free import envelope_bound
 from jalbounds.bounds.refute import assumes_nothing
 from jalbounds.bounds.sample import check_smoothness, gather, repeats_premises
@@ -32,6 +32,7 @@ from jalbounds.settings.setting import Setting
 
 _RADII = (0.3, 1.0, 3.0)
 _FEWEST_TO_SPLIT = 6
+_REAL_MINUS_ONE = unconfirmable("-1 is a real label, and not a mark for no label (state missing_label)")
 
 
 def evaluate(
@@ -48,6 +49,7 @@ def evaluate(
     y_max: float | None = None,
     y_range: tuple[float, float] | None = None,
     seed: int = 0,
+    missing_label: Any = None,
 ) -> Report:
     """Fit a model to the labelled rows, and bound its error on all rows of `X`.
 
@@ -60,9 +62,10 @@ def evaluate(
             the result is `indicative`.
         q, counts: as in the repaired form of `bound`.
         label_smoothness: λ, in units of `y` (or of class probability) for each unit of distance in `X`.
-        y_max, y_range: a bound on `|y|`, or the pair (lowest, highest). Without either, a regression
-            bound is `conditional` on the range seen.
+        y_max, y_range: a bound on `|y|`, or the pair (lowest, highest). Either means regression.
+            Without them, a regression bound is `conditional` on the range seen.
         seed: for the random split. Trying several and keeping the best voids the guarantee.
+        missing_label: one more value that means no label, such as -1; NaN to say that there is none.
 
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(1000, 2))
@@ -75,7 +78,7 @@ def evaluate(
     if design is not None:
         check_choice("design", design, DESIGNS)
     y_range = stated_range(y_max, y_range)
-    pool = read_pool(X, y, task, setting, y_range)
+    pool = read_pool(X, y, task, setting, y_range, missing_label)
     q, counts = (None if values is None else to_numpy(values).astype(float) for values in (q, counts))
     smoothness = to_numpy(label_smoothness).astype(float)
     check_weights("q", q, len(pool.y))
@@ -138,7 +141,7 @@ def evaluate(
             if c is not best
         ),
         predictions=pool.in_user_units(best.predictions),
-        **verdict([*pool.range_premises, *premises_of(best.bound)]),
+        **verdict([*[_REAL_MINUS_ONE] * pool.suspect, *pool.range_premises, *premises_of(best.bound)]),
     )
     advice = advise(
         report,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.active.inputs import Targets, as_features, as_targets, to_numpy
+from jalbounds.active.inputs import Targets, as_features, as_labels, as_targets, to_numpy
 from jalbounds.active.kernel_model import softmax_weights
 from jalbounds.checks import require
 
@@ -47,12 +47,12 @@ def from_probabilities(probabilities: Any, rows: int) -> np.ndarray:
 
 def from_predicted_classes(x: np.ndarray, predictions: Any, rng: np.random.Generator) -> np.ndarray:
     """From the votes of several models or, for one model, from its classes on each row's neighbours."""
-    predictions = to_numpy(predictions)
+    predictions = as_labels(predictions)
     require(
         predictions.ndim in (1, 2) and len(predictions) == len(x),
         f"predictions must have {len(x)} rows, as X does, got shape {predictions.shape}",
     )
-    parsed = as_targets(predictions.ravel(), predictions.size, "classification")
+    parsed = as_targets(predictions.ravel(), predictions.size, "classification", np.nan)
     require(parsed.labelled.all(), "predictions has a missing entry")
     require(
         all(not isinstance(name, float) or name.is_integer() for name in parsed.classes),

@@ -10,23 +10,27 @@ import numpy as np
 import scipy.sparse
 from jax.experimental import multihost_utils
 
+from jalbounds.active.missing import MINUS_ONE_ADVICE, is_missing, minus_one_may_be_a_mark
 from jalbounds.checks import check_choice, check_matrix
 
 TASKS = ("classification", "regression")
 
 # Whole-number targets with more distinct values than this, or with hardly a repeat, are read as quantities.
 _MOST_NUMBERED_CLASSES = 20
+_LARGEST_EXACT_FLOAT = 2**53
 
 
 def to_numpy(values: Any) -> np.ndarray:
     """Read anything with `__array__` or DLPack, or a nested sequence. A masked entry becomes None."""
     if isinstance(values, jax.Array) and not values.is_fully_addressable:
-        return np.asarray(multihost_utils.process_allgather(values, tiled=True))
-    if np.ma.is_masked(values):
+        values = multihost_utils.process_allgather(values, tiled=True)
+    if np.ma.isMaskedArray(values) and values.mask.any():
         return np.where(values.mask, np.array(None), values.data)
     if hasattr(values, "__dlpack__") and not hasattr(values, "__array__"):
         return np.from_dlpack(values)
-    return np.asarray(values)
+    array = np.asarray(values)
+    # To NumPy, bfloat16 and JAX's other narrow types are not numbers.
+    return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
 
 
 def as_features(X: Any, name: str = "X") -> np.ndarray:
@@ -35,7 +39,7 @@ def as_features(X: Any, name: str = "X") -> np.ndarray:
         raise ValueError(f"{name} is a sparse matrix; convert it with {name}.toarray()")
     features = to_numpy(X)
     if features.ndim == 2 and features.dtype.kind not in "fiub":
-        features = np.where(_is_missing(features), np.nan, features.astype(object))
+        features = np.where(is_missing(features), np.nan, features.astype(object))
         for position, column in enumerate(getattr(X, "columns", range(features.shape[1]))):
             try:
                 features[:, position] = features[:, position].astype(float)
@@ -71,62 +75,82 @@ class Targets:
     labelled: np.ndarray
     classes: tuple[Any, ...]
     """The sorted classes seen so far; empty for regression."""
+    suspect: bool = False
+    """Whether -1 was read as a label, though it may be scikit-learn's mark for none."""
 
 
-def as_targets(y: Any, rows: int, task: str | None = None) -> Targets:
-    """Read one label a row, with NaN, None or empty text for none, and infer the task unless it is given."""
+def as_targets(y: Any, rows: int, task: str | None = None, missing_label: Any = None) -> Targets:
+    """Read one label a row, and infer the task unless it is given.
+
+    NaN, None, blank text and `missing_label` mean no label. If `missing_label` is not stated, a -1 that may
+    be such a mark gets a warning.
+    """
     if task is not None:
         check_choice("task", task, TASKS)
-    if y is None:
-        y = np.full(rows, np.nan)
-    # NumPy would turn the NaN of a list that holds text into the text "nan".
-    labels = np.array(y, dtype=object) if isinstance(y, list | tuple) else to_numpy(y)
+    labels = as_labels(np.full(rows, np.nan) if y is None else y)
     if labels.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y must have one entry for each of the {rows} rows, got shape {labels.shape}")
     labels = labels.reshape(rows)
-    labelled = ~_is_missing(labels)
+    labelled = ~is_missing(labels, missing_label)
     seen = labels[labelled]
     numeric = seen.dtype.kind in "fiub" or all(isinstance(label, numbers.Real) for label in seen)
     if numeric:
-        seen = np.array(seen.tolist()) if seen.dtype == object else seen
-        if np.isinf(seen).any():
-            raise ValueError(f"y is infinite in row {np.flatnonzero(labelled)[np.isinf(seen)][0]}")
+        seen = exact_array(seen.tolist()) if seen.dtype == object else seen
+        if (infinite := np.isinf(seen.astype(float))).any():
+            raise ValueError(f"y is infinite in row {np.flatnonzero(labelled)[infinite][0]}")
     elif task == "regression":
         text = next(label for label in seen if not isinstance(label, numbers.Real))
-        raise ValueError(f"regression needs numbers, but y holds {str(text)!r}")
+        raise ValueError(
+            f"regression needs numbers, but y holds {str(text)!r}; if that means no label, "
+            "name it with missing_label= or --missing"
+        )
     else:
         seen = seen.astype(str)
     task = task or (_infer_task(seen) if numeric else "classification")
+    suspect = missing_label is None and bool(labelled.all()) and minus_one_may_be_a_mark(seen, task)
+    if suspect:
+        count = is_missing(seen, -1).sum()
+        warnings.warn(f"-1 is read as a label, in {count} of {rows} rows. {MINUS_ONE_ADVICE}.", stacklevel=3)
     values = np.zeros(rows)
     if task == "regression":
         values[labelled] = seen
-        return Targets(task, values, labelled, ())
+        return Targets(task, values, labelled, (), suspect)
     classes, values[labelled] = np.unique(seen, return_inverse=True)
-    return Targets(task, values, labelled, tuple(classes.tolist()))
+    return Targets(task, values, labelled, tuple(classes.tolist()), suspect)
 
 
-def _is_missing(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "f":
-        return np.isnan(values)
-    if values.dtype.kind not in "OUTMm":
-        return np.zeros(values.shape, dtype=bool)
-    return np.vectorize(_is_missing_value, otypes=[bool])(values)
+def as_labels(y: Any) -> np.ndarray:
+    """`to_numpy` for labels, which keeps long codes apart and a gap among text a gap."""
+    if isinstance(y, list | tuple):
+        entries = np.array(y, dtype=object)
+        return np.vectorize(lambda one: one.item() if hasattr(one, "item") else one, otypes=[object])(entries)
+    labels = to_numpy(y)
+    if labels.dtype == np.float64 and (np.abs(labels) >= _LARGEST_EXACT_FLOAT).any():
+        # A frame's integers come to NumPy as floats if one is missing.
+        columns = (
+            [y[name] for name in getattr(y, "column_names", y.columns)] if hasattr(y, "columns") else [y]
+        )
+        for method in ("to_list", "to_pylist", "tolist"):
+            if hasattr(columns[0], method) and not isinstance(y, np.ndarray):
+                return as_labels([getattr(column, method)() for column in columns]).T.reshape(labels.shape)
+    return labels
 
 
-def _is_missing_value(value: Any) -> bool:
-    # NaN differs from itself, and pandas' NA answers a comparison with NA.
-    same = value == value
-    blank = value is None or (isinstance(value, str) and not value.strip())
-    return blank or not isinstance(same, bool | np.bool_) or not same
+def exact_array(values: list[Any]) -> np.ndarray:
+    """An array of NumPy's own type, or of objects if that type would round an entry."""
+    array = np.array(values)
+    return array if array.tolist() == values else np.array(values, dtype=object)
 
 
 def _infer_task(seen: np.ndarray) -> str:
-    if seen.dtype.kind == "f" and (seen != np.round(seen)).any():
-        return "regression"
     distinct = np.unique(seen)
-    if len(distinct) <= 2:
+    floats = distinct.astype(float)
+    if (floats != np.round(floats)).any():
+        return "regression"
+    # Numbers that floats cannot tell apart are codes.
+    if len(distinct) <= 2 or len(np.unique(floats)) < len(distinct):
         return "classification"
-    spread_out = len(distinct) > 0.8 * len(seen) and np.ptp(distinct) >= _MOST_NUMBERED_CLASSES
+    spread_out = len(distinct) > 0.8 * len(seen) and np.ptp(floats) >= _MOST_NUMBERED_CLASSES
     task = "regression" if spread_out or len(distinct) > _MOST_NUMBERED_CLASSES else "classification"
     warnings.warn(
         f"the labels are whole numbers ({len(distinct)} distinct), which could be classes or quantities; "

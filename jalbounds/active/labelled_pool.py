@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jalbounds.active.inputs import as_features, as_targets, standardise
+from jalbounds.active.inputs import as_features, as_targets, exact_array, standardise
 from jalbounds.bounds.guarantee import Premise, stated, unconfirmable, unproved
 from jalbounds.bounds.sample import gather
 from jalbounds.checks import check_positive, require
@@ -29,16 +29,23 @@ class LabelledPool:
     centre: float = 0.0
     unit: float = 1.0
     range_premises: tuple[Premise, ...] = ()
+    suspect: bool = False
 
     def in_user_units(self, predictions: Any) -> np.ndarray:
         if self.task == "regression":
             return self.centre + self.unit * np.asarray(predictions, dtype=float)
         # A model may name a class that no labelled row has; any class that exists errs no more often.
-        return np.asarray(self.classes)[np.clip(np.asarray(predictions, dtype=int), 0, len(self.classes) - 1)]
+        positions = np.clip(np.asarray(predictions, dtype=int), 0, len(self.classes) - 1)
+        return exact_array(list(self.classes))[positions]
 
 
 def read_pool(
-    X: Any, y: Any, task: str | None, setting: str | Setting | None, y_range: tuple[float, float] | None
+    X: Any,
+    y: Any,
+    task: str | None,
+    setting: str | Setting | None,
+    y_range: tuple[float, float] | None,
+    missing_label: Any = None,
 ) -> LabelledPool:
     """Check a table. A `Setting` of the user's own fixes the units, so its labels stay as they are."""
     if setting is not None:
@@ -47,11 +54,13 @@ def read_pool(
         require(task in (None, needed), f"the setting {own.name} is for {needed}, not for {task}")
         task = needed
     x = as_features(X)
-    targets = as_targets(y, len(x), task)
+    targets = as_targets(y, len(x), task or (None if y_range is None else "regression"), missing_label)
     require(targets.labelled.any(), "no row is labelled, so there is nothing to bound")
-    pool = LabelledPool(x, targets.values, targets.labelled, targets.task, targets.classes)
+    pool = LabelledPool(
+        x, targets.values, targets.labelled, targets.task, targets.classes, suspect=targets.suspect
+    )
     if pool.task == "classification":
-        require(y_range is None, "a range of labels is for regression; state the task if that is meant")
+        require(y_range is None, "a range of labels is for regression; leave it out, or change the task")
         if not isinstance(setting, Setting):
             return pool
         every = tuple(range(setting.n_classes or 0))

@@ -13,8 +13,9 @@ from jalbounds.active import guesses
 from jalbounds.active.batches import Pool, fill_batch
 from jalbounds.active.draws import as_positions
 from jalbounds.active.geometry import as_geometry
-from jalbounds.active.inputs import Targets, as_features, as_targets, to_numpy
+from jalbounds.active.inputs import Targets, as_features, as_labels, as_targets, to_numpy
 from jalbounds.active.inputs import standardise as standardised
+from jalbounds.active.missing import MINUS_ONE_ADVICE, is_missing
 from jalbounds.checks import check_choice, check_length, require
 from jalbounds.numerics import with_auto_axes
 from jalbounds.optimize.selection import Recipe
@@ -50,6 +51,7 @@ def select(
     standardise: bool | None = None,
     costs: Any = None,
     budget: float | None = None,
+    missing_label: Any = None,
 ) -> Selection:
     """Pick the `batch_size` unlabelled rows that lower the bound's shift term most.
 
@@ -66,6 +68,7 @@ def select(
         standardise: scale each column to variance 1. By default, only for Euclidean distances in `X`.
         costs: each row's price. Rows are then picked by their gain for that price.
         budget: the most that the batch may cost; it may then hold fewer than `batch_size` rows.
+        missing_label: one more value that means no label, such as -1; NaN to say that there is none.
 
     >>> X = np.repeat([[0.0], [10.0], [20.0]], 5, axis=0) + np.arange(15)[:, None] / 100
     >>> sorted((select(X, None, 3).indices // 5).tolist())
@@ -76,18 +79,21 @@ def select(
     x = as_features(X) if embeddings is None else guesses.as_columns(embeddings, _length(X), "embeddings")
     if task is None and probabilities is not None:
         task = "classification"
-    targets = as_targets(y, len(x), task)
+    targets = as_targets(y, len(x), task, missing_label)
     if task is None and predictions is not None and not targets.labelled.any():
-        predicted = to_numpy(predictions).ravel()
-        targets = as_targets(y, len(x), as_targets(predicted, len(predicted)).task)
+        predicted = as_labels(predictions).ravel()
+        targets = dataclasses.replace(targets, task=as_targets(predicted, len(predicted), None, np.nan).task)
 
     open_ = ~targets.labelled
     if skip is not None:
         open_[as_positions("skip", skip, len(x))] = False
     require(
         isinstance(batch_size, numbers.Integral) and 1 <= batch_size <= open_.sum(),
-        f"cannot pick a batch of {batch_size}: {open_.sum()} unlabelled rows are left"
-        + (" that are not skipped" if skip is not None else ""),
+        lambda: (
+            f"cannot pick a batch of {batch_size}: {open_.sum()} unlabelled rows are left"
+            + (" that are not skipped" if skip is not None else "")
+            + (f". {MINUS_ONE_ADVICE}" if _holds_minus_one(targets) else "")
+        ),
     )
     prices, limit = _prices(costs, budget, open_)
 
@@ -99,6 +105,10 @@ def select(
     pool = Pool(x, targets.task, targets.labelled, open_, doubt, prices, _row_sharding(X))
     indices, scores, q = fill_batch(pool, int(batch_size), limit, rng, Recipe())
     return Selection(indices, scores, q, targets.task, "adaptive" if targets.labelled.any() else "chosen")
+
+
+def _holds_minus_one(targets: Targets) -> bool:
+    return bool(is_missing(np.array(targets.classes or targets.values), -1).any())
 
 
 def _length(X: Any) -> int:

@@ -55,19 +55,21 @@ def score_strategies(
     setting: str | Setting | None = None,
     delta: float = 0.05,
     seed: int = 0,
+    missing_label: Any = None,
 ) -> StrategyScores:
     """Fit one model to each strategy's `picks` (row positions or a mask), and compare the bound's terms.
 
     Every picked row needs a label in `y`. Features are standardised and quantities scaled to ±1, unless
     `setting` is a `Setting`. Beside the paper's terms stands `nearest`, the mean distance from a pool row to
-    its nearest pick: the Kantorovich distance when the picks' weights are free.
+    its nearest pick: the Kantorovich distance when the picks' weights are free. `missing_label` is that of
+    `select`.
 
     >>> X = np.linspace([0, 0], [1, 1], 40)
     >>> score_strategies(X, X[:, 0] > 0.5, {"one end": range(8), "spread": range(2, 40, 5)}).ranking("shift")
     ['spread', 'one end']
     """
     require(len(picks) > 0, "picks must name at least one strategy")
-    pool = read_pool(X, y, task, setting, None)
+    pool = read_pool(X, y, task, setting, None, missing_label)
     x = pool.x
     if not isinstance(setting, Setting):
         x, _ = scaled_features(x, keep_geometry=False)
