@@ -26,9 +26,16 @@ def is_concrete(*values: Any) -> bool:
     )
 
 
+def widen(value: Any) -> Any:
+    """Floats of fewer than 32 bits as float32, and anything else as it is. Their own sums lose counts."""
+    dtype = getattr(value, "dtype", None)
+    narrow = isinstance(dtype, np.dtype) and dtype.itemsize < 4 and jnp.issubdtype(dtype, jnp.floating)
+    return value.astype(np.float32) if narrow else value
+
+
 def as_array(value: Any) -> Any:
     """A NumPy array where the value is concrete, which keeps checks out of any enclosing trace."""
-    return np.asarray(value) if is_concrete(value) else jnp.asarray(value)
+    return widen(np.asarray(value) if is_concrete(value) else jnp.asarray(value))
 
 
 def namespace(*values: Any) -> ModuleType:
@@ -126,6 +133,18 @@ def check_positive(name: str, value: Any, *, allow_zero: bool = False) -> Flag:
     return require(
         (large_enough & (value < np.inf)).all(), lambda: f"{name} must be finite and {wanted}, got {value}"
     )
+
+
+def check_range(name: str, value: Any, low: Any, high: Any, *, rounding: Any) -> Flag:
+    """`value` is finite and lies from `low` to `high`, or outside by `rounding` at most. Clip it next."""
+    value, low, high, rounding = map(as_array, (value, low, high, rounding))
+    inside = (value >= low - rounding) & (value <= high + rounding) & (value < np.inf)
+
+    def fault() -> str:
+        wanted = f"be finite and at least {low:g}" if high == np.inf else f"lie between {low:g} and {high:g}"
+        return f"{name} must {wanted}, got {value[~inside][0]:g}"
+
+    return require(inside.all(), fault)
 
 
 def check_delta(delta: Any) -> Flag:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.checks import is_concrete
+from jalbounds.checks import is_concrete, widen
 
 
 def as_float(value: Any) -> jax.Array:
@@ -41,7 +41,7 @@ def safe_sqrt(value: Any) -> jax.Array:
 
 def safe_norm(value: jax.Array, axis: int | None = None) -> jax.Array:
     """The Euclidean norm, with gradient 0 at 0."""
-    return safe_sqrt(jnp.sum(value**2, axis=axis))
+    return safe_sqrt(jnp.sum(widen(value) ** 2, axis=axis))
 
 
 def onto_ball(value: jax.Array, radius: Any) -> jax.Array:
@@ -87,3 +87,26 @@ def with_gradient_of(value: jax.Array, surrogate: jax.Array) -> jax.Array:
 
 
 with_gradient_of.defjvps(None, lambda tangent, *_: tangent)
+
+
+def clip_rounding(value: Any, low: Any, high: Any = jnp.inf) -> jax.Array:
+    """Undo rounding that took `value` past an end of its range. The gradient is that of `value`."""
+    value = as_float(value)
+    return with_gradient_of(jnp.clip(value, as_float(low), as_float(high)), value)
+
+
+def scramble(words: Any) -> Any:
+    """A one-to-one map of uint32 under which each bit depends on all the others."""
+    for _ in range(2):
+        words = (words ^ (words >> 16)) * np.uint32(0x045D9F3B)
+    return words ^ (words >> 16)
+
+
+def row_hashes(x: Any) -> Any:
+    """A uint32 for each row of a float matrix: the same for equal rows, and else all but surely not."""
+    x = np.ascontiguousarray(x) if isinstance(x, np.ndarray) else jax.lax.stop_gradient(x)
+    bits = x.view(f"uint{8 * x.dtype.itemsize}")
+    # -0.0 equals 0.0, but for its sign bit.
+    words = (bits * (bits << 1 != 0)).view(np.uint32)
+    columns = scramble(np.arange(1, words.shape[1] + 1, dtype=np.uint32))
+    return scramble(words + columns[None, :]).sum(1, dtype=np.uint32)

@@ -15,7 +15,7 @@ from jalbounds.bounds.deviation import COMPLEXITIES, mcdiarmid, pool_complexity
 from jalbounds.bounds.guarantee import DESIGNS, premises_of, stated, unproved, verdict
 from jalbounds.bounds.result import Bound
 from jalbounds.bounds.sample import check_smoothness, gather, rounding
-from jalbounds.checks import Flag, as_array, check_choice, check_delta, check_weights, poison, require
+from jalbounds.checks import Flag, as_array, check_choice, check_delta, check_weights, poison, require, widen
 from jalbounds.ipm.distances import underflow
 from jalbounds.ipm.measures import LossShape, Measure, measure
 from jalbounds.numerics import as_float
@@ -76,7 +76,7 @@ def bound(
     terms_of = _pick_form(form, design, q, shift, counts)
     check_choice("complexity", complexity, COMPLEXITIES)
     valid = setting.check_rows(x)
-    given_x, x = x, as_float(x)
+    given_x, x, delta = x, as_float(x), widen(delta)
     rows, features = x.shape
     valid &= setting.check_labels(y, labelled, rows) & setting.check_params(params, features)
     valid &= check_weights("q", q, rows) & check_delta(delta) & check_smoothness(label_smoothness, rows)
@@ -139,7 +139,7 @@ def bound_over_radii(
     the least bound among those that hold `params`. The other arguments are those of `bound`.
     """
     require(len(settings) > 0, "settings must hold at least one setting")
-    valid = check_delta(delta)
+    valid, delta = check_delta(delta), widen(delta)
     inside, bounds = [], []
     for setting in settings:
         norms = setting.hypothesis.overshoot(params).values()

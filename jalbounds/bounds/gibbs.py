@@ -20,7 +20,7 @@ def gibbs_losses(weights: Any, x: Any, y: Any, *, bias: Any = None) -> jax.Array
     Array([0.16, 0.5 ], dtype=float32)
     """
     scores, has_direction = _standard_scores(weights, x, bias)
-    y = jnp.asarray(y)
+    y = as_float(y)
     if scores.ndim == 1:
         losses = ndtr(jnp.where(y > 0, -scores, scores))
     else:
@@ -46,8 +46,9 @@ def gaussian_kl(params: Params, prior: Params = None) -> jax.Array:
     >>> float(gaussian_kl({"w": jnp.array([3.0, 4.0])}))
     12.5
     """
+    params = jax.tree.map(as_float, params)
     moved = params if prior is None else jax.tree.map(jnp.subtract, params, prior)
-    return jnp.asarray(sum(jnp.sum(as_float(leaf) ** 2) for leaf in jax.tree.leaves(moved))) / 2
+    return jnp.asarray(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(moved))) / 2
 
 
 def _standard_scores(weights: Any, x: Any, bias: Any) -> tuple[jax.Array, jax.Array]:

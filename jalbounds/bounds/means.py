@@ -17,6 +17,8 @@ _LARGEST_STAKE = 0.75
 _BISECTIONS = 36
 # Covers rounding in the quantile function and in the sum of log-capitals.
 _ROUNDING = 1e-10
+# How far float32 can take a loss past an end of its range, as a share of that range.
+_LOSS_ROUNDING = 5e-7
 
 
 def audit_bound(
@@ -68,7 +70,8 @@ def checked_losses(losses: Any, max_loss: float, name: str = "losses") -> np.nda
     require(
         values.ndim == 1 and values.size > 0, f"{name} must be a non-empty vector, got shape {values.shape}"
     )
-    outside = np.flatnonzero(~((values >= 0) & (values <= max_loss)))
+    clipped = np.clip(values, 0, float(max_loss))
+    outside = np.flatnonzero(~(np.abs(values - clipped) <= _LOSS_ROUNDING * float(max_loss)))
     require(
         outside.size == 0,
         lambda: (
@@ -76,7 +79,7 @@ def checked_losses(losses: Any, max_loss: float, name: str = "losses") -> np.nda
             f"but entry {outside[0]} is {values[outside[0]]:.12g}"
         ),
     )
-    return values
+    return clipped
 
 
 def _exact_bound(errors: int, draws: int, delta: float, rows: int | None) -> float:

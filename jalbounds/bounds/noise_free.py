@@ -18,6 +18,7 @@ from jalbounds.checks import (
     is_concrete,
     poison,
     require,
+    widen,
 )
 from jalbounds.ipm.blocks import map_rows
 from jalbounds.ipm.distances import cast_clouds, distances, underflow
@@ -48,7 +49,7 @@ def envelope_bound(
     (0.15, 'conditional')
     """
     valid = check_points("x", x) & check_positive("y_max", y_max) & check_smoothness(label_smoothness, len(x))
-    predictions, y, labelled = as_array(predictions), as_array(y), as_array(labelled)
+    predictions, y, labelled, y_max = as_array(predictions), as_array(y), as_array(labelled), widen(y_max)
     for name, values in (("predictions", predictions), ("y", y), ("labelled", labelled)):
         check_length(name, values, len(x))
     require(labelled.dtype == bool, f"labelled must be a boolean mask, got dtype {labelled.dtype}")

@@ -2,6 +2,9 @@
 
 They speak of a randomised model, whose parameters are drawn afresh for each prediction from a
 distribution that may depend on all the labels. The prior must be fixed before those labels are seen.
+
+The empirical risk is a mean over that distribution. Unless it has a closed form it is estimated from drawn
+models, and that estimate can be lucky too: declare it with `posterior_draws`.
 """
 
 import dataclasses
@@ -10,14 +13,34 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jalbounds.bounds.guarantee import design_premise, premises_of, stated, verdict
+from jalbounds.bounds.guarantee import Premise, design_premise, premises_of, stated, verdict
 from jalbounds.bounds.result import Bound
-from jalbounds.checks import Flag, as_array, check_delta, check_positive, poison, require
+from jalbounds.checks import (
+    Flag,
+    as_array,
+    check_delta,
+    check_positive,
+    check_range,
+    namespace,
+    poison,
+    require,
+    widen,
+)
 from jalbounds.ipm.divergences import between_coins, kl_summand, largest_mean
-from jalbounds.numerics import as_float
+from jalbounds.numerics import as_float, clip_rounding
 from jalbounds.pytrees import Scalar
 
 _FIXED_PRIOR = stated("the prior was fixed without the labels that the empirical risk uses")
+_EXACT_RISK = stated(
+    "the empirical risk is the exact mean over the posterior, not an estimate from drawn models "
+    "(declare one with posterior_draws)"
+)
+_SAMPLED_RISK = stated(
+    "the empirical risk is the mean over posterior_draws independent models, each scored on all m rows, "
+    "and drawn once, after the posterior, m and their number were fixed"
+)
+_ROUNDING = 1e-5  # As a share of the range.
+_KL_ROUNDING = 5e-4  # In nats. A KL term adds up differences that cancel, one for each parameter.
 
 
 def pac_bayes(
@@ -29,6 +52,7 @@ def pac_bayes(
     delta: Scalar = 0.05,
     max_loss: Scalar = 1.0,
     shift: Scalar = 0.0,
+    posterior_draws: Any = None,
 ) -> Bound:
     """The largest R with kl(risk/k ‖ R/k) ≤ (KL + log(2√m/δ)) / m, plus `shift`.
 
@@ -36,24 +60,37 @@ def pac_bayes(
     or uniform without replacement. `kl` is KL(posterior ‖ prior). Unless q is the pool's distribution,
     pass the price of moving to it as `shift`; k/2·Σ|p − q| assumes nothing.
 
+    `risk` must be exact, unless `posterior_draws` says of how many drawn models it is the mean. Half of
+    `delta` then pays for their luck. Draw them afresh once training is over.
+
     >>> b = pac_bayes(0.05, 10.0, 300, design="sampled")
     >>> round(float(b.total), 3), b.guarantee
     (0.156, 'certified')
+    >>> pac_bayes(0.05, 10.0, 300, design="sampled", posterior_draws=1000).spent
+    {'posterior': 0.025, 'sample': 0.025}
     """
-    valid = _check(risk, kl, m, delta, max_loss) & check_positive("shift", shift, allow_zero=True)
-    valid &= require(as_array(risk) <= as_array(max_loss) * (1 + 1e-5), "risk must not exceed max_loss")
-    risk, m = as_float(risk), as_float(m)
-    luck = (jnp.log(2 * jnp.sqrt(m)) - jnp.log(delta)) / m
-    for_the_prior = max_loss * largest_mean(_sample_kl, risk / max_loss, luck)
-    for_any_posterior = max_loss * largest_mean(_sample_kl, risk / max_loss, luck + kl / m)
-    premises = [design_premise(design, ["sampled"]), _FIXED_PRIOR, stated("no loss exceeds max_loss")]
+    valid = _check(kl, m, delta, max_loss, posterior_draws)
+    delta, max_loss, rounding = widen(delta), widen(max_loss), _ROUNDING * as_array(max_loss)
+    valid &= check_range("risk, whose upper limit is max_loss,", risk, 0, max_loss, rounding=rounding)
+    valid &= check_range("shift", shift, 0, jnp.inf, rounding=rounding)
+    risk, kl, m = clip_rounding(risk, 0, max_loss), clip_rounding(kl, 0), as_float(m)
+    exact, spent, premise = _exact_risk(risk, max_loss, posterior_draws, delta)
+    luck = (jnp.log(2 * jnp.sqrt(m)) - jnp.log(spent["sample"])) / m
+    for_the_prior = max_loss * largest_mean(_sample_kl, exact / max_loss, luck)
+    for_any_posterior = max_loss * largest_mean(_sample_kl, exact / max_loss, luck + kl / m)
+    premises = [
+        design_premise(design, ["sampled"]),
+        _FIXED_PRIOR,
+        stated("no loss exceeds max_loss"),
+        premise,
+    ]
     result = Bound(
         risk=risk,
-        shift=as_float(shift),
+        shift=clip_rounding(shift, 0),
         complexity=for_any_posterior - for_the_prior,
         confidence=for_the_prior - risk,
         trivial=max_loss,
-        spent={"sample": delta},
+        spent=spent,
         subject="the randomised model's mean loss on the pool",
         **verdict(premises),
     )
@@ -70,6 +107,7 @@ def adaptive_pac_bayes(
     design: str | None = None,
     delta: Scalar = 0.05,
     max_loss: Scalar = 1.0,
+    posterior_draws: Any = None,
 ) -> Bound:
     """(η·R̂_w + k·W·(KL + log(1/δ))/m) / (1 − e^(−η)), which holds at every m at once.
 
@@ -77,33 +115,37 @@ def adaptive_pac_bayes(
     p/q_t ≤ W = `max_weight` on every row. `weighted_risk` is R̂_w, the mean of loss·p/q_t over the m draws.
     W and η are fixed before the first draw. Declare such draws with `design="adaptive"`.
 
+    `posterior_draws` is as in `pac_bayes`. Its half of `delta` covers one call, not every m at once.
+
     >>> b = adaptive_pac_bayes(0.05, 10.0, 300, max_weight=2.0, design="adaptive")
     >>> round(float(b.total), 3), b.guarantee
     (0.242, 'certified')
     """
-    valid = _check(weighted_risk, kl, m, delta, max_loss) & check_positive("eta", eta)
-    valid &= check_positive("max_weight", max_weight)
-    valid &= require(as_array(max_weight) >= 1, "max_weight bounds p/q, so it is at least 1")
-    valid &= require(
-        as_array(weighted_risk) <= as_array(max_loss) * as_array(max_weight) * (1 + 1e-5),
-        "weighted_risk must not exceed max_loss times max_weight",
-    )
-    risk = as_float(weighted_risk)
-    rate = -jnp.expm1(-as_float(eta)) * (1 - 16 * jnp.finfo(risk.dtype).eps)
-    per_nat = max_loss * max_weight / (rate * m)
+    valid = _check(kl, m, delta, max_loss, posterior_draws) & check_positive("eta", eta)
+    valid &= check_range("max_weight, which bounds p/q,", max_weight, 1, jnp.inf, rounding=_ROUNDING)
+    most = as_array(max_loss) * as_array(max_weight)
+    name = "weighted_risk, whose upper limit is max_loss times max_weight,"
+    valid &= check_range(name, weighted_risk, 0, most, rounding=_ROUNDING * most)
+    delta, max_loss, eta = widen(delta), widen(max_loss), as_float(eta)
+    most = max_loss * clip_rounding(max_weight, 1)
+    risk, kl = clip_rounding(weighted_risk, 0, most), clip_rounding(kl, 0)
+    exact, spent, premise = _exact_risk(risk, most, posterior_draws, delta)
+    rate = -jnp.expm1(-eta) * (1 - 16 * jnp.finfo(risk.dtype).eps)
+    per_nat = most / (rate * as_float(m))
     premises = [
         design_premise(design, ["sampled", "adaptive"]),
         stated("each row was drawn at random, with recorded probabilities of at least p/max_weight"),
         stated("eta and max_weight were fixed before the first draw, and no loss exceeds max_loss"),
         _FIXED_PRIOR,
+        premise,
     ]
     result = Bound(
         risk=risk,
         shift=jnp.zeros_like(risk),
         complexity=per_nat * kl,
-        confidence=risk * (eta / rate - 1) - per_nat * jnp.log(delta),
+        confidence=exact * eta / rate - risk - per_nat * jnp.log(spent["sample"]),
         trivial=max_loss,
-        spent={"sample": delta},
+        spent=spent,
         subject="the randomised model's mean loss on the pool",
         **verdict(premises),
     )
@@ -119,6 +161,8 @@ def majority_vote(randomised: Bound, dissent: Any = None, *, classes: int = 2) -
     t·(B − mean f) + mean max(0, 1 − t·(1 − 2f)) of the pool. The step counts as complexity,
     and the result is vacuous from the error rate of guessing among `classes`.
 
+    The vote is that of the whole posterior, and `dissent` is exact: neither comes from a few drawn models.
+
     >>> b = Bound(risk=0.05, shift=0.0, complexity=0.03, confidence=0.02, trivial=1.0)
     >>> [round(float(majority_vote(b, f).total), 3) for f in (None, [0.0] * 99 + [0.5])]
     [0.2, 0.105]
@@ -127,14 +171,18 @@ def majority_vote(randomised: Bound, dissent: Any = None, *, classes: int = 2) -
     valid = require(
         as_array(randomised.trivial) >= 1, "a vote needs a bound on an error rate, with max_loss=1"
     )
-    premises = [*premises_of(randomised), stated("the loss that was bounded is at least the 0/1 loss")]
+    premises = [
+        *premises_of(randomised),
+        stated("the loss that was bounded is at least the 0/1 loss"),
+        stated("the vote is that of the whole posterior, not of some models drawn from it"),
+    ]
     vote = 2 * total
     if dissent is not None:
         dissent = as_array(dissent)
         require(dissent.ndim == 1 and dissent.size > 0, "dissent must have one entry for each pool row")
-        premises.append(stated("the dissent is that of every row of the pool"))
-        valid &= require(((dissent >= 0) & (dissent <= 0.5)).all(), "dissent must lie between 0 and 0.5")
-        vote = jnp.minimum(vote, _most_errors(total, as_float(dissent)))
+        premises.append(stated("the dissent is exact, and is that of every row of the pool"))
+        valid &= check_range("dissent", dissent, 0, 0.5, rounding=_ROUNDING)
+        vote = jnp.minimum(vote, _most_errors(total, clip_rounding(dissent, 0, 0.5)))
     result = dataclasses.replace(
         randomised,
         complexity=randomised.complexity + jnp.maximum(vote - total, 0.0),
@@ -159,10 +207,23 @@ def _sample_kl(seen: jax.Array, mean: jax.Array) -> jax.Array:
     return between_coins(kl_summand, seen, mean)
 
 
-def _check(risk: Scalar, kl: Scalar, m: Any, delta: Scalar, max_loss: Scalar) -> Flag:
+def _exact_risk(
+    risk: jax.Array, most: Scalar, draws: Any, delta: Scalar
+) -> tuple[jax.Array, dict[str, Scalar], Premise]:
+    """An upper bound on the exact empirical risk, the shares of `delta`, and what the bound rests on."""
+    if draws is None:
+        return risk, {"sample": delta}, _EXACT_RISK
+    # Chernoff's bound: given the rows, the drawn models' risks are i.i.d. in [0, most].
+    upper = most * largest_mean(_sample_kl, risk / most, -jnp.log(delta / 2) / as_float(draws))
+    return upper, {"posterior": delta / 2, "sample": delta / 2}, _SAMPLED_RISK
+
+
+def _check(kl: Scalar, m: Any, delta: Scalar, max_loss: Scalar, draws: Any) -> Flag:
+    draws = as_array(1 if draws is None else draws)
+    whole = (draws >= 1) & (draws < jnp.inf) & (draws == namespace(draws).floor(draws))
     return (
-        check_positive("the empirical risk", risk, allow_zero=True)
-        & check_positive("kl", kl, allow_zero=True)
+        require(whole, lambda: f"posterior_draws must be a whole number from 1 up, got {draws}")
+        & check_range("kl", kl, 0, jnp.inf, rounding=_KL_ROUNDING)
         & check_positive("m", m)
         & require(as_array(m) >= 1, lambda: f"m counts draws, so it is at least 1, got {m}")
         & check_delta(delta)

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jalbounds.checks import check_choice, check_positive, is_concrete, poison, require
+from jalbounds.checks import check_choice, check_positive, is_concrete, poison, require, widen
 from jalbounds.ipm.measures import Kantorovich, Measure, TotalVariation
 from jalbounds.pytrees import Scalar
 from jalbounds.settings import losses
@@ -47,6 +47,8 @@ def setting(
     build = _BUILDERS[name]
     for option in options:
         check_choice(f"option of {name}", option, list(inspect.signature(build).parameters)[3:])
+    radius, x_max, y_max = map(widen, (radius, x_max, y_max))
+    options = {option: widen(value) for option, value in options.items()}
     valid = True
     for option, value in {"radius": radius, "x_max": x_max, "y_max": y_max, **options}.items():
         if value is not None:

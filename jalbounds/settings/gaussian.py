@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jalbounds.checks import widen
 from jalbounds.ipm.kernels import GaussianKernel
 from jalbounds.numerics import matmul, onto_ball, safe_norm
 from jalbounds.pytrees import Params, Scalar, pytree, static
@@ -33,10 +34,10 @@ class GaussianSum(Hypothesis):
         return {"w": 0.1 * self.radius * weights / jnp.abs(weights).sum(), "centres": reach * centres}
 
     def score(self, params: Params, x: jax.Array) -> jax.Array:
-        return matmul(GaussianKernel(self.width)(x, params["centres"]), params["w"])
+        return matmul(GaussianKernel(self.width)(x, widen(params["centres"])), params["w"])
 
     def project(self, params: Params) -> Params:
-        weights = optax.projections.projection_l1_ball(params["w"], self.radius)
+        weights = optax.projections.projection_l1_ball(widen(params["w"]), self.radius)
         # After a long step the projection cancels large numbers, and can miss the ball.
         weights *= self.radius / jnp.maximum(jnp.abs(weights).sum(), self.radius)
         return {
@@ -46,12 +47,12 @@ class GaussianSum(Hypothesis):
 
     def overshoot(self, params: Params) -> dict[str, tuple[jax.Array, Scalar]]:
         return {
-            "w": (jnp.abs(params["w"]).sum(), self.radius),
+            "w": (jnp.abs(widen(params["w"])).sum(), self.radius),
             "centres": (safe_norm(params["centres"], axis=1).max(), self.centre_radius),
         }
 
     def limits(self, x_max: Scalar, features: int, params: Params = None) -> ScoreLimits:
-        mass = self.radius if params is None else jnp.abs(params["w"]).sum()
+        mass = self.radius if params is None else jnp.abs(widen(params["w"])).sum()
         steepest = jnp.minimum((x_max + self.centre_radius) / self.width**2, math.exp(-0.5) / self.width)
         return ScoreLimits(mass * steepest, mass)
 

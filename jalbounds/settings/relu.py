@@ -6,6 +6,7 @@ import math
 import jax
 import jax.numpy as jnp
 
+from jalbounds.checks import widen
 from jalbounds.ipm.kernels import LinearKernel
 from jalbounds.numerics import matmul, onto_ball, safe_norm
 from jalbounds.pytrees import Params, Scalar, pytree, static
@@ -90,9 +91,9 @@ class ReluNetwork(Hypothesis):
 
 def _spectral_norm(matrix: jax.Array) -> jax.Array:
     # The SVD, because power iteration errs low.
-    return jnp.linalg.svd(matrix, compute_uv=False)[0]
+    return jnp.linalg.svd(widen(matrix), compute_uv=False)[0]
 
 
 def _clip_singular_values(matrix: jax.Array, radius: Scalar) -> jax.Array:
-    left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
+    left, values, right = jnp.linalg.svd(widen(matrix), full_matrices=False)
     return jnp.where(values[0] > radius, matmul(left * jnp.minimum(values, radius)[None, :], right), matrix)

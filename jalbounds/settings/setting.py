@@ -8,7 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.checks import Flag, as_array, check_length, check_points, check_weights, namespace, require
+from jalbounds.checks import (
+    Flag,
+    as_array,
+    check_length,
+    check_points,
+    check_weights,
+    namespace,
+    require,
+    widen,
+)
 from jalbounds.ipm.measures import Kantorovich, LossShape, Measure
 from jalbounds.numerics import as_float, safe_norm
 from jalbounds.pytrees import Params, Scalar, pytree, static
@@ -45,7 +54,7 @@ class Setting:
     def score(self, params: Params, x: Any) -> jax.Array:
         """The model's real-valued output for each row."""
         x = as_float(x)
-        scores = self.hypothesis.score(params, x)
+        scores = widen(self.hypothesis.score(params, x))
         wanted = (len(x),) if self.n_classes in (None, 2) else (len(x), self.n_classes)
         # A network's last layer often leaves a column, which would broadcast against the labels.
         scores = scores[:, 0] if scores.shape == (len(x), 1) else scores

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jalbounds.checks import check_delta, check_positive, poison
+from jalbounds.checks import check_delta, check_positive, poison, widen
 from jalbounds.pytrees import Scalar
 
 
@@ -17,4 +17,5 @@ def confidence(m: Scalar, *, delta: Scalar = 0.05, max_loss: Scalar = 1.0, facto
     """
     valid = check_delta(delta) & check_positive("m, the number of labels,", m)
     valid &= check_positive("max_loss", max_loss, allow_zero=True) & check_positive("factor", factor)
+    m, delta, max_loss, factor = map(widen, (m, delta, max_loss, factor))
     return poison(factor * max_loss * jnp.sqrt(2 * jnp.log(4 / delta) / m), valid)

@@ -75,3 +75,8 @@ def test_the_bound_scales_with_the_range_and_is_a_plain_number():
 def test_bad_input_is_named(losses, options, message):
     with pytest.raises(ValueError, match=message):
         audit_bound(losses, **options)
+
+
+def test_a_loss_that_float32_rounds_past_its_range_counts_as_the_end():
+    rounded = np.float32([0.1, -1e-9, 0.0, 0.0] * 10)
+    assert audit_bound(rounded, max_loss=0.1) == audit_bound([0.1, 0.0, 0.0, 0.0] * 10, max_loss=0.1)

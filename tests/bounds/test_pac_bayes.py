@@ -99,3 +99,71 @@ def test_the_vote_bound_solves_its_linear_programme(total):
     assert vote.total == pytest.approx(max(total, -worst.fun / 40), abs=1e-4)
     assert vote.vacuous == (vote.total >= 0.5)
     assert "vote" in vote.subject
+
+
+def adaptive(risk, kl, m, **options):
+    return adaptive_pac_bayes(risk, kl, m, **{"max_weight": 2.0, "eta": 0.1, **options})
+
+
+@pytest.mark.parametrize("form", [pac_bayes, adaptive])
+def test_the_premises_say_whether_the_risk_is_exact(form):
+    plain = form(0.1, 1.0, 300, design="sampled")
+    for result in (plain, majority_vote(plain)):
+        assert any("exact mean over the posterior" in text for text in result.assumptions)
+    vote = majority_vote(form(0.1, 1.0, 300, design="sampled", posterior_draws=100), [0.1, 0.2])
+    assert not any("exact mean" in text for text in vote.assumptions)
+    assert vote.guarantee == "certified" and vote.spent == {"posterior": 0.025, "sample": 0.025}
+    for draws in (0, 2.5, np.inf, np.nan):
+        with pytest.raises(ValueError, match="posterior_draws"):
+            form(0.1, 1.0, 300, posterior_draws=draws)
+        assert np.isnan(jax.jit(lambda draws: form(0.1, 1.0, 300, posterior_draws=draws).total)(draws))
+
+
+def test_a_sampled_risk_is_first_raised_by_chernoffs_bound():
+    def raised(share):
+        def excess(p):
+            return special.rel_entr(share, p) + special.rel_entr(1 - share, 1 - p) - np.log(40) / 50
+
+        return optimize.brentq(excess, share, 1 - 1e-12)
+
+    found = pac_bayes(0.3, 5.0, 200, max_loss=3.0, posterior_draws=50)
+    assert found.total == pytest.approx(3 * exact(raised(0.1), 5.0, 200, 0.025), rel=1e-4)
+    assert found.risk == pytest.approx(0.3)
+    wanted = (0.1 * 6 * raised(0.05) + 6 * (5 + np.log(40)) / 200) / (1 - np.exp(-0.1))
+    assert adaptive(0.3, 5.0, 200, max_loss=3.0, posterior_draws=50).total == pytest.approx(wanted, rel=1e-4)
+
+
+@pytest.mark.parametrize("form", [pac_bayes, adaptive])
+def test_a_declared_sampled_risk_covers_and_an_undeclared_one_is_caught(form):
+    # The posterior is the prior: with chance 0.3 a model that errs on 90% of the rows, else on 10%.
+    rng, m, draws, runs = np.random.default_rng(0), 20_000, 10, 4000
+    on_the_rows = rng.binomial(m, [0.1, 0.9], (runs, 2)) / m
+    bad = rng.binomial(draws, 0.3, runs) / draws
+    risks = (1 - bad) * on_the_rows[:, 0] + bad * on_the_rows[:, 1]
+
+    def failures(**options):
+        return np.mean(jax.vmap(lambda risk: form(risk, 0.0, m, **options).total)(risks) < 0.34)
+
+    assert failures() > 0.3
+    assert failures(posterior_draws=draws) <= 0.05
+
+
+@pytest.mark.parametrize("form", [pac_bayes, adaptive])
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["concrete", "traced"])
+def test_rounding_past_an_end_of_a_range_counts_as_that_end(form, wrap):
+    terms = wrap(jax.value_and_grad(lambda risk, kl: form(risk, kl, 300).total, (0, 1)))
+    total = wrap(lambda risk, kl: form(risk, kl, 300).total)
+    for rounded, end in [((0.1, -1e-7), (0.1, 0.0)), ((0.1, -1e-4), (0.1, 0.0)), ((-1e-8, 1.0), (0.0, 1.0))]:
+        assert total(*rounded) == total(*end)
+        assert terms(*rounded) == terms(*end)
+    with pytest.raises(ValueError, match="kl must be finite and at least 0"):
+        form(0.1, -0.01, 300)
+
+
+def test_the_shift_the_weight_and_the_dissent_may_be_off_by_rounding_too():
+    plain = pac_bayes(0.1, 1.0, 300)
+    assert pac_bayes(0.1, 1.0, 300, shift=-1e-8).total == plain.total
+    assert adaptive(0.1, 1.0, 300, max_weight=1 - 1e-7).total == adaptive(0.1, 1.0, 300, max_weight=1.0).total
+    assert majority_vote(plain, [-1e-8, 0.5 + 1e-7]).total == majority_vote(plain, [0.0, 0.5]).total
+    with pytest.raises(ValueError, match=r"dissent must lie between 0 and 0\.5, got 0\.51"):
+        majority_vote(plain, [0.0, 0.51])
