@@ -21,7 +21,7 @@ class Bracket:
     lower: jax.Array
     upper: jax.Array
     converged: jax.Array
-    """The gap is within `rtol`, or the value is zero up to rounding. If not, loosen `rtol` or use float64."""
+    """The gap is within `rtol`, or the weighted clouds are equal. If not, loosen `rtol` or use float64."""
     iterations: jax.Array
     """Steps that the solver took."""
 
@@ -69,8 +69,12 @@ class Plan:
 
     def within(self, rtol: Scalar) -> jax.Array:
         """Whether the bracket is tight enough."""
-        vanishes = (self.nearest == 0) & (self.upper <= 3 * self.allowance)
-        return (self.upper - self.lower <= rtol * self.lower) | vanishes
+        return self.upper - self.lower <= rtol * self.lower
+
+    @property
+    def vanishes(self) -> jax.Array:
+        """Whether rounding hides the value, so that no further step can help. It need not be 0."""
+        return (self.nearest == 0) & (self.upper <= 3 * self.allowance)
 
 
 def site_loads(problem: Problem, potential: jax.Array, epsilon: Scalar) -> jax.Array:
@@ -141,9 +145,12 @@ def coupling(problem: Problem, plan: Plan, matrix: jax.Array, a: jax.Array) -> j
     return scale[:, None] * kernel * plan.shrink[None, :] + left[:, None] * plan.spread[None, :]
 
 
-def envelope(problem: Problem, plan: Plan) -> jax.Array:
-    """A number with the transport cost's gradient: the plan for the costs, the duals for the weights."""
-    fixed = jax.lax.stop_gradient(problem)
+def envelope(problem: Problem, plan: Plan, in_place: Problem | None = None) -> jax.Array:
+    """A number with the transport cost's gradient: the plan for the costs, the duals for the weights.
+
+    If `problem` has moved its points of weight 0, `in_place` has them where they are.
+    """
+    fixed = jax.lax.stop_gradient(problem if in_place is None else in_place)
 
     def plan_cost(block: Any) -> jax.Array:
         rows, a = block

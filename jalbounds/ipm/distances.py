@@ -62,16 +62,37 @@ def distances(x: jax.Array, z: jax.Array, *, quick: bool | jax.Array = False) ->
     return _root(jax.lax.cond(quick, quick_squared_distances, squared_distances, *fixed), x, z)
 
 
-def cast_clouds(x: Any, z: Any) -> tuple[jax.Array, jax.Array, Any, Any]:
+def cast_clouds(x: Any, z: Any, a: Any = None, b: Any = None) -> tuple[jax.Array, jax.Array, Any, Any]:
     """Both clouds in JAX's float type, and how far the cast moved each of their points.
 
-    Concrete float64 clouds are centred first: a common offset would use up float32's digits.
+    Concrete float64 clouds are centred first, as their weights `a` and `b` say: a common offset would use
+    up float32's digits.
     """
     dtype = jnp.result_type(float)
     if not is_concrete(x, z) or all(getattr(cloud, "dtype", None) == dtype for cloud in (x, z)):
         return as_float(x), as_float(z), None, None
-    centre = np.mean(np.asarray(z), axis=0, dtype=np.float64)
-    centred = [np.asarray(cloud) - centre for cloud in (x, z)]
+    x, z = (np.asarray(cloud, np.float64) for cloud in (x, z))
+    if is_concrete(a) or is_concrete(b):
+        cloud, weights = (z, b) if is_concrete(b) else (x, a)
+        centre = np.average(cloud, axis=0, weights=None if weights is None else np.asarray(weights, float))
+    else:
+        # Any point may have weight 0. This centre makes no coordinate larger.
+        centre = np.clip(0.0, np.minimum(x.min(0), z.min(0)), np.maximum(x.max(0), z.max(0)))
+    centred = [cloud - centre for cloud in (x, z)]
     cast = [cloud.astype(dtype) for cloud in centred]
     moved = [np.finfo(dtype).eps * np.sqrt(np.einsum("ij,ij->i", cloud, cloud)) for cloud in centred]
     return as_float(cast[0]), as_float(cast[1]), as_float(moved[0]), as_float(moved[1])
+
+
+def magnified(x: jax.Array, z: jax.Array, a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
+    """Both clouds times a power of two that keeps their squares from underflowing, and that factor."""
+    precision = jnp.finfo(x.dtype)
+    sizes = (jnp.where(w[:, None] > 0, jnp.abs(cloud), 0.0).max() for cloud, w in ((x, a), (z, b)))
+    size = jax.lax.stop_gradient(jnp.maximum(*sizes))
+    exponent = jnp.where(size < 1e-6, jnp.minimum(-jnp.frexp(size)[1], precision.maxexp * 3 // 4), 0)
+    # Built from its bits, because a computed power need not be exact.
+    bits = (exponent.astype(f"int{precision.bits}") + precision.maxexp - 1) << precision.nmant
+    factor = jax.lax.bitcast_convert_type(bits, x.dtype)
+    # Only points of weight 0 can reach this limit.
+    limit = float(precision.max) ** 0.44
+    return jnp.clip(x * factor, -limit, limit), jnp.clip(z * factor, -limit, limit), factor

@@ -13,9 +13,9 @@ from jalbounds.ipm import newton
 from jalbounds.ipm.blocks import block, map_blocks, map_rows, rows_for, split
 from jalbounds.ipm.bracket import Bracket, Plan, Problem, certify, coupling, envelope, site_loads
 from jalbounds.ipm.costs import PointCost, Rows, repaired_cost
-from jalbounds.ipm.distances import cast_clouds
+from jalbounds.ipm.distances import cast_clouds, magnified
 from jalbounds.ipm.sinkhorn import cost_scales, sinkhorn_potential, sinkhorn_solver
-from jalbounds.numerics import as_float, normalise, support, with_gradient_of
+from jalbounds.numerics import as_float, normalise, row_hashes, support, with_gradient_of
 from jalbounds.pytrees import Scalar
 
 _MAX_ITERATIONS = 300
@@ -37,7 +37,7 @@ def kantorovich(
 
     Args:
         x, z: clouds of shape `(n, d)` and `(m, d)`.
-        a, b: their weights, which are normalised; uniform by default.
+        a, b: their weights, which are normalised; uniform by default. Points of weight 0 change nothing.
         rtol: the relative gap to reach.
         solver: `"tuned"`, `"sinkhorn"` for plain ott-jax, or your own ott `Sinkhorn`. The last two
             hold the whole cost matrix.
@@ -56,8 +56,11 @@ def kantorovich(
     if isinstance(solver, str):
         check_choice("solver", solver, ("tuned", "sinkhorn"))
         solver = None if solver == "tuned" else sinkhorn_solver()
-    x, z, x_moved, z_moved = cast_clouds(x, z)
-    pool, sites = [(x, _optional(a), x_moved), (z, _optional(b), z_moved)][:: 1 if len(x) >= len(z) else -1]
+    cast_x, cast_z, x_moved, z_moved = cast_clouds(x, z, a, b)
+    # The cast can make different points equal, so they are hashed as they came.
+    hashes = [None if x_moved is None else row_hashes(np.asarray(cloud, np.float64)) for cloud in (x, z)]
+    clouds = [(cast_x, _optional(a), x_moved, hashes[0]), (cast_z, _optional(b), z_moved, hashes[1])]
+    pool, sites = clouds[:: 1 if len(x) >= len(z) else -1]
     epsilon = 2 * rtol if epsilon is None else epsilon
     return poison(_between_clouds(pool, sites, rtol, solver, epsilon, max_iterations), valid)
 
@@ -79,7 +82,8 @@ def repaired_transport(
     """
     cost, rows = repaired_cost(x, sites, slope, cap)
     problem = _problem(cost, rows, normalise(p, len(x)), normalise(v, len(sites)), rtol)
-    return _bracket(problem, *_tuned(jax.lax.stop_gradient(problem), rtol, _MAX_ITERATIONS), rtol)
+    plan, iterations = _tuned(jax.lax.stop_gradient(problem), rtol, _MAX_ITERATIONS)
+    return _bracket(plan, envelope(problem, plan), plan.within(rtol), iterations)
 
 
 @jax.jit
@@ -113,8 +117,9 @@ def cheapest_sites(
 @jax.jit
 def optimal_plan(x: jax.Array, z: jax.Array, a: jax.Array | None, b: jax.Array | None) -> jax.Array:
     """The `(n, m)` plan behind `kantorovich`'s upper end, for clouds small enough to draw."""
-    a, rtol = normalise(a, len(x)), 0.01
-    problem = _problem(PointCost(z), Rows(x), a, normalise(b, len(z)), rtol)
+    a, b, rtol = normalise(a, len(x)), normalise(b, len(z)), 0.01
+    x, z, _ = magnified(x, z, a, b)
+    problem = _problem(PointCost(z), Rows(x), a, b, rtol)
     return coupling(problem, _tuned(problem, rtol, _MAX_ITERATIONS)[0], problem.cost(Rows(x)), a)
 
 
@@ -126,30 +131,48 @@ def _optional(weights: Any) -> jax.Array | None:
 def _between_clouds(
     pool: Any, sites: Any, rtol: Scalar, solver: Any, epsilon: Scalar, max_iterations: int
 ) -> Bracket:
-    (x, a, x_moved), (z, b, z_moved) = pool, sites
+    (x, a, x_moved, x_hashes), (z, b, z_moved, z_hashes) = pool, sites
     a, b = normalise(a, len(x)), normalise(b, len(z))
-    centre = jax.lax.stop_gradient(z.mean(0, keepdims=True))
+    hashes = (row_hashes(x), row_hashes(z)) if x_hashes is None else (x_hashes, z_hashes)
     moved = 0.0 if x_moved is None else jnp.sum(a * x_moved) + jnp.sum(b * z_moved)
+    x, z, factor = magnified(x, z, a, b)
     if x.size * len(z) >= _QUICK_FROM_ENTRIES:
         # Quick distances need centred clouds, and centring rounds each coordinate once.
+        centre = jax.lax.stop_gradient(jnp.sum(b[:, None] * z, 0, keepdims=True))
         x, z = x - centre, z - centre
         reach = [
             jnp.sum(w * jnp.linalg.norm(cloud, axis=1))
             for w, cloud in jax.lax.stop_gradient([(a, x), (b, z)])
         ]
-        moved += jnp.finfo(x.dtype).eps * sum(reach)
-    problem = _problem(PointCost(z), Rows(x), a, b, rtol)
+        moved += jnp.finfo(x.dtype).eps * sum(reach) / factor
+    problem = _problem(PointCost(_gathered(z, b)), Rows(_gathered(x, a)), a, b, rtol)
     fixed, rtol, epsilon, moved = jax.lax.stop_gradient((problem, rtol, epsilon, moved))
     plan, iterations = (
         _tuned(fixed, rtol, max_iterations) if solver is None else _plain(fixed, solver, epsilon)
     )
+    surrogate = envelope(problem, plan, _problem(PointCost(z), Rows(x), a, b, rtol)) / factor
+    # Coordinates and results below the least normal number are flushed to 0.
+    moved += float(jnp.finfo(x.dtype).tiny) * (4 + 2 * x.shape[1] ** 0.5)
     plan = dataclasses.replace(
         plan,
-        lower=jnp.maximum(plan.lower - moved, 0.0),
-        upper=plan.upper + moved,
-        allowance=plan.allowance + moved,
+        lower=jnp.maximum(plan.lower / factor - moved, 0.0),
+        upper=plan.upper / factor + moved,
+        allowance=plan.allowance / factor + moved,
     )
-    return _bracket(problem, plan, iterations, rtol)
+    # No relative gap can be met at 0. Equal clouds put the same weight on each bit of their hashes.
+    difference = _weight_on_bits(hashes[0], a) - _weight_on_bits(hashes[1], b)
+    equal = plan.vanishes & (jnp.abs(difference) <= problem.rounding).all()
+    return _bracket(plan, surrogate, plan.within(rtol) | equal, iterations)
+
+
+def _gathered(cloud: jax.Array, weights: jax.Array) -> jax.Array:
+    """The cloud with its points of weight 0 on its heaviest, where they widen no allowance for rounding."""
+    return jnp.where(weights[:, None] > 0, cloud, jax.lax.stop_gradient(cloud[weights.argmax()])[None, :])
+
+
+def _weight_on_bits(hashes: jax.Array, weights: jax.Array) -> jax.Array:
+    bits = (hashes[None, :] >> jnp.arange(32, dtype=hashes.dtype)[:, None]) & 1
+    return jnp.where(bits == 1, weights[None, :], 0.0).sum(1)
 
 
 def _problem(cost: PointCost, rows: Rows, a: jax.Array, b: jax.Array, rtol: Scalar) -> Problem:
@@ -191,7 +214,6 @@ def _plain(problem: Problem, solver: Any, relative_epsilon: Scalar) -> tuple[Pla
     return certify(problem, potential, epsilon, site_loads(problem, potential, epsilon)), iterations
 
 
-def _bracket(problem: Problem, plan: Plan, iterations: jax.Array, rtol: Scalar) -> Bracket:
-    surrogate = envelope(problem, plan)
+def _bracket(plan: Plan, surrogate: jax.Array, converged: jax.Array, iterations: jax.Array) -> Bracket:
     lower, upper = (with_gradient_of(end, surrogate) for end in (plan.lower, plan.upper))
-    return Bracket(lower, upper, plan.within(rtol), iterations)
+    return Bracket(lower, upper, converged, iterations)

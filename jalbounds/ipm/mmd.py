@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.checks import check_points, check_positive, check_weights, poison
-from jalbounds.ipm.distances import cast_clouds
+from jalbounds.ipm.distances import cast_clouds, magnified
 from jalbounds.ipm.kernels import GaussianKernel
 from jalbounds.numerics import normalise, safe_sqrt
 from jalbounds.pytrees import Scalar
@@ -25,12 +25,13 @@ def mmd(x: Any, z: Any, a: Any = None, b: Any = None, *, bandwidth: Scalar = 1.0
     valid = check_points("x", x)
     valid &= check_points("z", z, np.shape(x)[1]) & check_positive("bandwidth", bandwidth)
     valid &= check_weights("a", a, len(x)) & check_weights("b", b, len(z))
-    x, z, _, _ = cast_clouds(x, z)
+    x, z, _, _ = cast_clouds(x, z, a, b)
     return poison(_mmd(x, z, normalise(a, len(x)), normalise(b, len(z)), bandwidth), valid)
 
 
 @jax.jit
 def _mmd(x: jax.Array, z: jax.Array, a: jax.Array, b: jax.Array, bandwidth: Scalar) -> jax.Array:
-    return safe_sqrt(
-        GaussianKernel(bandwidth).squared_norm(jnp.concatenate([x, z]), jnp.concatenate([a, -b]))
-    )
+    x, z, factor = magnified(x, z, a, b)
+    # Gradients of distances are measured from the first point, so that one must carry weight.
+    points, signed = (jnp.roll(jnp.concatenate(parts), -a.argmax(), 0) for parts in ([x, z], [a, -b]))
+    return safe_sqrt(GaussianKernel(bandwidth * factor).squared_norm(points, signed))

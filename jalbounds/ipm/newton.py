@@ -106,7 +106,9 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
     def unfinished(carry: tuple[_State, Plan, jax.Array]) -> jax.Array:
         state, best, attempts = carry
         return (attempts == 0) | (
-            ~best.within(rtol) & (attempts < _ATTEMPTS) & (state.iterations < max_iterations)
+            ~(best.within(rtol) | best.vanishes)
+            & (attempts < _ATTEMPTS)
+            & (state.iterations < max_iterations)
         )
 
     nothing = Plan(potential, epsilon, problem.b, problem.b, zero, zero + jnp.inf, zero, zero)

@@ -207,3 +207,64 @@ def test_rounding_neither_breaks_the_bracket_nor_passes_for_convergence():
 def test_a_far_site_of_weight_zero_changes_nothing():
     z, b = np.vstack([Z[:19], np.full((1, 5), 1e7)]).astype(np.float32), np.arange(20) < 19
     assert_holds(jb.kantorovich(Z.astype(np.float32), z, None, b), exact(Z, Z[:19]))
+
+
+def with_far_points(cloud, count):
+    """`count` points of weight 0 at 1e12, then the cloud."""
+    points = np.vstack([np.full((count, cloud.shape[1]), 1e12), cloud])
+    return points, 1.0 * (np.arange(len(points)) >= count)
+
+
+@pytest.mark.parametrize("traced", ["nothing", "b", "weights", "all"])
+def test_far_points_of_weight_zero_change_nothing_whatever_is_traced(traced):
+    (x, a), (z, b) = with_far_points(Z[:170], 30), with_far_points(Z[:8], 12)
+    result = {
+        "nothing": lambda: jb.kantorovich(x, z, a, b),
+        "b": lambda: jax.jit(lambda b: jb.kantorovich(x, z, a, b))(b),
+        "weights": lambda: jax.jit(lambda a, b: jb.kantorovich(x, z, a, b))(a, b),
+        "all": lambda: jax.jit(jb.kantorovich)(x, z, a, b),
+    }[traced]()
+    assert_holds(result, exact(Z[:170], Z[:8]))
+
+
+def test_a_far_site_of_weight_zero_changes_neither_a_large_problem_nor_its_gradient():
+    x = np.random.default_rng(6).normal(size=(2000, 8)).astype(np.float32)
+    z, b = with_far_points(x[:99] + 0.1, 1)
+
+    def upper(z):
+        result = jb.kantorovich(x, z, None, b)
+        return result.upper, result
+
+    gradient, result = jax.grad(upper, has_aux=True)(z.astype(np.float32))
+    assert_holds(result, exact(x, z[1:]))
+    costs = cdist(x, z[1:])
+    plan = ot.emd(normalised(None, 2000), normalised(None, 99), costs)
+    wanted = ((plan / costs)[:, :, None] * (z[None, 1:] - x[:, None])).sum(0)
+    assert not gradient[0].any() and np.linalg.norm(gradient[1:] - wanted) < 0.25 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tiny_clouds_converge_or_say_that_they_did_not(dtype):
+    for scale in (1e-20, 1e-30):
+        assert_holds(
+            jb.kantorovich((Z * scale).astype(dtype), (Z[:20] * scale).astype(dtype)), 1.455314 * scale
+        )
+    # Below float32, and beside a column that is not tiny.
+    for x in (Z * 1e-42, np.column_stack([Z[:, :4] * 1e-20, np.ones(200)])):
+        x = x.astype(dtype)
+        result = jb.kantorovich(x, x[:20])
+        assert_holds(
+            result, exact(x * np.float64(1e30), x[:20] * np.float64(1e30)) / 1e30, bool(result.converged)
+        )
+
+
+def test_a_value_that_rounding_hides_is_converged_only_for_equal_clouds():
+    groups = (np.arange(200) % 2)[:, None]
+    assert jb.kantorovich(Z, Z[::-1]).converged
+    assert jb.kantorovich(np.tile(Z[:20], (10, 1)), Z[:20]).converged
+    # Points that the cast makes equal, and equal points with other weights.
+    merged, shared = Z + 1e12 * groups, (Z + 1e7 * groups).astype(np.float32)
+    for problem in [(merged, merged[:20]), (shared, shared, None, 1.0 + (np.arange(200) < 100))]:
+        result = jb.kantorovich(*problem)
+        assert_holds(result, exact(*problem), converged=False)
+        assert not result.converged

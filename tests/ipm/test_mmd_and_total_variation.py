@@ -45,3 +45,13 @@ def test_bad_input_raises_or_when_traced_gives_nan():
         jb.total_variation([1, 1], [2, -1])
     found = jax.vmap(jb.total_variation, (None, 0))(jnp.ones(2), jnp.array([[2.0, -1.0], [1.0, 0.0]]))
     np.testing.assert_array_equal(found, [np.nan, 1.0])
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-20])
+def test_mmd_ignores_far_points_of_weight_zero_at_any_scale(scale):
+    x, z = (np.vstack([np.full((1, 5), 1e12), scale * cloud]) for cloud in (Z, Z[:20] + 1))
+    a, b, signed = np.append(0, A), np.append(0, B), np.concatenate([A, -B])
+    wanted = np.sqrt(signed @ rbf_kernel(np.vstack([Z, Z[:20] + 1]), gamma=0.5) @ signed)
+    assert jb.mmd(x, z, a, b, bandwidth=scale) == pytest.approx(wanted, rel=1e-4)
+    gradient = jax.grad(jb.mmd, 1)(x, z, a, b, bandwidth=scale)
+    np.testing.assert_allclose(scale * gradient[1:], jax.grad(jb.mmd, 1)(Z, Z[:20] + 1, A, B), atol=1e-5)
