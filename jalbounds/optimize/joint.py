@@ -22,6 +22,7 @@ from jalbounds.ipm.measures import Kantorovich, Measure, measure
 from jalbounds.numerics import as_float, bucket
 from jalbounds.optimize.driver import Batch, Data, Driver
 from jalbounds.optimize.engine import Engine
+from jalbounds.optimize.fingerprint import fingerprint
 from jalbounds.optimize.objectives import Objective, PacBayes, UniformConvergence
 from jalbounds.optimize.shift import SoftShift
 from jalbounds.optimize.state import JointState
@@ -55,6 +56,7 @@ class Joint:
 
         `max_labelled` is the room kept for labelled rows: by default the next power of two, or 2,048 if
         the mask is traced. Call `init` again, with `params=state.params`, after labelling a batch.
+        The state holds positions in `x`, so the other methods need the same rows in the same order.
         """
         check_choice("start", start, ("random", "greedy"))
         require(
@@ -69,7 +71,11 @@ class Joint:
         if params is not None:
             fits = self.driver.setting.check_params(params, data.x.shape[1])
             data = dataclasses.replace(data, valid=data.valid & fits)
-        return self.driver.init(key, data, params, start, capacity)
+        state = dataclasses.replace(
+            self.driver.init(key, data, params, start, capacity), pool=fingerprint(data.x)
+        )
+        # JAX may read a NumPy array later, by when its owner may have shuffled it in place.
+        return jax.block_until_ready(state) if is_concrete(state) else state
 
     def step(self, state: JointState, x: Any, y: Any, labelled: Any) -> tuple[JointState, Bound]:
         """One update of the model and the query, and the terms of `J` before it."""
@@ -117,7 +123,8 @@ class Joint:
         data = self._checked(x, y, labelled, state.capacity)
         features = data.x.shape[1]
         require(features == state.features, f"the state is for {state.features} features, got {features}")
-        return data
+        same_rows = True if state.pool is None else state.pool.check(data.x)
+        return dataclasses.replace(data, valid=data.valid & same_rows)
 
 
 def joint(

@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
+from jalbounds.optimize.fingerprint import Fingerprint
 from jalbounds.optimize.sites import Query, Sites, even_query, softmax
 from jalbounds.pytrees import Params, pytree, static
 
@@ -36,6 +37,8 @@ class JointState:
     features: int = static()
     capacity: int = static()
     """How many labelled rows there is room for."""
+    pool: Fingerprint | None = None
+    """Recognises the rows that `init` saw."""
 
     @property
     def q(self) -> jax.Array:

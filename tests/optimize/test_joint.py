@@ -218,3 +218,33 @@ def test_bad_input_names_its_cause(options, cause):
     setting = named("linear-l1")
     with pytest.raises(ValueError, match=cause):
         jb.joint(setting, ADAM, **options).init(KEY, *data_for(setting))
+
+
+def test_rows_in_another_order_or_other_rows_are_refused():
+    setting = named("logistic-log")
+    data, joint = data_for(setting), jb.joint(setting, ADAM, BATCH)
+    state = joint.init(KEY, *data)
+    swap = np.array([1, 0, *range(2, 200)])
+    methods = joint.step, joint.run, joint.round, lambda *given: joint.evaluate(*given, [4, 5])
+    for order in (swap, np.random.default_rng(0).permutation(200)):
+        for method in methods:
+            with pytest.raises(ValueError, match="another order than at init"):
+                method(state, *(part[order] for part in data))
+    for x, row in [(0.999 * X[::-1], 0), (np.where(np.arange(200)[:, None] == 7, X[0], X), 7)]:
+        with pytest.raises(ValueError, match=f"row {row} of x is another row than at init"):
+            joint.step(state, x, *data[1:])
+    totals = jax.vmap(lambda x: joint.step(state, x, *data[1:])[1].total)(np.stack([X, X[swap], X / 2]))
+    assert np.isnan(totals).tolist() == [False, True, False]
+
+
+def test_the_same_rows_may_be_rounded_or_differentiated():
+    setting = named("linear-l1")
+    data, joint = data_for(setting), jb.joint(setting, ADAM, BATCH, weights="free")
+    state = joint.init(KEY, *data)
+
+    def total(x):
+        return joint.step(state, x, *data[1:])[1].total
+
+    assert total(np.asfortranarray(X, np.float64)) == total(X)
+    slope = float(total(0.999 * X) - total(0.989 * X)) / 0.01
+    assert np.sum(jax.grad(total)(0.994 * X) * X) == pytest.approx(slope, rel=0.02)
