@@ -19,6 +19,8 @@ _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
     r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})([ t]\d.*)?"
 )
+# Thai, Lao, Japanese and Chinese letters.
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")
 # The days from 1954 to 2064, as a spreadsheet counts them.
 _SERIAL_DATES = 20_000, 60_000
 
@@ -34,12 +36,25 @@ class Column:
     is_date: bool = False
     first_text: tuple[int, str] | None = None
     """The row and the text of the first cell that is no number, in a column of numbers."""
+    entries: tuple["Column", ...] = ()
+    """For lists of numbers, a column for each entry. These are the features, and `values` is not."""
+    unusable: str | None = None
+    """Why the column's type keeps it from being a feature."""
 
 
 def read_column(table: Table, position: int) -> Column:
     """Read a column as numbers if nearly all of it is, else as categories."""
-    name, cells = table.names[position], table.columns[position]
-    numbers = read_numbers(cells, table.decimal_mark, name)
+    name = table.names[position]
+    entries = table.entries.get(position, [])
+    return dataclasses.replace(
+        _read_cells(name, table.columns[position], table.decimal_mark),
+        entries=tuple(_read_cells(f"{name}[{count}]", cells, None) for count, cells in enumerate(entries)),
+        unusable=table.unusable.get(position),
+    )
+
+
+def _read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
+    numbers = read_numbers(cells, mark, name)
     present = numbers.values[~np.isnan(numbers.values)]
     texts = np.count_nonzero(numbers.is_text)
     if texts <= len(present) / 10 or (texts < len(present) and len(np.unique(present)) > _FEW_CATEGORIES):
@@ -64,8 +79,15 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
 
 
+def count_words(text: str) -> float:
+    """About how many words a text has, also in scripts that put no spaces between them."""
+    return max(len(text.split()), len(_UNSPACED.findall(text)) / 2)
+
+
 def why_left_out(column: Column, rows: np.ndarray) -> str | None:
     """Why the column is no feature, judged on `rows` (a mask); None if it is one."""
+    if column.unusable:
+        return column.unusable
     values = column.values[rows]
     present = values[~np.isnan(values)] if column.categories is None else values[values >= 0]
     if not len(present):
@@ -86,7 +108,8 @@ def why_left_out(column: Column, rows: np.ndarray) -> str | None:
         len(kinds) > _FEW_CATEGORIES or len(kinds) == len(present)
     )
     if rarely_repeats:
-        return "identifier" if words == 1 else "free text"
+        is_code = words == 1 and np.median([count_words(column.categories[kind]) for kind in kinds[:100]]) < 2
+        return "identifier" if is_code else "free text"
     return "free text" if words >= 4 and len(present) < len(values) / 2 else None
 
 

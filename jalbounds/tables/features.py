@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.tables.columns import Column, check_numbers, why_left_out
+from jalbounds.tables.columns import Column, check_numbers, count_words, why_left_out
 from jalbounds.tables.table import MAX_CELLS
 
 _MOST_INDICATORS = 32
@@ -40,14 +40,16 @@ def _shorten(items: list[str], most: int = 20) -> str:
 
 def encode(columns: Iterable[Column], rows: np.ndarray, left_out: dict[str, str]) -> Features:
     """Encode every row with what the mask `rows` shows, so that audit rows shape nothing."""
-    columns = list(columns)
+    columns = [entry for column in columns for entry in column.entries or [column]]
     reasons = [why_left_out(column, rows) for column in columns]
     if all(reasons):
         # With nothing else to go on, 0, 1, 2, ... is a grid of inputs.
         reasons = [None if reason == "row number" else reason for reason in reasons]
     left_out = left_out | {column.name: why for column, why in zip(columns, reasons, strict=True) if why}
     used = [column for column, reason in zip(columns, reasons, strict=True) if not reason]
+    texts = [column for column, reason in zip(columns, reasons, strict=True) if reason == "free text"]
     if not used and set(reasons) & {"constant"}:
+        _report_text(texts, used, rows)
         # Identical rows are a valid pool, in which any batch is as good as another.
         warnings.warn("no column tells the rows apart", stacklevel=2)
         return Features(np.zeros((len(rows), 1)), [], left_out)
@@ -57,24 +59,51 @@ def encode(columns: Iterable[Column], rows: np.ndarray, left_out: dict[str, str]
             or "there is only the target"
         )
         raise ValueError(f"no column can serve as a feature: {why}. Free text needs an embedding first")
-    parts = [part for column in used for part in _encode_column(column, rows)]
-    if len(parts) * len(rows) > MAX_CELLS:
+    kinds = [None if column.categories is None else _indicated(column, rows) for column in used]
+    if sum(1 if own is None else len(own) for own in kinds) * len(rows) > MAX_CELLS:
         raise ValueError(f"the categories expand to more than {MAX_CELLS:,} cells, the limit; --ignore some")
+    parts = []
+    for column, own in zip(used, kinds, strict=True):
+        parts += [_without_gaps(column, rows)] if own is None else [column.values == kind for kind in own]
+    _report_text(texts, used, rows)
     _report_gaps([column for column in used if column.categories is None])
     return Features(np.array(parts, dtype=float).T.copy(), [column.name for column in used], left_out)
 
 
-def _encode_column(column: Column, rows: np.ndarray) -> list[np.ndarray]:
-    if column.categories is None:
-        check_numbers(column)
-        gaps = np.isnan(column.values)
-        if not gaps.any():
-            return [column.values]
-        return [np.where(gaps, np.median(column.values[rows & ~gaps]), column.values)]
+def _without_gaps(column: Column, rows: np.ndarray) -> np.ndarray:
+    check_numbers(column)
+    gaps = np.isnan(column.values)
+    if not gaps.any():
+        return column.values
+    return np.where(gaps, np.median(column.values[rows & ~gaps]), column.values)
+
+
+def _indicated(column: Column, rows: np.ndarray) -> np.ndarray:
+    """The categories that get an indicator."""
     kinds, counts = np.unique(column.values[rows], return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: 1 if len(kinds) == 2 else _MOST_INDICATORS]
     frequent = counts[commonest] >= min(_RAREST_SHARE * counts.sum(), counts.max())
-    return [column.values == kind for kind in np.sort(kinds[commonest[frequent]])]
+    return np.sort(kinds[commonest[frequent]])
+
+
+def _report_text(texts: list[Column], used: list[Column], rows: np.ndarray) -> None:
+    """Warn if the free text that was left out is most of what the table says about a row."""
+    words = 0.0
+    for column in texts:
+        values = column.values[rows]
+        sample = values[:: len(values) // 1000 + 1]
+        words += sum(count_words((column.categories or [])[kind]) for kind in sample[sample >= 0]) / len(
+            sample
+        )
+    # A few words outweigh one column, but it takes a paragraph to outweigh ten.
+    if words > len(used) ** 2:
+        rest = _shorten([repr(column.name) for column in used])
+        warnings.warn(
+            f"the free text in {_shorten([repr(column.name) for column in texts])} is not used, so the picks "
+            f"and the model rest on {f'{rest} alone' if used else 'nothing'}; to use the text, add an "
+            "embedding of it as columns of numbers",
+            stacklevel=2,
+        )
 
 
 def _report_gaps(columns: list[Column]) -> None:

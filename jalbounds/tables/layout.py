@@ -25,14 +25,10 @@ def holds_name(row: Row, name: str | None) -> bool:
     return name is not None and not looks_like_number(name) and name_key(name) in map(name_key, row)
 
 
-def _number_columns(rows: list[Row]) -> list[int]:
-    """The columns in which numbers far outnumber words."""
-    columns = []
-    for position in range(max(map(len, rows), default=0)):
-        cells = [row[position] for row in rows[:20] if position < len(row)]
-        if sum(map(looks_like_number, cells)) > 4 * sum(map(_is_word, cells)):
-            columns.append(position)
-    return columns
+def _has_numbers(rows: list[Row], position: int) -> bool:
+    """Whether numbers far outnumber words in a column."""
+    cells = [row[position] for row in rows[:20] if position < len(row)]
+    return sum(map(looks_like_number, cells)) > 4 * sum(map(_is_word, cells))
 
 
 def find_header(head: list[Row], name: str | None) -> tuple[int, bool]:
@@ -47,10 +43,8 @@ def find_header(head: list[Row], name: str | None) -> tuple[int, bool]:
     first, rest = head[start], head[start + 1 :]
     if [cell for cell in first if cell] == [str(count) for count in range(max(_filled(first), 3))]:
         return start, True  # pandas numbers the columns of an array
-    numeric = [position for position in _number_columns(rest) if position < len(first)]
-    if numeric:
-        words = sum(_is_word(first[position]) for position in numeric)
-        return start, words > 0
+    if any(_has_numbers(rest, position) for position in range(len(first))):
+        return start, any(_is_word(cell) and _has_numbers(rest, place) for place, cell in enumerate(first))
     recurs = any(
         cell.strip() and cell == other for row in rest for cell, other in zip(first, row, strict=False)
     )
@@ -59,10 +53,13 @@ def find_header(head: list[Row], name: str | None) -> tuple[int, bool]:
 
 def is_units_row(row: Row, below: list[Row]) -> bool:
     """Whether the row under the header has only units where the rows below it have numbers."""
-    cells = [row[position] for position in _number_columns(below) if position < len(row)]
-    return (
-        any(map(_is_word, cells)) and not any(re.match(r"\W*\d", cell) for cell in cells) and len(cells) > 1
-    )
+    cells = []
+    for position, cell in enumerate(row):
+        if _has_numbers(below, position):
+            if re.match(r"\W*\d", cell):
+                return False
+            cells.append(cell)
+    return any(map(_is_word, cells)) and len(cells) > 1
 
 
 def is_footer(row: Row, above: list[Row]) -> bool:
@@ -73,4 +70,4 @@ def is_footer(row: Row, above: list[Row]) -> bool:
     if _TOTAL.fullmatch(first):
         return True
     alone = _filled(row) == 1 and position == 0 and _is_word(first)
-    return alone and ((len(row) == 1 and len(above[0]) > 2) or position in _number_columns(above))
+    return alone and ((len(row) == 1 and len(above[0]) > 2) or _has_numbers(above, position))

@@ -1,17 +1,21 @@
 """Open a table in any supported format."""
 
-import glob
+import contextlib
 import gzip
+import math
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from jalbounds.tables.cells import TEXT
 from jalbounds.tables.delimited import read_delimited
-from jalbounds.tables.table import Table, check_size, column_names
+from jalbounds.tables.formats import PARQUET_SUFFIXES, check_format
+from jalbounds.tables.parquet import read_parquet
+from jalbounds.tables.table import FORMATS_READ, Table, check_size, typed_table
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+# NumPy's default leaves no room for a structured array with as many fields as we allow.
+_NPY_HEADER_BYTES = 2**20
 
 
 def read_table(path: Path, known_column: str | None = None, *, every_row: bool = False) -> Table:
@@ -23,69 +27,43 @@ def read_table(path: Path, known_column: str | None = None, *, every_row: bool =
     if not path.is_file():
         raise ValueError(f"{path} is a folder, not a table" if path.is_dir() else f"file not found: {path}")
     suffix = path.suffix.lower()
-    if suffix in _WORKBOOKS:
-        raise ValueError(f'{path} is a workbook; save it as "CSV UTF-8" and use that file')
-    if suffix in (".parquet", ".pq"):
-        return _read_parquet(path)
-    if suffix == ".npy":
-        return _read_array(path)
     try:
+        check_format(path, known_column)
+        if suffix in PARQUET_SUFFIXES:
+            return read_parquet(path)
+        if suffix == ".npy":
+            return _read_array(path)
         return read_delimited(path, known_column, every_row=every_row)
     except UnicodeDecodeError:
-        raise ValueError(f'{path} is not UTF-8 text; save it with the encoding "CSV UTF-8"') from None
+        raise ValueError(
+            f'{path} is not UTF-8 text; save it with the encoding "CSV UTF-8". {FORMATS_READ}'
+        ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is not a complete gzip file: {error}") from None
-
-
-def _typed_table(path: Path, names: list[str], columns: list[np.ndarray]) -> Table:
-    if not columns or not len(columns[0]):
-        raise ValueError(f"{path} has no data rows")
-    cells = tuple(column if column.dtype.kind in "fiu" else column.astype(TEXT) for column in columns)
-    return Table(path, column_names(names), cells)
+        raise ValueError(f"{path} is not a complete gzip file: {error}. {FORMATS_READ}") from None
 
 
 def _read_array(path: Path) -> Table:
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
-        raise ValueError(f"{path} is not a NumPy array of numbers or text: {error}") from None
-    fields = list(array.dtype.names or ())
-    if array.ndim not in (1, 2) or (fields and any(array[field].ndim > 1 for field in fields)):
-        raise ValueError(f"{path} must have shape (rows, columns), got {array.shape}")
-    check_size(path, len(array), len(fields) or array[:1].size)
-    if fields:
-        return _typed_table(path, fields, [np.array(array[field]) for field in fields])
+    # The size comes from the header, since even mapping a file fails under a cap on memory.
+    with _as_array_error(path), path.open("rb") as file:
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        read_header = (
+            np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        )
+        shape, _, dtype = read_header(file, max_header_size=_NPY_HEADER_BYTES)
+    if len(shape) not in (1, 2) or any(len(shape) > 1 or dtype[field].shape for field in dtype.names or ()):
+        raise ValueError(f"{path} must have shape (rows, columns), got {shape}")
+    check_size(path, shape[0], len(dtype.names or ()) or math.prod(shape[1:]))
+    with _as_array_error(path):
+        array = np.lib.format.open_memmap(path, mode="r", max_header_size=_NPY_HEADER_BYTES)
+    if fields := list(array.dtype.names or ()):
+        return typed_table(path, fields, [np.array(array[field]) for field in fields])
     columns = list(np.array(np.atleast_2d(array.T), order="C"))
-    return _typed_table(path, [""] * len(columns), columns)
+    return typed_table(path, [""] * len(columns), columns)
 
 
-def _read_parquet(path: Path) -> Table:
-    import duckdb
-
-    settings = {"autoinstall_known_extensions": "false", "temp_directory": ""}
+@contextlib.contextmanager
+def _as_array_error(path: Path) -> Iterator[None]:
     try:
-        with duckdb.connect(config=dict(settings)) as database:
-            database.execute("SET enable_progress_bar = false")
-            source = database.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
-            rows = source.shape[0]
-            check_size(path, rows, len(source.columns))
-            names: list[str] = []
-            expressions = []
-            for position, (name, kind) in enumerate(zip(source.columns, source.types, strict=True), 1):
-                if str(kind).startswith(("FLOAT[", "DOUBLE[")):
-                    # An embedding kept as one list a row becomes one column an entry.
-                    length = source.aggregate(f"max(len(#{position}))").fetchall()[0][0] or 0
-                    check_size(path, rows, len(names) + length)
-                    names += [f"{name}[{entry}]" for entry in range(length)]
-                    expressions += [f"coalesce((#{position})[{entry + 1}], 'NaN')" for entry in range(length)]
-                else:
-                    names.append(name)
-                    is_float = str(kind) in ("FLOAT", "DOUBLE")
-                    expressions.append(
-                        f"coalesce(#{position}, 'NaN')" if is_float else f"coalesce(#{position}::VARCHAR, '')"
-                    )
-            aliased = ", ".join(f"{expression} AS c{count}" for count, expression in enumerate(expressions))
-            columns = [np.asarray(column) for column in source.project(aliased).fetchnumpy().values()]
-    except duckdb.Error as error:
-        raise ValueError(f"{path} is not a readable Parquet file: {str(error).splitlines()[0]}") from None
-    return _typed_table(path, names, columns)
+        yield
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"{path} is not a NumPy array of numbers or text: {error}. {FORMATS_READ}") from None

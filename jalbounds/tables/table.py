@@ -7,22 +7,45 @@ from pathlib import Path
 
 import numpy as np
 
-from jalbounds.tables.cells import fold, unprotect
+from jalbounds.tables.cells import TEXT, fold, unprotect
 
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 16_000
 MAX_CELLS = 200_000_000
+MAX_ROW_BYTES = 2**27
+
+FORMATS_READ = "jalbounds reads CSV and TSV in UTF-8 (plain or .gz), Parquet and .npy"
 
 
-def check_size(path: Path, rows: int, columns: int) -> None:
-    """Refuse a table that is past a limit. Readers call this as early as they can."""
+def limit_passed(rows: int, columns: int) -> str | None:
+    """The limit that a table of this size is past, in words; None if it is within them all."""
     for count, limit, what in (
         (columns, MAX_COLUMNS, "columns"),
         (rows, MAX_ROWS, "rows"),
         (rows * columns, MAX_CELLS, "cells"),
     ):
         if count > limit:
-            raise ValueError(f"{path} has more than {limit:,} {what}, which is the limit; use a part of it")
+            return f"{limit:,} {what}"
+    return None
+
+
+def most_rows(columns: int) -> int:
+    """How many rows a table of this width may have."""
+    return min(MAX_ROWS, MAX_CELLS // columns)
+
+
+def check_size(path: Path, rows: int, columns: int) -> None:
+    """Refuse a table that is past a limit. Readers call this as early as they can."""
+    if limit := limit_passed(rows, columns):
+        raise ValueError(f"{path} has more than {limit}, which is the limit; use a part of it")
+
+
+def check_row_length(path: Path, length: int, where: str, advice: str) -> None:
+    """Refuse a stretch of `length` bytes in which no data row ends."""
+    if length > MAX_ROW_BYTES:
+        raise ValueError(
+            f"{path} has more than {MAX_ROW_BYTES:,} bytes {where}, which is the limit; {advice}"
+        )
 
 
 def name_key(name: str) -> str:
@@ -45,6 +68,10 @@ class Table:
     separator: str = ","
     decimal_mark: str | None = None
     """The point or the comma, where the first rows show which of them the file uses."""
+    entries: dict[int, list[np.ndarray]] = dataclasses.field(default_factory=dict)
+    """By position, for a column whose text shows lists of numbers: an array for each entry of the lists."""
+    unusable: dict[int, str] = dataclasses.field(default_factory=dict)
+    """By position, why a column's type keeps it from being a feature."""
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -73,4 +100,14 @@ class Table:
         listed = ", ".join(self.names[:30]) + (f", ..., {self.names[-1]}" if len(self.names) > 30 else "")
         close = difflib.get_close_matches(name, self.names, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise ValueError(f"{self.path} has no column {name!r}.{hint} Its columns are: {listed}")
+        # Text in a format that we do not know mostly reads as one column.
+        formats = f". {FORMATS_READ}" if len(self.names) == 1 else ""
+        raise ValueError(f"{self.path} has no column {name!r}.{hint} Its columns are: {listed}{formats}")
+
+
+def typed_table(path: Path, names: list[str], columns: list[np.ndarray]) -> Table:
+    """The table of a file that has types. Whatever is no number becomes text."""
+    if not columns or not len(columns[0]):
+        raise ValueError(f"{path} has no data rows")
+    cells = tuple(column if column.dtype.kind in "fiu" else column.astype(TEXT) for column in columns)
+    return Table(path, column_names(names), cells)

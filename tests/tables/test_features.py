@@ -78,6 +78,32 @@ def test_a_lone_counter_is_a_grid_of_inputs():
     assert features(x=COUNT).used == ["x"]
 
 
+REVIEWS = [f"this was review number {count} of many" for count in COUNT]
+
+
+@pytest.mark.parametrize(
+    ("columns", "rest"),
+    [
+        ({"text": REVIEWS, "year": 2000 + COUNT % 9}, "'year' alone"),
+        ({"text": REVIEWS, "year": 2000 + COUNT % 9, "shop": ["a", "b"] * 15}, "'year', 'shop' alone"),
+        ({"text": [f"这是第{count}条很长的评论" for count in COUNT], "year": COUNT % 9}, "'year' alone"),
+        ({"text": REVIEWS, "n": COUNT}, "'n' alone"),
+        ({"text": REVIEWS, "year": [2024] * 30}, "nothing"),
+    ],
+)
+def test_free_text_beside_little_else_gets_a_warning(columns, rest):
+    with pytest.warns(UserWarning) as caught:
+        features(**columns)
+    assert f"'text' is not used, so the picks and the model rest on {rest};" in str(caught[0].message)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_ordinary_table_with_remarks_or_names_gets_none():
+    features(a=COUNT / 3, b=COUNT % 7, c=COUNT % 4, remark=REVIEWS)
+    features(a=COUNT / 3, remark=REVIEWS[:3] + [""] * 27)
+    features(a=COUNT / 3, b=COUNT % 7, name=[f"Ann Lee{count}x" for count in COUNT])
+
+
 def test_infinite_and_useless_features_are_refused():
     with pytest.raises(ValueError, match="'a' has an infinite value in row 1"):
         features(a=[1, "inf", 2])
