@@ -6,8 +6,8 @@ import warnings
 
 import numpy as np
 
-from jalbounds.tables.cells import class_key, distinct, is_missing
-from jalbounds.tables.numbers import read_numbers
+from jalbounds.tables.cells import TEXT, class_key, distinct, is_missing
+from jalbounds.tables.numbers import Numbers, read_numbers
 from jalbounds.tables.table import Table
 
 _FEW_CATEGORIES = 12
@@ -19,6 +19,7 @@ _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
     r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})([ t]\d.*)?"
 )
+_WORD = re.compile(r"(?i)(?!inf|nan)[^\W\d]")
 # Thai, Lao, Japanese and Chinese letters.
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")
 # The days from 1954 to 2064, as a spreadsheet counts them.
@@ -54,14 +55,21 @@ def read_column(table: Table, position: int) -> Column:
 
 
 def _read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
-    numbers = read_numbers(cells, mark, name)
+    found = None
+    if cells.dtype == TEXT and any(_WORD.match(text) and not is_missing(text) for text in cells[:10]):
+        # Words rule out converting the column at once, so read each spelling only once.
+        spellings, codes = found = distinct(cells)
+        once = read_numbers(np.array(spellings, TEXT), mark, name)
+        numbers = Numbers(once.values[codes], once.is_text[codes])
+    else:
+        numbers = read_numbers(cells, mark, name)
     present = numbers.values[~np.isnan(numbers.values)]
     texts = np.count_nonzero(numbers.is_text)
     if texts <= len(present) / 10 or (texts < len(present) and len(np.unique(present)) > _FEW_CATEGORIES):
         first = int(numbers.is_text.argmax())
         is_date = bool({"date", "day"} & set(_words(name).split())) and _all_within(present, *_SERIAL_DATES)
         return Column(name, numbers.values, None, is_date, (first, str(cells[first])) if texts else None)
-    spellings, codes = distinct(cells)
+    spellings, codes = found or distinct(cells)
     folded = [None if is_missing(text) else class_key(text) for text in spellings]
     categories = sorted({text for text in folded if text is not None})
     order = {text: count for count, text in enumerate(categories)}

@@ -33,7 +33,7 @@ from jalbounds.tables.table import (
 _SEPARATORS = "\t;|,"
 _HEAD_ROWS = 60
 _HEAD_CHARACTERS = 2**24
-_FOOTER_ROWS = 3
+_FOOTER_ROWS = 2
 _BLOCK_CELLS = 20_000
 
 Record = tuple[int, Row]
@@ -164,7 +164,7 @@ def _check_count(
 
 
 def _without_footer(path: Path, records: Iterator[Record], sample: list[Row]) -> Iterator[Record]:
-    last = collections.deque(itertools.islice(records, _FOOTER_ROWS))
+    last = collections.deque(itertools.islice(records, _FOOTER_ROWS + 1))
     for record in records:
         last.append(record)
         yield last.popleft()
