@@ -62,6 +62,12 @@ def normalise(weights: Any, length: int) -> jax.Array:
     return weights / weights.sum()
 
 
+def heaviest(weights: jax.Array) -> jax.Array:
+    """The position of the largest weight."""
+    # Given constant weights, XLA would search them while compiling, at seconds for 100,000.
+    return jax.lax.optimization_barrier(jax.lax.stop_gradient(weights)).argmax()
+
+
 def bucket(size: int, smallest: int = 16) -> int:
     """The power of two to pad `size` to, so that growing inputs compile rarely."""
     return max(smallest, 1 << (size - 1).bit_length())

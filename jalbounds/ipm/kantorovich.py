@@ -15,7 +15,7 @@ from jalbounds.ipm.bracket import Bracket, Plan, Problem, certify, coupling, env
 from jalbounds.ipm.costs import PointCost, Rows, repaired_cost
 from jalbounds.ipm.distances import cast_clouds, magnified
 from jalbounds.ipm.sinkhorn import cost_scales, sinkhorn_potential, sinkhorn_solver
-from jalbounds.numerics import as_float, normalise, row_hashes, support, with_gradient_of
+from jalbounds.numerics import as_float, heaviest, normalise, row_hashes, support, with_gradient_of
 from jalbounds.pytrees import Scalar
 
 _MAX_ITERATIONS = 300
@@ -167,7 +167,7 @@ def _between_clouds(
 
 def _gathered(cloud: jax.Array, weights: jax.Array) -> jax.Array:
     """The cloud with its points of weight 0 on its heaviest, where they widen no allowance for rounding."""
-    return jnp.where(weights[:, None] > 0, cloud, jax.lax.stop_gradient(cloud[weights.argmax()])[None, :])
+    return jnp.where(weights[:, None] > 0, cloud, jax.lax.stop_gradient(cloud[heaviest(weights)])[None, :])
 
 
 def _weight_on_bits(hashes: jax.Array, weights: jax.Array) -> jax.Array:

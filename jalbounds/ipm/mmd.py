@@ -9,7 +9,7 @@ import numpy as np
 from jalbounds.checks import check_points, check_positive, check_weights, poison
 from jalbounds.ipm.distances import cast_clouds, magnified
 from jalbounds.ipm.kernels import GaussianKernel
-from jalbounds.numerics import normalise, safe_sqrt
+from jalbounds.numerics import heaviest, normalise, safe_sqrt
 from jalbounds.pytrees import Scalar
 
 
@@ -33,5 +33,5 @@ def mmd(x: Any, z: Any, a: Any = None, b: Any = None, *, bandwidth: Scalar = 1.0
 def _mmd(x: jax.Array, z: jax.Array, a: jax.Array, b: jax.Array, bandwidth: Scalar) -> jax.Array:
     x, z, factor = magnified(x, z, a, b)
     # Gradients of distances are measured from the first point, so that one must carry weight.
-    points, signed = (jnp.roll(jnp.concatenate(parts), -a.argmax(), 0) for parts in ([x, z], [a, -b]))
+    points, signed = (jnp.roll(jnp.concatenate(parts), -heaviest(a), 0) for parts in ([x, z], [a, -b]))
     return safe_sqrt(GaussianKernel(bandwidth * factor).squared_norm(points, signed))
