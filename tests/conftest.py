@@ -23,5 +23,6 @@ def strict_ranks():
 
 @pytest.fixture
 def float64():
-    with jax.enable_x64():
+    # Colab's JAX still has it under `experimental`.
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64():
         yield
