@@ -1,6 +1,7 @@
 import os
 
 import jax
+import jax.experimental
 import matplotlib
 import pytest
 
