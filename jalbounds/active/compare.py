@@ -9,6 +9,7 @@ import numpy as np
 from jalbounds.active.baselines import usual_strategies
 from jalbounds.active.inputs import as_features, as_targets
 from jalbounds.active.replay import Dataset, Strategy, judged_error, replay, split
+from jalbounds.active.scaling import moderate, tame
 from jalbounds.checks import check_count, require
 from jalbounds.progress import progress
 
@@ -99,7 +100,7 @@ def compare(
     `strategies` adds your own by name: functions from the standardised pool, its labels (NaN for none,
     classes numbered) and the batch size to row positions. `missing_label` is that of `select`.
     """
-    x = as_features(X)
+    x, _ = moderate(tame(as_features(X)), axis=0)
     targets = as_targets(y, len(x), task, missing_label)
     require(
         targets.labelled.all(),

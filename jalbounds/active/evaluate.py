@@ -14,11 +14,13 @@ from jalbounds.active.labelled_pool import (
     fit_labelled,
     named_setting,
     read_pool,
+    require_own_columns,
     scaled_features,
     stated_range,
 )
 from jalbounds.active.report import Figure, Report, advise, terms_in_units
 from jalbounds.active.sampled_forms import Candidate, Draws, holdout, learned_prior, predict
+from jalbounds.active.scaling import moderate
 from jalbounds.bounds.bound import bound, check_support
 from jalbounds.bounds.guarantee import DESIGNS, design_premise, premises_of, stated, unconfirmable, verdict
 from jalbounds.bounds.noise_free import envelope_bound
@@ -32,6 +34,8 @@ from jalbounds.settings.setting import Setting
 
 _RADII = (0.3, 1.0, 3.0)
 _FEWEST_TO_SPLIT = 6
+# Rows that a user draws with the same seed, or with one split from it, must not line up with our draws.
+_STREAM = 0x6576616C
 _REAL_MINUS_ONE = unconfirmable("-1 is a real label, and not a mark for no label (state missing_label)")
 
 
@@ -64,7 +68,9 @@ def evaluate(
         label_smoothness: λ, in units of `y` (or of class probability) for each unit of distance in `X`.
         y_max, y_range: a bound on `|y|`, or the pair (lowest, highest). Either means regression.
             Without them, a regression bound is `conditional` on the range seen.
-        seed: for the random split. Trying several and keeping the best voids the guarantee.
+        delta: the chance that this one call is wrong. To act on the best of `k` calls, with more labels or
+            other options, fix `k` first and give each `delta / k`.
+        seed: for the random split. Trying another is another call.
         missing_label: one more value that means no label, such as -1; NaN to say that there is none.
 
     >>> rng = np.random.default_rng(0)
@@ -84,10 +90,11 @@ def evaluate(
     check_weights("q", q, len(pool.y))
     check_support(q, pool.labelled, "repaired", design)
     check_smoothness(smoothness, len(pool.y))
+    if not assumes_nothing(smoothness):
+        require_own_columns(X, "label_smoothness")
     sample, _ = gather(pool.y, pool.labelled, counts)
     require(counts is None or design in (None, "sampled"), f"counts do not fit the {design} design")
-    # A stream of its own, so that rows drawn with the same seed do not line up with the model's landmarks.
-    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STREAM,)))
 
     unit, subject = pool.unit, "the error rate" if pool.classes else "the mean absolute error"
     # Guessing a class, or the middle of the range, needs no labels.
@@ -148,14 +155,27 @@ def evaluate(
         named_setting=setting is not None,
         smooth=not assumes_nothing(smoothness),
         range_read_off=bool(pool.range_premises) and y_range is None,
+        commonest=_commonest_class(pool, q, counts) if pool.classes and setting is None else None,
     )
     return dataclasses.replace(report, advice=advice)
+
+
+def _commonest_class(
+    pool: LabelledPool, q: np.ndarray | None, counts: np.ndarray | None
+) -> tuple[Any, float]:
+    """That class, and the error of always predicting it, as the labelled rows estimate them."""
+    weights = np.ones(len(pool.y)) if counts is None else counts
+    weights = weights if q is None else weights / np.where(q > 0, q, np.inf)
+    shares = np.bincount(pool.y[pool.labelled].astype(int), weights[pool.labelled])
+    name = pool.classes[shares.argmax()]
+    whole = isinstance(name, float) and name.is_integer()
+    return int(name) if whole else name, float(1 - shares.max() / shares.sum())
 
 
 def _sampled(
     pool: LabelledPool, draws: Draws, delta: float, rng: np.random.Generator, *, counted: bool
 ) -> list[Candidate]:
-    features = Features.of(pool.x, rng, unit_length=bool(pool.classes))
+    features = Features.of(pool.x, rng, unit_length=bool(pool.classes), each_column=pool.own_columns)
     forms = (holdout, learned_prior) if pool.classes else (holdout,)
     word = verdict(
         [
@@ -172,10 +192,11 @@ def _sampled(
 
 
 def _envelope(pool: LabelledPool, smoothness: np.ndarray, rng: np.random.Generator) -> Candidate:
-    predictions = predict(pool, Features.of(pool.x, rng, unit_length=False), np.flatnonzero(pool.labelled))
-    result = envelope_bound(
-        predictions, pool.x, pool.y, pool.labelled, label_smoothness=smoothness / pool.unit, y_max=1.0
-    )
+    features = Features.of(pool.x, rng, unit_length=False, each_column=pool.own_columns)
+    predictions = predict(pool, features, np.flatnonzero(pool.labelled))
+    x, power = moderate(pool.x)
+    smoothness = smoothness * power.item() / pool.unit
+    result = envelope_bound(predictions, x, pool.y, pool.labelled, label_smoothness=smoothness, y_max=1.0)
     return Candidate("envelope", result, predictions)
 
 
@@ -191,7 +212,9 @@ def _uniform(
     if isinstance(setting, Setting):
         x, settings = pool.x, {"repaired": setting}
     else:
-        x, scale = scaled_features(pool.x, keep_geometry=not assumes_nothing(smoothness))
+        x, scale = scaled_features(
+            pool.x, keep_geometry=not (pool.own_columns and assumes_nothing(smoothness))
+        )
         smoothness = smoothness * scale / pool.unit
         default = "svm-clipped-hinge" if pool.classes else "linear-l1"
         settings = (
@@ -208,7 +231,7 @@ def _uniform(
             x,
             pool.y,
             pool.labelled,
-            key=jax.random.key(seed),
+            key=jax.random.fold_in(jax.random.key(seed), _STREAM),
             form="repaired",
             delta=delta / len(settings),
             label_smoothness=smoothness,
@@ -217,7 +240,11 @@ def _uniform(
         if pool.classes:
             every = stated(f"the pool has no class but these {len(pool.classes)}")
             result = dataclasses.replace(result, **verdict([*premises_of(result), every]))
-        candidates.append(Candidate(form, result, _predict(one, params, x)))
+        predictions = _predict(one, params, x)
+        if setting is None and pool.task == "regression":
+            # No label lies outside the range, so this adds to no row's error.
+            predictions = predictions.clip(-1.0, 1.0)
+        candidates.append(Candidate(form, result, predictions))
     return candidates, one
 
 

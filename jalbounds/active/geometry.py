@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from jalbounds.active.inputs import standardise
+from jalbounds.active.scaling import moderate, standardise, surveyed, tame
 
-_MOST_SURVEYED_ROWS = 8192
 _SMALLEST_GROUP = 0.02
 _SMALLEST_GAP = 0.2  # In standard deviations of the column.
 
@@ -16,16 +15,16 @@ def as_geometry(x: np.ndarray, metric: str, *, each_column: bool, keep_groups: b
     among the other columns. With `keep_groups`, it is scaled by its spread within them.
     """
     if each_column:
-        x = standardise(x)
+        x = standardise(tame(x))
         if keep_groups:
-            surveyed = x[:: -(-len(x) // _MOST_SURVEYED_ROWS)]
-            x /= np.array([_spread_within_groups(column) for column in surveyed.T], np.float32)
+            x /= np.array([_spread_within_groups(column) for column in surveyed(x).T], np.float32)
         elif metric == "euclidean":
             return x
     if metric == "cosine":
+        x, _ = moderate(x, axis=1)
         lengths = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))[:, None]
         x = x / np.where(lengths > 0, lengths, 1.0)
-    return standardise(x, each_column=False)
+    return standardise(x if each_column else tame(x, each_column=False), each_column=False)
 
 
 def _spread_within_groups(column: np.ndarray) -> float:

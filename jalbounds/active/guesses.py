@@ -6,6 +6,7 @@ import numpy as np
 
 from jalbounds.active.inputs import Targets, as_features, as_labels, as_targets, to_numpy
 from jalbounds.active.kernel_model import softmax_weights
+from jalbounds.active.sparse import as_sparse
 from jalbounds.checks import require
 
 # No row is ever written off, since the model may be sure and wrong.
@@ -70,10 +71,11 @@ def from_predicted_classes(x: np.ndarray, predictions: Any, rng: np.random.Gener
     return np.maximum(_doubt(np.column_stack(shares)), 1 / votes.shape[1])
 
 
-def as_columns(values: Any, rows: int, name: str) -> np.ndarray:
+def as_columns(values: Any, rows: int, name: str, scale: str | None = None) -> np.ndarray:
     """A finite matrix with `rows` rows; a vector becomes one column."""
-    array = to_numpy(values)
-    matrix = as_features(array[:, None] if array.ndim == 1 else values, name)
+    if as_sparse(values) is None and (array := to_numpy(values)).ndim == 1:
+        values = array[:, None]
+    matrix = as_features(values, name, scale)
     require(len(matrix) == rows, f"{name} must have {rows} rows, as X does, got shape {matrix.shape}")
     return matrix
 

@@ -3,14 +3,15 @@
 import dataclasses
 import numbers
 import warnings
+from collections.abc import Sized
 from typing import Any
 
 import jax
 import numpy as np
-import scipy.sparse
 from jax.experimental import multihost_utils
 
 from jalbounds.active.missing import MINUS_ONE_ADVICE, is_missing, minus_one_may_be_a_mark
+from jalbounds.active.sparse import as_sparse, reduce_sparse
 from jalbounds.checks import check_choice, check_matrix
 
 TASKS = ("classification", "regression")
@@ -33,10 +34,15 @@ def to_numpy(values: Any) -> np.ndarray:
     return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
 
 
-def as_features(X: Any, name: str = "X") -> np.ndarray:
-    """A finite float matrix with one row for each row of `X`."""
-    if scipy.sparse.issparse(X):
-        raise ValueError(f"{name} is a sparse matrix; convert it with {name}.toarray()")
+def count_rows(X: Any) -> int:
+    """The length of anything that `to_numpy` reads, or of a sparse matrix."""
+    return X.shape[0] if hasattr(X, "shape") else len(X if isinstance(X, Sized) else to_numpy(X))
+
+
+def as_features(X: Any, name: str = "X", scale: str | None = "columns") -> np.ndarray:
+    """A finite float matrix with one row for each row of `X`. `scale` is that of `reduce_sparse`."""
+    if (matrix := as_sparse(X)) is not None:
+        return reduce_sparse(matrix, name, scale)
     features = to_numpy(X)
     if features.ndim == 2 and features.dtype.kind not in "fiub":
         features = np.where(is_missing(features), np.nan, features.astype(object))
@@ -51,18 +57,6 @@ def as_features(X: Any, name: str = "X") -> np.ndarray:
         features = features.astype(float)
     check_matrix(name, features)
     return features
-
-
-def standardise(features: np.ndarray, *, each_column: bool = True) -> np.ndarray:
-    """Centre in float64, scale to a mean variance of 1 a column, and return float32."""
-    centred = features - features.mean(axis=0, dtype=np.float64)
-    # The range goes first, so that no square overflows or underflows.
-    ranges = np.ptp(features, axis=0).astype(float)
-    centred /= np.where(ranges > 0, ranges if each_column else ranges.max(), np.inf)
-    variance = np.einsum("ij,ij->j", centred, centred) / len(centred)
-    scale = np.sqrt(variance if each_column else variance.mean())
-    centred /= np.where(scale > 0, scale, 1.0)
-    return centred.astype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jalbounds.active.inputs import standardise
+from jalbounds.active.scaling import standardise, tame
 
 _LANDMARKS = 128
 _BLOCK_ROWS = 16_384
@@ -23,9 +23,12 @@ class Features:
     unit_length: bool
 
     @classmethod
-    def of(cls, x: np.ndarray, rng: np.random.Generator, *, unit_length: bool) -> "Features":
+    def of(
+        cls, x: np.ndarray, rng: np.random.Generator, *, unit_length: bool, each_column: bool
+    ) -> "Features":
+        scaled = standardise(tame(x, each_column=each_column), each_column=each_column)
         # arcsinh draws in heavy tails, which would otherwise set the scale of their column.
-        points = standardise(np.arcsinh(standardise(x))) / np.float32(np.sqrt(x.shape[1]))
+        points = standardise(np.arcsinh(scaled), each_column=each_column) / np.float32(np.sqrt(x.shape[1]))
         landmarks = points[rng.choice(len(x), min(_LANDMARKS, len(x)), replace=False)].astype(float)
         values, vectors = np.linalg.eigh(_kernel(landmarks, landmarks))
         return cls(points, landmarks, vectors / np.sqrt(values + 1e-4), unit_length)

@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jalbounds.active.inputs import as_features, as_targets, exact_array, standardise
+from jalbounds.active.inputs import as_features, as_targets, exact_array
+from jalbounds.active.scaling import moderate, standardise, tame
+from jalbounds.active.sparse import MOST_COLUMNS, is_reduced
 from jalbounds.bounds.guarantee import Premise, stated, unconfirmable, unproved
 from jalbounds.bounds.sample import gather
 from jalbounds.checks import check_positive, require
@@ -30,6 +32,8 @@ class LabelledPool:
     unit: float = 1.0
     range_premises: tuple[Premise, ...] = ()
     suspect: bool = False
+    own_columns: bool = True
+    """False if `x` holds components of a wide sparse matrix, which share one unit."""
 
     def in_user_units(self, predictions: Any) -> np.ndarray:
         if self.task == "regression":
@@ -53,11 +57,19 @@ def read_pool(
         needed = "regression" if own.n_classes is None else "classification"
         require(task in (None, needed), f"the setting {own.name} is for {needed}, not for {task}")
         task = needed
+    if isinstance(setting, Setting):
+        require_own_columns(X, "a Setting of your own")
     x = as_features(X)
     targets = as_targets(y, len(x), task or (None if y_range is None else "regression"), missing_label)
     require(targets.labelled.any(), "no row is labelled, so there is nothing to bound")
     pool = LabelledPool(
-        x, targets.values, targets.labelled, targets.task, targets.classes, suspect=targets.suspect
+        x,
+        targets.values,
+        targets.labelled,
+        targets.task,
+        targets.classes,
+        suspect=targets.suspect,
+        own_columns=not is_reduced(X),
     )
     if pool.task == "classification":
         require(y_range is None, "a range of labels is for regression; leave it out, or change the task")
@@ -70,9 +82,18 @@ def read_pool(
         require(y_range is None, "a Setting states its own y_max, so give no other range")
         return pool
     low, high, premise = _range(pool.y[pool.labelled], y_range)
-    centre, unit = (low + high) / 2, (high - low) / 2 or 1.0
+    centre, unit = low / 2 + high / 2, high / 2 - low / 2 or 1.0
     scaled = np.where(pool.labelled, np.clip((pool.y - centre) / unit, -1.0, 1.0), 0.0)
     return dataclasses.replace(pool, y=scaled, centre=centre, unit=unit, range_premises=(premise,))
+
+
+def require_own_columns(X: Any, needed_by: str) -> None:
+    """Refuse what is stated in the units of `X` if its columns will be replaced."""
+    require(
+        not is_reduced(X),
+        f"{needed_by} speaks of the columns of X, but a sparse matrix is reduced to {MOST_COLUMNS} others; "
+        "leave it out, or reduce X yourself, as with scikit-learn's TruncatedSVD",
+    )
 
 
 def stated_range(y_max: float | None, y_range: Any) -> tuple[float, float] | None:
@@ -92,8 +113,11 @@ def stated_range(y_max: float | None, y_range: Any) -> tuple[float, float] | Non
 
 def scaled_features(x: np.ndarray, *, keep_geometry: bool) -> tuple[np.ndarray, float]:
     """Standardised features, and by what factor distances shrank if they all shrank alike."""
-    scale = float(np.sqrt(x.var(axis=0, dtype=float).mean())) if keep_geometry else 1.0
-    return standardise(x, each_column=not keep_geometry), scale or 1.0
+    if not keep_geometry:
+        return standardise(tame(x)), 1.0
+    x, power = moderate(x)
+    scale = float(np.sqrt(x.var(axis=0, dtype=float).mean())) * power.item()
+    return standardise(x, each_column=False), scale or 1.0
 
 
 def named_setting(name: str, pool: LabelledPool, x: np.ndarray, radius: float | None = None) -> Setting:

@@ -29,7 +29,7 @@ def split(data: Dataset, seed: int, most_rows: int = 2000) -> tuple[Dataset, Dat
     size = min(most_rows, len(order) * 2 // 3)
     pool, test = order[:size], order[size : size + most_rows]
     centre, spread = data.x[pool].mean(axis=0), data.x[pool].std(axis=0)
-    spread = np.where(np.ptp(data.x[pool], axis=0) > 0, spread, 1.0)
+    spread = np.where((np.ptp(data.x[pool], axis=0) > 0) & (spread > 0), spread, 1.0)
     first, second = (
         Dataset((data.x[rows] - centre) / spread, data.y[rows], data.task) for rows in (pool, test)
     )

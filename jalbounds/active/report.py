@@ -102,38 +102,64 @@ def terms_in_units(result: Bound, unit: float) -> dict[str, float]:
     return {name: float(getattr(result, name)) * unit for name in TERMS}
 
 
-def advise(report: Report, *, named_setting: bool, smooth: bool, range_read_off: bool) -> tuple[str, ...]:
-    """What would help, the most useful first."""
-    audit = "audit the model: label rows drawn at random from the rest, which certifies any model"
+def advise(
+    report: Report,
+    *,
+    named_setting: bool,
+    smooth: bool,
+    range_read_off: bool,
+    commonest: tuple[Any, float] | None,
+) -> tuple[str, ...]:
+    """What would help, the most useful first, and what it costs. `commonest` is a class and its error."""
     advice = []
+    if commonest is not None and commonest[1] <= report.bound:
+        advice.append(
+            f"always predicting the commonest class, {commonest[0]!r}, errs on about {commonest[1]:.3g} of "
+            "rows like the labelled ones: it does as well as this bound, which so shows no skill"
+        )
     if report.design is None:
-        advice.append("if the labelled rows were drawn at random, say so with the design 'sampled'")
+        advice.append("only if every labelled row was drawn at random, say so with the design 'sampled'")
     if report.design != "sampled" and (report.vacuous or report.guarantee == "indicative"):
-        advice.append(audit)
+        advice.append("audit the model: label rows drawn at random from the rest, which certifies any model")
     elif named_setting and report.design == "sampled":
         advice.append("name no setting: the forms that need no bound over a whole class are far tighter")
-    if report.dominant == "risk":
-        advice.append(
-            "the model's own errors dominate: it needs better features or more labels to learn from"
-        )
-    elif report.dominant != "shift":
-        advice.append(
-            f"the {report.dominant} term dominates: halving it takes {4 * report.labels} labels or more"
-        )
-    elif report.design == "sampled":
-        advice.append("the shift dominates: draw from a distribution closer to the pool's")
-    elif smooth:
-        advice.append("the shift dominates: label rows that lie far from every labelled row")
-    else:
-        advice.append(
-            "the shift dominates, since any unlabelled row may have the worst loss; "
-            "if you know how fast labels can change, state the label smoothness"
-        )
+    advice.append(_on_the_largest_term(report, smooth))
     if any(other.predictions is not None and other.bound < report.bound for other in report.others):
         advice.append("the model before retraining has a lower bound, though it usually errs more")
     if range_read_off:
-        advice.append("state the range of the labels (y_range or y_max), so that it is not an assumption")
+        advice.append(
+            "if you know the range of the labels without looking at them, state it (y_range or y_max), "
+            "so that it is not an assumption"
+        )
+    if report.spent and report.guarantee != "indicative":
+        advice.append(
+            "each further try (more labels, an audit, another design, setting or seed) spends its own delta: "
+            f"the better of this result and one more fails with probability up to {2 * report.delta:.3g}. "
+            f"To keep {report.delta:.3g} over k tries, fix k before the first and give each delta / k"
+        )
     return tuple(advice)
+
+
+def _on_the_largest_term(report: Report, smooth: bool) -> str:
+    # Labels that come another way would make the stated design false.
+    how = {"sampled": ", drawn at random as these were", "chosen": ", picked without regard to any label"}
+    same_way = how.get(report.design or "", "")
+    if report.dominant == "risk":
+        return (
+            f"the model's own errors dominate: it needs more labels to learn from{same_way}, or better "
+            "features; features chosen with these labels need new labels for a bound"
+        )
+    if report.dominant != "shift":
+        needed = f"{4 * report.labels} labels or more{same_way}"
+        return f"the {report.dominant} term dominates: halving it takes {needed}"
+    if report.design == "sampled":
+        return "the shift dominates: make a new draw, without these rows' labels, closer to uniform"
+    if smooth:
+        return f"the shift dominates: label rows that lie far from every labelled row{same_way}"
+    return (
+        "the shift dominates, since any unlabelled row may have the worst loss; "
+        "if you know how fast labels can change, without looking at them, state the label smoothness"
+    )
 
 
 def _without_predictions(result: Any) -> dict[str, Any]:

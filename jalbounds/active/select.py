@@ -3,19 +3,18 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Sized
 from typing import Any
 
 import jax
 import numpy as np
 
-from jalbounds.active import guesses
+from jalbounds.active import guesses, scaling
 from jalbounds.active.batches import Pool, fill_batch
 from jalbounds.active.draws import as_positions
 from jalbounds.active.geometry import as_geometry
-from jalbounds.active.inputs import Targets, as_features, as_labels, as_targets, to_numpy
-from jalbounds.active.inputs import standardise as standardised
+from jalbounds.active.inputs import Targets, as_features, as_labels, as_targets, count_rows, to_numpy
 from jalbounds.active.missing import MINUS_ONE_ADVICE, is_missing
+from jalbounds.active.sparse import is_reduced
 from jalbounds.checks import check_choice, check_length, require
 from jalbounds.numerics import with_auto_axes
 from jalbounds.optimize.selection import Recipe
@@ -56,7 +55,7 @@ def select(
     """Pick the `batch_size` unlabelled rows that lower the bound's shift term most.
 
     Args:
-        X: an array or a frame of numbers.
+        X: an array, a sparse matrix or a frame of numbers.
         y: one entry a row, NaN or None where unlabelled; classes may be text. None if no row has a label.
         task: `"classification"` or `"regression"`; by default inferred.
         skip: a mask or positions of rows not to pick. They still count as part of the pool.
@@ -76,7 +75,13 @@ def select(
     """
     check_choice("metric", metric, ("euclidean", "cosine"))
     require(probabilities is None or predictions is None, "pass probabilities or predictions, not both")
-    x = as_features(X) if embeddings is None else guesses.as_columns(embeddings, _length(X), "embeddings")
+    if standardise is None:
+        standardise = embeddings is None and metric == "euclidean"
+    scale = "columns" if standardise else "rows" if metric == "cosine" else None
+    if embeddings is None:
+        x = as_features(X, "X", scale)
+    else:
+        x = guesses.as_columns(embeddings, count_rows(X), "embeddings", scale)
     if task is None and probabilities is not None:
         task = "classification"
     targets = as_targets(y, len(x), task, missing_label)
@@ -97,8 +102,7 @@ def select(
     )
     prices, limit = _prices(costs, budget, open_)
 
-    if standardise is None:
-        standardise = embeddings is None and metric == "euclidean"
+    standardise = standardise and not is_reduced(X if embeddings is None else embeddings)
     rng = np.random.default_rng(seed)
     x = as_geometry(x, metric, each_column=standardise, keep_groups=not targets.labelled.any())
     x, doubt = _steer(x, targets, probabilities, predictions, rng)
@@ -109,10 +113,6 @@ def select(
 
 def _holds_minus_one(targets: Targets) -> bool:
     return bool(is_missing(np.array(targets.classes or targets.values), -1).any())
-
-
-def _length(X: Any) -> int:
-    return len(X if isinstance(X, Sized) else to_numpy(X))
 
 
 def _steer(
@@ -129,8 +129,8 @@ def _steer(
     if predictions is None:
         return x, np.ones(len(x))
     # Rows whose predictions differ are far apart, and rows on which an ensemble disagrees weigh more.
-    members = guesses.as_columns(predictions, len(x), "predictions")
-    predicted = standardised(members.mean(axis=1, keepdims=True)) * np.float32(x.shape[1] ** 0.5 / 2)
+    members, _ = scaling.moderate(scaling.tame(guesses.as_columns(predictions, len(x), "predictions")))
+    predicted = scaling.standardise(members.mean(axis=1, keepdims=True)) * np.float32(x.shape[1] ** 0.5 / 2)
     spread = members.std(axis=1)
     spread += 0.1 * spread.mean() or 1.0
     return np.column_stack([x, predicted]), spread / spread.max()

@@ -72,7 +72,7 @@ def score_strategies(
     pool = read_pool(X, y, task, setting, None, missing_label)
     x = pool.x
     if not isinstance(setting, Setting):
-        x, _ = scaled_features(x, keep_geometry=False)
+        x, _ = scaled_features(x, keep_geometry=not pool.own_columns)
         setting = named_setting(setting or ("svm-hinge" if pool.classes else "linear-l1"), pool, x)
     terms = {}
     for name, picked in picks.items():

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from skactiveml.base import SingleAnnotatorPoolQueryStrategy
-from skactiveml.utils import MISSING_LABEL, is_labeled
+from skactiveml.base import SingleAnnotatorPoolQueryStrategy, SkactivemlClassifier
+from skactiveml.utils import MISSING_LABEL, check_equal_missing_label, check_type, is_labeled
 from sklearn.base import clone
 
 from jalbounds.active.select import select
@@ -46,30 +46,62 @@ class BoundSampling(SingleAnnotatorPoolQueryStrategy):
         X, y, candidates, batch_size, return_utilities = self._validate_data(
             X, y, candidates, batch_size, return_utilities, reset=True
         )
-        model = clone(clf).fit(X, y) if clf is not None and fit_clf else clf
-        labels = np.where(is_labeled(y, self.missing_label_), y.astype(object), np.array(None))
+        model = self._fitted(clf, fit_clf, X, y)
+        labelled = is_labeled(y, self.missing_label_)
         rows, positions = self._transform_candidates(candidates, X, y)
-        offset = 0
-        if positions is None:
-            offset, positions = len(X), len(X) + np.arange(len(rows))
-            X, labels = np.concatenate([X, rows]), np.append(labels, np.full(len(rows), None))
-        # scikit-activeml lets a labelled row be a candidate again.
-        labels[positions] = None
-        skip = ~np.isin(np.arange(len(X)), positions)
+        pool, places = _with_candidates(X, labelled, rows, positions)
+        labels = np.full(len(pool), None)
+        labels[: len(X)][labelled] = y[labelled]
         selection = select(
-            X,
+            pool.reshape(len(pool), -1),
             labels,
             batch_size,
             task=self.task,
             seed=int(self.random_state_.randint(2**31 - 1)),
-            skip=skip,
+            skip=~np.isin(np.arange(len(pool)), places),
             metric=self.metric,
-            probabilities=None if model is None else model.predict_proba(X),
+            probabilities=None if model is None else model.predict_proba(pool),
+            missing_label=np.nan,
         )
+        # What each row of the pool is called in the answer.
+        offered = np.arange(len(rows)) if positions is None else positions
+        names = np.zeros(len(pool), int)
+        names[places] = offered
+        picks = names[selection.indices]
         if not return_utilities:
-            return selection.indices - offset
-        utilities = np.tile(np.where(skip, np.nan, 0.0), (batch_size, 1))
+            return picks
+        utilities = np.full((batch_size, len(rows if positions is None else X)), np.nan)
+        utilities[:, offered] = 0.0
         # Each pick must be its row's one largest utility, even where scores tie.
         scores = selection.scores + 1e-12 * np.arange(batch_size, 0, -1)
-        utilities[:, selection.indices] = np.where(np.tri(batch_size, k=-1, dtype=bool), np.nan, scores)
-        return selection.indices - offset, utilities[:, offset:]
+        utilities[:, picks] = np.where(np.tri(batch_size, k=-1, dtype=bool), np.nan, scores)
+        return picks, utilities
+
+    def _fitted(self, clf: Any, fit_clf: bool, X: np.ndarray, y: np.ndarray) -> Any:
+        check_type(fit_clf, "fit_clf", bool)
+        # Only a fit needs a classifier that knows of missing labels.
+        if clf is None or (not fit_clf and hasattr(clf, "predict_proba") and hasattr(clf, "classes_")):
+            return clf
+        check_type(clf, "clf", SkactivemlClassifier)
+        check_equal_missing_label(clf.missing_label, self.missing_label_)
+        return clone(clf).fit(X, y) if fit_clf else clf
+
+
+def _with_candidates(
+    X: np.ndarray, labelled: np.ndarray, rows: np.ndarray, positions: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pool, and each candidate's place in it: an unlabelled row of `X` that it equals, or a new row.
+
+    So no row counts twice for having been given by value, and a labelled candidate's label is still known.
+    """
+    keys = [row.tobytes() for row in rows + np.float64(0)]
+    if positions is None:
+        free: dict[bytes, list[int]] = {}
+        for place in np.flatnonzero(~labelled)[::-1].tolist():
+            free.setdefault((X[place] + np.float64(0)).tobytes(), []).append(place)
+        places = np.array([free[key].pop() if free.get(key) else -1 for key in keys], int)
+    else:
+        places = np.where(labelled[positions], -1, positions)
+    new = sorted(np.flatnonzero(places < 0).tolist(), key=keys.__getitem__)
+    places[new] = len(X) + np.arange(len(new))
+    return np.concatenate([X, rows[new]]), places

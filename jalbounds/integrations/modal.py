@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
 
-from jalbounds.active.inputs import as_features, to_numpy
+from jalbounds.active.inputs import as_labels, as_targets, count_rows
+from jalbounds.active.missing import is_missing
 from jalbounds.active.select import select
+from jalbounds.active.sparse import as_sparse
+from jalbounds.integrations.estimators import classifies, features_of, steering
 
 __all__ = ["bound_sampling"]
 
@@ -15,34 +17,66 @@ def bound_sampling(
     learner: Any,
     X_pool: Any,
     n_instances: int = 1,
+    random_tie_break: bool = False,
     *,
     task: str | None = None,
     seed: int = 0,
     metric: str = "euclidean",
+    missing_label: Any = None,
+    n_jobs: int | None = None,
+    **predict_options: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Positions in `X_pool` and their scores, the most useful first.
 
-    The rows that the learner was taught count as labelled. A classifier's own probabilities steer the picks.
+    The rows that the learner or committee was taught count as labelled, and its estimators steer the picks.
+
+    Args:
+        random_tie_break: shuffle the pool first, with NumPy's global generator as modAL does.
+        task, seed, metric, missing_label: as in `select`.
+        n_jobs: taken by modAL's batch strategy; it has no effect here.
+        predict_options: passed to the estimators' `predict_proba` or `predict`.
     """
-    if not hasattr(learner, "estimator"):
-        raise ValueError(
-            "bound_sampling needs one ActiveLearner; give a committee's votes to select(predictions=)"
-        )
-    task = task or ("regression" if is_regressor(learner.estimator) else "classification")
-    taught = learner.X_training is not None
-    parts = [X_pool, learner.X_training] if taught else [X_pool]
-    features = [as_features(part, "X_pool") for part in parts]
-    labels = [None] * len(features[0]) + (to_numpy(learner.y_training).ravel().tolist() if taught else [])
-    probabilities = None
-    if taught and task == "classification" and hasattr(learner.estimator, "predict_proba"):
-        probabilities = np.concatenate([learner.predict_proba(part) for part in parts])
+    members = getattr(learner, "learner_list", [learner])
+    estimators = [member.estimator for member in members]
+    task = task or ("classification" if classifies(estimators[0]) else "regression")
+    taught = {id(one.X_training): one for one in members if getattr(one, "X_training", None) is not None}
+    parts = [X_pool, *(member.X_training for member in taught.values())]
+    size = _count(X_pool)
+    known = [_labelled(member.y_training, task, missing_label) for member in taught.values()]
+    labelled = np.concatenate([np.zeros(size, bool), *known])
+
+    # One regressor says little more than the rows that it was taught.
+    silent = task == "regression" and len(members) == 1 and taught
+    model = {} if silent else steering(estimators, parts, task, predict_options)
+    features = features_of(estimators, parts, transformed=learner.on_transformed)
+    if features is None:
+        features = model.get("probabilities", np.zeros((len(labelled), 1)))
+    order = np.arange(len(labelled))
+    if random_tie_break:
+        np.random.shuffle(order[:size])
+        features = features[order]
     selection = select(
-        np.concatenate(features),
-        labels,
+        features,
+        np.where(labelled, 0.0, np.nan),
         n_instances,
         task=task,
         seed=seed,
+        skip=np.arange(size, len(labelled)),
         metric=metric,
-        probabilities=probabilities,
+        **{name: values[order] for name, values in model.items()},
     )
-    return selection.indices, selection.scores
+    return order[selection.indices], selection.scores
+
+
+def _count(X: Any) -> int:
+    return count_rows(next(iter(X.values())) if isinstance(X, dict) else X)
+
+
+def _labelled(y: Any, task: str, missing_label: Any) -> np.ndarray:
+    """Which taught rows have a label, or at least one of several."""
+    if as_sparse(y) is not None:
+        return np.ones(y.shape[0], bool)
+    labels = as_labels(y)
+    if labels.size == len(labels):
+        return as_targets(labels, len(labels), task, missing_label).labelled
+    return np.asarray(~is_missing(labels, missing_label).reshape(len(labels), -1).all(axis=1))

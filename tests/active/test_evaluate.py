@@ -1,5 +1,7 @@
 import json
+import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -112,6 +114,42 @@ def test_a_setting_of_ones_own_keeps_its_classes():
     assert (report.predictions[LABELLED & (TWO > 0)] == 1).all()
 
 
+def test_the_advice_says_when_the_commonest_class_does_as_well():
+    rare = np.where(np.arange(ROWS) % 50 == 0, "yes", "no")
+    report = evaluate(X, np.where(LABELLED, rare, None), design="sampled")
+    assert report.guarantee == "certified" and "commonest class, 'no'" in report.advice[0]
+    assert "commonest" not in str(evaluate(X, hide(TWO), design="sampled"))
+
+
+@pytest.mark.parametrize("design", ["sampled", "chosen"])
+def test_the_advice_says_what_another_try_costs(design):
+    assert "probability up to 0.1. To keep 0.05" in evaluate(X, hide(TWO), design=design).advice[-1]
+
+
+def test_no_stream_is_one_that_a_user_gets_from_the_same_seed(monkeypatch):
+    module, states, keys = sys.modules[evaluate.__module__], [], []
+    of, bound = module.Features.of, module.bound
+    monkeypatch.setattr(
+        module.Features, "of", lambda x, rng, **k: states.append(rng.bit_generator.state) or of(x, rng, **k)
+    )
+    monkeypatch.setattr(module, "bound", lambda *a, key, **k: keys.append(key) or bound(*a, key=key, **k))
+    for design in ("sampled", "chosen"):
+        evaluate(X, hide(TWO), design=design)
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    assert states[0] not in [one.bit_generator.state for one in (rng, *rng.spawn(100))]
+    assert keys[0] != key and (keys[0] != jax.random.split(key, 100)).all()
+
+
+@pytest.mark.parametrize("design", ["sampled", "chosen", "noise-free"])
+def test_a_wild_code_neither_leaves_the_range_nor_hides_its_column(design):
+    coded = np.where((np.arange(ROWS) % 100 == 0)[:, None] & ~LABELLED[:, None], [99999, 0], X)
+    report = evaluate(coded, hide(HEIGHT), design=design, y_range=(370, 430))
+    assert report.predictions.min() >= 370 and report.predictions.max() <= 430
+    clean = evaluate(X, hide(HEIGHT), design=design, y_range=(370, 430))
+    error, without_the_code = (np.abs(one.predictions - HEIGHT).mean() for one in (report, clean))
+    assert error < min(report.bound, without_the_code + 3)
+
+
 @pytest.mark.parametrize("labels", [1, 6])
 def test_very_few_labels_of_one_class_on_identical_rows(labels):
     report = evaluate(np.ones((20, 2)), hide(np.ones(20), np.arange(20) < labels), design="sampled")
@@ -127,7 +165,7 @@ def test_very_few_labels_of_one_class_on_identical_rows(labels):
         ({"setting": "linear-l1", "task": "classification"}, "is for regression"),
         ({"design": "random"}, "unknown design"),
         ({"delta": 2}, "delta"),
-        ({"y_max": 1.0}, "for regression"),
+        ({"y_max": 1.0, "task": "classification"}, "for regression"),
         ({"y": HEIGHT, "y_range": (3, 1)}, "y_range"),
         ({"design": "sampled", "q": 1.0 * ~LABELLED}, "cannot have drawn"),
         ({"design": "sampled", "label_smoothness": np.nan}, "label_smoothness"),

@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scipy.sparse
 import scipy.special
 from scipy.spatial.distance import pdist
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -205,7 +204,6 @@ def test_a_budget_is_kept_and_used(task):
         ((Z, Y, 171), {}, "170 unlabelled rows are left"),
         ((Z, Y, 0), {}, "170 unlabelled rows are left"),
         ((Z, Y, 5), {"skip": np.arange(198)}, "2 unlabelled rows are left that are not skipped"),
-        ((scipy.sparse.csr_array(Z), Y, 5), {}, r"toarray\(\)"),
         ((np.where(np.arange(1000).reshape(200, 5) == 17, np.inf, Z), Y, 5), {}, "row 3, column 2"),
         ((pd.DataFrame(Z).assign(town="x"), Y, 5), {}, "column 'town'"),
         ((Z[:0], [], 1), {}, "empty"),

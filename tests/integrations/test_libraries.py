@@ -49,6 +49,16 @@ def test_scikit_activeml_gets_picks_and_utilities(candidates):
     np.testing.assert_array_equal(strategy.query(X, Y, candidates, batch_size=6), picks)
 
 
+@pytest.mark.parametrize("y", [Y, np.where(KNOWN, X[:, 1], np.nan)], ids=["classes", "quantities"])
+@pytest.mark.parametrize("positions", [np.arange(20, 200), np.arange(120, 10, -3)], ids=["open", "mixed"])
+@pytest.mark.parametrize("x", [X, X[:, :, None].astype(np.float32)], ids=["table", "images"])
+def test_scikit_activeml_gives_rows_the_utilities_of_their_positions(x, y, positions):
+    strategy = BoundSampling(random_state=0)
+    by_place, by_value = (strategy.query(x, y, given, 6, True) for given in (positions, x[positions]))
+    np.testing.assert_array_equal(by_place[0], positions[by_value[0]])
+    np.testing.assert_array_equal(by_place[1][:, positions], by_value[1])
+
+
 def test_scikit_activeml_with_text_classes_and_a_classifier():
     y = np.where(KNOWN, np.array(["no", "yes"])[CLASSES], "?")
     model = SklearnClassifier(LogisticRegression(), classes=["no", "yes"], missing_label="?")
