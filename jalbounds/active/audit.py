@@ -13,6 +13,8 @@ from jalbounds.bounds.guarantee import Premise, stated, unproved, verdict
 from jalbounds.bounds.means import METHODS, audit_bound, betting_bound, checked_losses
 from jalbounds.checks import check_choice, require
 
+COUNTED = "every check is counted, and earlier checks decided only whether to stop"
+
 
 @dataclasses.dataclass(frozen=True)
 class Audit:
@@ -36,7 +38,12 @@ class Audit:
     stop: bool
     """Whether the risk is certified to be at most `target`."""
     more_labels: int | None
-    """About how many more audit labels would certify `target`; None if the model must improve first."""
+    """About how many more audit labels would certify `target`. None if the model must improve first, or
+    if the audit cannot grow and keep its probability."""
+    total_delta: float | None = None
+    """The chance that any of the numbered checks fails. It is `delta` if there is only one."""
+    advice: str = ""
+    """What to do about `target`. Following it keeps the chance of a false stop within `total_delta`."""
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""
@@ -44,28 +51,21 @@ class Audit:
 
     def __str__(self) -> str:
         word = self.guarantee + (", vacuous" if self.vacuous else "")
+        total = self.total_delta or self.delta
+        claim = f"{self.subject} is at most {at_most(self.bound)} ({word})."
+        opening = f"With probability {confidence_level(total)}"
+        if self.guarantee == "indicative":
+            opening = "By the formula"
+        elif total != self.delta:
+            opening += " over all checks together"
         lines = [
-            f"With probability {confidence_level(self.delta)}, {self.subject} "
-            f"is at most {at_most(self.bound)} ({word}).",
+            f"{opening}, {claim}",
             f"Its estimate is {self.estimate:.4g}, with {self.labels} audit labels.",
             "It assumes:",
             *(f"  - {assumption}" for assumption in self.assumptions),
+            self.advice,
         ]
-        if self.target is not None:
-            lines.append(self._decision())
-        return "\n".join(lines)
-
-    def _decision(self) -> str:
-        if self.stop:
-            return f"You can stop: the target of {self.target:g} is met."
-        if self.guarantee != "certified":
-            return f"This audit cannot certify the target of {self.target:g}: see the first assumption."
-        if self.more_labels is None:
-            return f"The target of {self.target:g} needs a better model: label more rows for training."
-        return (
-            f"The target of {self.target:g} needs a better model, "
-            f"or an audit with about {self.more_labels} more labels."
-        )
+        return "\n".join(filter(None, lines))
 
 
 def audit(
@@ -90,6 +90,7 @@ def audit(
 
     `trained_on` names the rows whose labels made the model, to be checked against the draw. To check one
     model after another, number them with `check`: the t-th spends δ/(t·(t+1)), or δ/`planned_checks`.
+    Without either, this one check spends all of δ. Only `method="anytime"` lets an audit grow after a look.
     `trivial` is the risk of guessing, at which the bound counts as vacuous; by default `max_loss`.
 
     >>> import jalbounds as jb
@@ -104,6 +105,13 @@ def audit(
         'a weighted draw needs method="betting" or "anytime"',
     )
     spent = delta_for_check(delta, check, planned_checks)
+    if target is not None:
+        require(target > 0, f"target must be finite and positive, got {target}")
+        require(
+            target < max_loss,
+            f"every model meets a target of {target:g}, since no loss exceeds max_loss = {max_loss:g}; "
+            "write a rate of 10% as 0.1",
+        )
     premises = _premises(draw, trained_on, max_loss, method, repeated=(check or planned_checks) is not None)
     values, known = _with_worst_case("losses", losses, len(draw.rows), max_loss)
     require(known.any(), "no audit row has a loss yet")
@@ -130,22 +138,7 @@ def audit(
     mean = float(min(max_loss, largest_weight * scaled.mean()))
     bound = (used_total + unused * on_unused) / draw.pool_size
 
-    word = verdict(premises)
-    stop, more_labels = False, None
-    if target is not None:
-        stop = bool(bound <= target) and word["guarantee"] == "certified"
-        # What the unused rows must show for the whole pool to meet the target.
-        room = (target * draw.pool_size - used_total) / unused
-        require(np.isfinite(target) and target > 0, f"target must be finite and positive, got {target}")
-        if stop:
-            more_labels = 0
-        elif room > mean:
-            needed = labels_to_certify(
-                room, mean, delta=spent, max_loss=max_loss * largest_weight, method=method
-            )
-            needed = needed if drawn_from is None else min(needed or drawn_from, drawn_from)
-            more_labels = None if needed is None else max(1, needed - int(known.sum()))
-    return Audit(
+    result = Audit(
         bound=bound,
         subject="the mean loss on the population that the pool was drawn from"
         if draw.kind == "set-aside"
@@ -157,10 +150,60 @@ def audit(
         method=method,
         vacuous=bool(bound >= (max_loss if trivial is None else trivial) * (1 - 1e-12)),
         target=None if target is None else float(target),
-        stop=stop,
-        more_labels=more_labels,
-        **word,
+        stop=False,
+        more_labels=None,
+        total_delta=float(delta),
+        **verdict(premises),
     )
+    if (decided := decision(result)) is not None:
+        return decided
+    needed = size_needed(result, draw, delta=spent, max_loss=max_loss * largest_weight, method=method)
+    return _advised(result, needed, check, planned_checks)
+
+
+def decision(result: Audit) -> Audit | None:
+    """`result` with `stop` and `advice` set. None if it is certified and misses its target."""
+    target, stop, advice = result.target, False, ""
+    if target is not None and result.guarantee != "certified":
+        advice = f"This audit cannot certify the target of {target:g}: see the first assumption."
+    elif target is not None:
+        if result.bound > target:
+            return None
+        stop, advice = True, f"You can stop: the target of {target:g} is met."
+    return dataclasses.replace(result, stop=stop, more_labels=0 if stop else None, advice=advice)
+
+
+def size_needed(result: Audit, draw: AuditDraw, *, delta: float, max_loss: float, method: str) -> int | None:
+    """The size of an audit like `result` that would certify its target; None if the model is too poor."""
+    assert result.target is not None
+    unused = draw.pool_size - len(draw.used)
+    used_total = result.bound * draw.pool_size - result.bound_on_unused * unused
+    # What the unused rows must show for the whole pool to meet the target, and what they showed.
+    room, mean = ((risk * draw.pool_size - used_total) / unused for risk in (result.target, result.estimate))
+    if room <= max(mean, 0.0):
+        return None
+    needed = labels_to_certify(room, max(mean, 0.0), delta=delta, max_loss=max_loss, method=method)
+    return min(needed or unused, unused) if draw.kind == "uniform" else needed
+
+
+def _advised(result: Audit, needed: int | None, check: int | None, planned_checks: int | None) -> Audit:
+    """Advise only what δ still pays for. A size that was fixed beforehand cannot grow after a look."""
+    missed = f"The target of {result.target:g} is not certified."
+    if needed is not None and result.method == "anytime":
+        more = max(1, needed - result.labels)
+        advice = f"{missed} Label about {more} more rows of the same draw, and repeat this call."
+        return dataclasses.replace(result, more_labels=more, advice=advice)
+    cause = "It needs a better model." if needed is None else f"It would take an audit of {needed} or so."
+    if check == planned_checks:
+        way_on = (
+            "All of δ is spent, so a further look, at more rows or at another model, would add to the "
+            "chance of a false stop. A rule that looks more than once must number its checks from the first"
+            ' (check=1), and only method="anytime" lets an audit grow.'
+        )
+    else:
+        following = "as one of the planned checks" if check is None else f"with check={check + 1}"
+        way_on = f"Train further, and check the new model {following}."
+    return dataclasses.replace(result, advice=f"{missed} {cause} {way_on}")
 
 
 def _with_worst_case(name: str, losses: Any, length: int, max_loss: float) -> tuple[np.ndarray, np.ndarray]:
@@ -176,11 +219,8 @@ def _premises(
 ) -> list[Premise]:
     premises = [
         stated(f"the loss is 0 or {max_loss:g}" if method == "binomial" else f"no loss exceeds {max_loss:g}"),
-        stated(
-            "every check is counted, and earlier checks decided only whether to stop"
-            if repeated
-            else "this is the only model checked against these rows"
-        ),
+        stated("the audit's labels were given without sight of the model's answers"),
+        stated(COUNTED if repeated else "this is the only check, on these rows or on any others"),
     ]
     if method != "anytime":
         premises.append(stated("the number of audit rows was fixed before their labels were seen"))

@@ -1,15 +1,35 @@
 """Random draws of rows to audit, with the record that their bound needs."""
 
 import dataclasses
-from typing import Any
+import hashlib
+from typing import Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 
 from jalbounds.active.inputs import to_numpy
-from jalbounds.checks import check_choice, check_count, check_weights, require
+from jalbounds.checks import check_count, check_weights, require
 
-KINDS = ("uniform", "weighted", "set-aside")
 _FORMAT = 1
+
+Position = Annotated[int, msgspec.Meta(ge=0)]
+Chance = Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+
+class _Stored(msgspec.Struct):
+    rows: Annotated[list[Position], msgspec.Meta(min_length=1)]
+    probabilities: list[Chance]
+    least_probability: Chance
+    pool_size: Position
+    used: list[Position]
+    kind: Literal["uniform", "weighted", "set-aside"]
+
+    def __post_init__(self) -> None:
+        require(len(self.probabilities) == len(self.rows), "`probabilities` needs one entry for each row")
+        require(self.least_probability <= min(self.probabilities), "`least_probability` is not the least")
+        require(max(self.rows + self.used) < self.pool_size, "`rows` or `used` go beyond `pool_size`")
+        listed = self.used + (list(set(self.rows)) if self.kind == "weighted" else self.rows)
+        require(len(set(listed)) == len(listed), "`rows` and `used` name a row twice")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,23 +55,24 @@ class AuditDraw:
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> "AuditDraw":
+        """Read what `to_dict` wrote. A key that is missing or wrong raises `ValueError`."""
         version = record.get("format")
         require(version == _FORMAT, f"this draw has format {version}, and this jalbounds reads {_FORMAT}")
-        check_choice("kind of audit", record["kind"], KINDS)
-        return cls(
-            rows=np.asarray(record["rows"], dtype=int),
-            probabilities=np.asarray(record["probabilities"], dtype=float),
-            least_probability=float(record["least_probability"]),
-            pool_size=int(record["pool_size"]),
-            used=np.asarray(record["used"], dtype=int),
-            kind=record["kind"],
-        )
+        plain = {key: np.asarray(value).tolist() for key, value in record.items()}
+        try:
+            stored = msgspec.convert(plain, _Stored)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"this draw is damaged, so restore it from a backup: {error}") from None
+        rows, used = np.array(stored.rows), np.array(stored.used, int)
+        chances = np.array(stored.probabilities)
+        return cls(rows, chances, stored.least_probability, stored.pool_size, used, stored.kind)
 
 
 def draw_audit(
     pool_size: int, size: int, *, used: Any = (), q: Any = None, set_aside: bool = False, seed: int = 0
 ) -> AuditDraw:
     """Draw `size` rows to label for an audit. A larger `size` with the same seed extends the draw.
+    Draws from different rows are independent, whatever their seeds.
 
     For a finished model, pass as `used` the rows (positions or a mask) whose labels went into it. The
     draw is from the others: uniform and without repeats, or with replacement from weights `q`.
@@ -76,8 +97,11 @@ def draw_audit(
         size <= len(left) or (q is not None and len(left) > 0),
         f"cannot draw {size} audit rows: {len(left)} are left",
     )
-    # A stream of its own, so that a split made with the same seed does not line up with the draw.
-    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))
+    # Each set of rows to draw from has a stream of its own. On a shared one, a draw would fall beside the
+    # rows of an earlier draw or split, and in a sorted table a model does best beside its training rows.
+    # Rows that are set aside need none: their bound takes the pool to be i.i.d.
+    stream = 1 if set_aside else int.from_bytes(hashlib.sha256(left.astype("<i8").tobytes()).digest()[:16])
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
     if q is None:
         rows, chance = rng.permutation(left)[:size], 1 / len(left)
         kind = "set-aside" if set_aside else "uniform"

@@ -7,11 +7,13 @@ import typer
 
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
-from jalbounds.loop.audits import check_model, next_step, note_if_blind
-from jalbounds.loop.models import given_model, own_model
+from jalbounds.loop.audits import check_model, note_if_blind
+from jalbounds.loop.goals import check_goal
+from jalbounds.loop.models import Model, given_model, own_model
+from jalbounds.loop.opening import Stated, changing_study
 from jalbounds.loop.rounds import audit_round
-from jalbounds.loop.sheets import check_sheet_path, write_sheet
-from jalbounds.loop.study import Study, open_study
+from jalbounds.loop.sheets import issue_sheet, replaceable_sheet
+from jalbounds.loop.study import Study
 from jalbounds.progress import progress
 
 _USUAL_SIZE = 100
@@ -33,12 +35,10 @@ def audit(
         ),
     ] = None,
     goal: options.Goal = None,
-    max_loss: Annotated[
-        float | None,
-        typer.Option(callback=options.positive, help="For regression: the largest possible absolute error."),
-    ] = None,
+    max_loss: options.MaxLoss = None,
     delta: options.Delta = 0.05,
     task: options.Task = None,
+    missing: options.Missing = None,
     seed: options.Seed = 0,
     loop: options.Loop = None,
     as_json: options.Json = False,
@@ -46,29 +46,29 @@ def audit(
     """Bound a model's error from random rows. Draw them first, with --sheet."""
     if sheet is None and (fresh or batch is not None):
         raise ValueError("--batch and --fresh draw rows; add --sheet FILE.csv to write them to")
-    study = open_study(
-        file, target, loop=loop, task=task, may_begin=sheet is not None, predictions=predictions
-    )
-    study.record.goal = goal or study.record.goal
-    study.record.max_loss = max_loss or study.record.max_loss
-    if sheet is None:
-        _report(study, predictions, delta, as_json)
-        return
-    check_sheet_path(study, sheet)
-    rows = audit_round(study, _USUAL_SIZE if batch is None else batch, seed=seed, fresh=fresh)
-    if predictions is not None:
-        note_if_blind(study, given_model(study, predictions))
-    study.save()
-    write_sheet(study, sheet, rows)
+    stated = Stated(task=task, goal=goal, max_loss=max_loss, missing=missing, predictions=predictions)
+    with changing_study(file, target, loop, stated, may_begin=sheet is not None) as study:
+        model = None if predictions is None else given_model(study, predictions)
+        if model and goal:
+            check_goal(study.record, model.task)
+        if sheet is None:
+            _report(study, model, delta, as_json)
+            return
+        seen = replaceable_sheet(study, sheet)
+        rows = audit_round(study, _USUAL_SIZE if batch is None else batch, seed=seed, fresh=fresh)
+        if model:
+            note_if_blind(study, model)
+        issue_sheet(study, sheet, rows, seen)
     emit(
         as_json,
         {"rows": rows},
         f"Wrote {len(rows)} random rows to {sheet}. Fill in its column {study.target!r} from the top, "
-        "and hand it in with `jalbounds label`. A skipped row counts as an error.",
+        "without looking at any model's answers, and hand it in with `jalbounds label`. "
+        "A skipped row counts as an error.",
     )
 
 
-def _report(study: Study, predictions: str | None, delta: float, as_json: bool) -> None:
+def _report(study: Study, given: Model | None, delta: float, as_json: bool) -> None:
     rows = study.record.audit
     if rows is None or not study.labelled[rows.asked].any():
         raise ValueError(
@@ -77,9 +77,9 @@ def _report(study: Study, predictions: str | None, delta: float, as_json: bool) 
             "and hand them in with `jalbounds label`"
         )
     with progress("Checking the model"):
-        model = own_model(study) if predictions is None else given_model(study, predictions)
+        model = given or own_model(study)
         result = check_model(study, model, delta) if model else None
     if result is None:
         raise ValueError("the loop has no training labels, and so no model; give yours with --predictions")
     study.save()
-    emit(as_json, result.to_dict(), result, next_step(study, result))
+    emit(as_json, result.to_dict(), result)

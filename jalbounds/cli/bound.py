@@ -1,5 +1,6 @@
 """`jalbounds bound`."""
 
+import dataclasses
 import enum
 import math
 from typing import Annotated
@@ -8,10 +9,14 @@ import numpy as np
 import typer
 
 from jalbounds.active.evaluate import evaluate
+from jalbounds.bounds.guarantee import premises_of, verdict
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
-from jalbounds.loop.study import Study, open_study
+from jalbounds.loop.opening import Stated, open_study
+from jalbounds.loop.premises import of_training_labels
+from jalbounds.loop.study import PICKED, Study
 from jalbounds.progress import progress
+from jalbounds.settings import catalogue
 
 
 class Design(enum.StrEnum):
@@ -40,13 +45,17 @@ def bound(
         typer.Option(metavar="LOW HIGH", help="For regression: no label can lie outside this range."),
     ] = None,
     task: options.Task = None,
+    missing: options.Missing = None,
     ignore: options.Ignore = None,
     seed: options.Seed = 0,
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
     """Bound the risk of a model of the labelled rows, term by term."""
-    study = open_study(file, target, loop=loop, task=task, ignore=ignore or ())
+    implied = "regression" if y_range else None
+    if setting:
+        implied = "classification" if catalogue.setting(setting).n_classes else "regression"
+    study = open_study(file, target, loop, Stated(task=task or implied, missing=missing, ignore=ignore))
     if not study.for_training.any():
         raise ValueError(
             f"no row has a training label in column {study.target!r}, so there is nothing to bound"
@@ -59,7 +68,8 @@ def bound(
         report = evaluate(
             features.values[pool],
             study.training_labels[pool],
-            task=study.record.task,
+            task=study.task,
+            missing_label=math.nan,
             setting=setting,
             design=known,
             counts=counts,
@@ -68,6 +78,7 @@ def bound(
             y_range=y_range,
             seed=seed,
         )
+    report = dataclasses.replace(report, **verdict(premises_of(report) + of_training_labels(study)))
     aside = (
         ""
         if pool.all()
@@ -84,4 +95,7 @@ def _design(study: Study, declared: Design | None) -> str | None:
     if declared in (Design.sampled, Design.chosen) and study.picked and declared != recorded:
         shown = recorded or "unknown, as the labelled rows are not exactly those that were asked for"
         raise ValueError(f"--design {declared} contradicts the loop's record, by which the design is {shown}")
+    picked = set(study.exported(PICKED)[study.for_training].tolist())
+    if declared in (Design.sampled, Design.chosen) and (other := picked & {*Design} - {declared}):
+        raise ValueError(f"--design {declared} contradicts the column {PICKED!r}, which says {min(other)}")
     return declared.value

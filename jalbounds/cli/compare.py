@@ -1,5 +1,6 @@
 """`jalbounds compare`."""
 
+import math
 from typing import Annotated
 
 import typer
@@ -7,7 +8,7 @@ import typer
 from jalbounds.active.compare import compare as replay
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
-from jalbounds.loop.study import open_study
+from jalbounds.loop.opening import Stated, open_study
 
 
 def compare(
@@ -18,12 +19,13 @@ def compare(
     repeats: Annotated[int, typer.Option(min=2, help="Replays, each on its own split.")] = 5,
     figure: options.Figure = None,
     task: options.Task = None,
+    missing: options.Missing = None,
     ignore: options.Ignore = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
     """Replay active learning on a labelled table. Random picks and other strategies run beside it."""
-    study = open_study(file, target, task=task, ignore=ignore or ())
+    study = open_study(file, target, None, Stated(task=task, missing=missing, ignore=ignore))
     if not study.labelled.all():
         raise ValueError(
             f"a replay needs every label, but {(~study.labelled).sum()} rows have none in column "
@@ -33,7 +35,8 @@ def compare(
     comparison = replay(
         features.values,
         study.labels,
-        task=study.record.task,
+        task=study.task,
+        missing_label=math.nan,
         batch_size=batch,
         rounds=rounds,
         repeats=repeats,

@@ -9,7 +9,8 @@ from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.loop import export as exporting
 from jalbounds.loop.models import own_model
-from jalbounds.loop.study import AUDIT_LABEL, open_study
+from jalbounds.loop.opening import Stated, open_study
+from jalbounds.loop.study import AUDIT_LABEL
 from jalbounds.progress import progress
 from jalbounds.tables.write import check_csv_path
 
@@ -17,6 +18,7 @@ from jalbounds.tables.write import check_csv_path
 def export(
     file: options.File,
     out: Annotated[Path, typer.Argument(help="A new .csv or .tsv file.")],
+    missing: options.Missing = None,
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
@@ -24,10 +26,10 @@ def export(
     check_csv_path(out)
     if out.exists():
         raise ValueError(f"{out} exists; give the export a new name")
-    study = open_study(file, loop=loop)
+    study = open_study(file, None, loop, Stated(missing=missing))
     with progress("Writing the table"):
         model = own_model(study)
-        exporting.export(study, out, model.predictions if model else None)
+        exporting.export(study, out, model.texts if model else None)
     labels = int(study.labelled.sum())
     apart = labels - int(study.for_training.sum())
     note = f" The {apart} of the audit are in the column {AUDIT_LABEL!r}." if apart else ""

@@ -9,8 +9,8 @@ import typer
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.loop.answers import take_answers
+from jalbounds.loop.opening import Stated, changing_study
 from jalbounds.loop.standing import standing
-from jalbounds.loop.study import open_study
 from jalbounds.progress import progress
 
 
@@ -20,13 +20,20 @@ def label(
     replace: Annotated[
         bool, typer.Option("--replace", help="Let the sheets correct labels that are on record.")
     ] = False,
+    other_loop: Annotated[
+        bool, typer.Option("--other-loop", help="Take the sheets of a lost loop on the same table.")
+    ] = False,
     task: options.Task = None,
+    missing: options.Missing = None,
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
     """Take back filled-in sheets, and say how the model stands."""
-    study = open_study(file, loop=loop, task=task)
-    receipt = take_answers(study, sheets, replace=replace)
-    with progress("Checking the model"):
-        state = standing(study)
+    with changing_study(file, None, loop, Stated(task=task, missing=missing)) as study:
+        receipt = take_answers(study, sheets, replace=replace, other_loop=other_loop)
+        try:
+            with progress("Checking the model"):
+                state = standing(study)
+        except ValueError as error:
+            raise ValueError(f"the labels are on record, but there is no model to check: {error}") from None
     emit(as_json, {"taken": dataclasses.asdict(receipt), **state.to_dict()}, receipt, state)

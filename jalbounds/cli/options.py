@@ -50,6 +50,20 @@ Ignore = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN", help="Keep a column out of the features. Repeat for more."),
 ]
+Missing = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="VALUE",
+        help="A value that means no label yet, such as -1 or NA. Repeat for more. A loop remembers it.",
+    ),
+]
+MaxLoss = Annotated[
+    float | None,
+    typer.Option(
+        callback=positive,
+        help="The largest possible absolute error. It means regression, and a loop remembers it.",
+    ),
+]
 Loop = Annotated[Path | None, typer.Option(help="The loop's record. By default FILE.jalbounds.json.")]
 Goal = Annotated[
     float | None,

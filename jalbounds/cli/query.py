@@ -1,5 +1,6 @@
 """`jalbounds query`."""
 
+import contextlib
 import enum
 from pathlib import Path
 from typing import Annotated
@@ -8,9 +9,10 @@ import typer
 
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
+from jalbounds.loop.opening import Stated, changing_study, open_study
 from jalbounds.loop.rounds import Round, next_round, random_round, set_aside
-from jalbounds.loop.sheets import SKIP, check_sheet_path, write_sheet
-from jalbounds.loop.study import Study, open_study
+from jalbounds.loop.sheets import SKIP, issue_sheet, replaceable_sheet
+from jalbounds.loop.study import Study
 from jalbounds.progress import progress
 
 _SHOWN_CLASSES = 20
@@ -29,17 +31,24 @@ def query(
         Path | None, typer.Option(help="Write the rows to this .csv to fill in, and keep a loop's record.")
     ] = None,
     goal: options.Goal = None,
+    max_loss: options.MaxLoss = None,
     aside: Annotated[
         int | None,
         typer.Option(
-            "--set-aside", min=0, help="Rows that a new loop keeps for audits. By default a fifth, up to 300."
+            "--set-aside",
+            min=0,
+            help="Rows that a new loop keeps for audits. By default a fifth, up to 300, if none has a label.",
         ),
     ] = None,
     random: Annotated[
         bool, typer.Option("--random", help="Draw the first batch at random, for the 'sampled' bounds.")
     ] = False,
-    metric: Annotated[Metric, typer.Option(help="The distance between rows.")] = Metric.euclidean,
+    metric: Annotated[
+        Metric | None,
+        typer.Option(help="The distance between rows; by default euclidean. A loop remembers it."),
+    ] = None,
     task: options.Task = None,
+    missing: options.Missing = None,
     ignore: options.Ignore = None,
     seed: options.Seed = 0,
     loop: options.Loop = None,
@@ -48,26 +57,23 @@ def query(
     """Pick the next rows to label. Without --sheet, nothing is written."""
     if sheet is None and (goal is not None or aside is not None):
         raise ValueError("--goal and --set-aside belong to a loop; add --sheet FILE.csv")
-    study = open_study(file, target, loop=loop, task=task, ignore=ignore or (), may_begin=sheet is not None)
-    begins = sheet is not None and not study.in_loop
-    if sheet is not None:
-        check_sheet_path(study, sheet)
-        study.record.goal = goal or study.record.goal
-    if begins:
-        set_aside(study, aside, seed)
-    elif aside is not None and aside != (~study.in_pool).sum():
-        raise ValueError("rows can be set aside only when a loop begins; `jalbounds audit` can draw others")
-    with progress("Picking rows"):
-        picks = (
-            random_round(study, batch, seed=seed)
-            if random
-            else next_round(study, batch, seed=seed, metric=metric)
-        )
-    features = study.features
-    if sheet is not None:
-        # The record goes first: if the sheet is then lost, a repeat writes the same open rows again.
-        study.save()
-        write_sheet(study, sheet, picks.rows)
+    stated = Stated(task=task, goal=goal, max_loss=max_loss, metric=metric, missing=missing, ignore=ignore)
+    with (
+        changing_study(file, target, loop, stated, may_begin=True)
+        if sheet
+        else contextlib.nullcontext(open_study(file, target, loop, stated))
+    ) as study:
+        begins = sheet is not None and not study.in_loop
+        seen = replaceable_sheet(study, sheet) if sheet else None
+        if begins:
+            set_aside(study, aside, seed)
+        elif aside is not None and aside != (~study.in_pool).sum():
+            raise ValueError("rows can be set aside only when a loop begins; `jalbounds audit` draws others")
+        with progress("Picking rows"):
+            picks = (random_round if random else next_round)(study, batch, seed=seed)
+        features = study.features
+        if sheet:
+            issue_sheet(study, sheet, picks.rows, seen)
     fields = {"rows": picks.rows, "scores": picks.scores, "task": picks.task, "target": study.target}
     emit(
         as_json,
@@ -95,7 +101,8 @@ def _listing(picks: Round) -> str:
 
 
 def _instructions(study: Study, sheet: Path, begins: bool) -> str:
-    start = f"Began a loop in {study.file.path}, with {study.in_audit.sum()} rows set aside for audits.\n"
+    aside = f", with {study.in_audit.sum()} rows set aside for audits" if study.in_audit.any() else ""
+    start = f"Began a loop in {study.file.path}{aside}.\n"
     return (start if begins else "") + (
         f"Wrote {sheet}. Fill in its column {study.target!r} (or put x under {SKIP}), "
         "then hand it in with `jalbounds label`."

@@ -2,13 +2,16 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from jalbounds.loop.sheets import read_sheet
 from jalbounds.loop.study import Study
-from jalbounds.tables.cells import PLACEHOLDERS, class_key
-from jalbounds.tables.labels import all_numbers, same_label
+from jalbounds.tables.cells import PLACEHOLDERS, TEXT, distinct
+from jalbounds.tables.labels import all_numbers, column_numbers, label_key, same_label
+from jalbounds.tables.quantities import parse_quantity
 
 
 @dataclasses.dataclass
@@ -26,64 +29,88 @@ class Receipt:
         return f"Took {self.new} new label(s){more}."
 
 
-def take_answers(study: Study, paths: Sequence[Path], *, replace: bool = False) -> Receipt:
+def take_answers(study: Study, paths: Sequence[Path], *, replace: bool, other_loop: bool) -> Receipt:
     """Record the sheets' labels and skips. A label that differs from the one on record needs `replace`."""
-    record, receipt = study.record, Receipt()
-    labels, skipped = _merge_sheets(study, paths)
-    known = {class_key(text) for text in set(study.texts[study.labelled].tolist())}
-    labels = _without_placeholders(labels, known)
+    record = study.record
+    labels, cells, skipped = _merge_sheets(study, paths, other_loop)
+    known = distinct(study.texts[study.labelled])[0]
+    labels = _without_placeholders(study, labels, known)
+    new = [row for row in labels if not study.labelled[row]]
     conflicts = [
-        row for row in labels if study.labelled[row] and not same_label(study.texts[row], labels[row])
+        row for row in labels if study.labelled[row] and not study.ledger.holds(row, labels[row], study.task)
     ]
     if conflicts and not replace:
         row = conflicts[0]
         raise ValueError(
             f"{len(conflicts)} label(s) conflict with those on record: row {row} is {study.texts[row]!r} "
-            f"there and {labels[row]!r} in the sheet. Nothing was taken; correct it, or pass --replace"
+            f"there, and {cells[row]} has {labels[row]!r}. Nothing was taken; correct it, or pass --replace"
         )
-    record.replaced += [(row, str(study.texts[row])) for row in conflicts]
-    receipt.replaced = len(conflicts)
-    receipt.new = sum(not study.labelled[row] for row in labels)
-    receipt.repeated = len(labels) - receipt.new - receipt.replaced
+    record.replaced += [(row, record.labels[row]) for row in new + conflicts if row in record.labels]
     record.labels = dict(sorted((record.labels | labels).items()))
-    study.refresh()
+    if record.inherited:
+        record.inherited.tidied = [row for row in record.inherited.tidied if row not in labels]
+    study.refresh(cells)
     newly_skipped = study.still_open(skipped)
-    receipt.skipped = len(newly_skipped)
     record.skipped = sorted(row for row in {*record.skipped, *newly_skipped} if not study.labelled[row])
     study.save()
-    unseen = sorted({label for label in labels.values() if class_key(label) not in known})
-    if known and unseen and (study.labels.dtype == object or record.task == "classification"):
+    keys = set(map(label_key, known))
+    unseen = sorted({label for label in labels.values() if label_key(label) not in keys})
+    if known and unseen and study.task == "classification":
         warnings.warn(
             f"new class(es): {', '.join(map(repr, unseen))}. If one is a typing slip, correct the sheet "
             "and hand it in again with --replace",
             stacklevel=2,
         )
-    return receipt
+    return Receipt(len(new), len(labels) - len(new) - len(conflicts), len(conflicts), len(newly_skipped))
 
 
-def _merge_sheets(study: Study, paths: Sequence[Path]) -> tuple[dict[int, str], list[int]]:
+def check_readings(
+    study: Study, labels: Mapping[int, str], cells: Mapping[int, str], decimal_mark: str | None
+) -> None:
+    """Refuse a typed number that has two readings. On record, `2,125` and `2.125` are then both decimals."""
+    on_record = filter(None, map(parse_quantity, study.record.labels.values()))
+    uses_commas = study.table.decimal_mark == "," or (
+        study.table.decimal_mark is None and any(quantity.mark == "," for quantity in on_record)
+    )
+    column_numbers(
+        np.array(list(labels.values()), dtype=TEXT),
+        study.record.task,
+        [decimal_mark, "," if uses_commas else None],
+        {text: cells[row] for row, text in labels.items()}.__getitem__,
+        thousands=False,
+    )
+
+
+def _merge_sheets(
+    study: Study, paths: Sequence[Path], other_loop: bool
+) -> tuple[dict[int, str], dict[int, str], list[int]]:
+    """The labels, the cells that they stand in, and the skips."""
     labels: dict[int, str] = {}
+    cells: dict[int, str] = {}
     skipped = []
     for path in paths:
-        answers = read_sheet(study, path)
+        answers = read_sheet(study, path, other_loop=other_loop)
         if not answers.labels and not answers.skipped:
             warnings.warn(f"{path} has no labels under {study.target!r}; was it saved?", stacklevel=2)
+        typed = {row: text for row, text in answers.labels.items() if study.record.labels.get(row) != text}
+        check_readings(study, typed, answers.cells, answers.decimal_mark)
         skipped += answers.skipped
+        cells = answers.cells | cells
         for row, label in answers.labels.items():
-            if not same_label(labels.setdefault(row, label), label):
-                raise ValueError(f"row {row} is {label!r} in {path} but {labels[row]!r} in another sheet")
-    return labels, skipped
+            if not same_label(labels.setdefault(row, label), label, study.task):
+                raise ValueError(
+                    f"{answers.cells[row]} has {label!r}, but another sheet has {labels[row]!r}; correct one"
+                )
+    return labels, cells, skipped
 
 
-def _without_placeholders(labels: dict[int, str], known: set[str]) -> dict[int, str]:
+def _without_placeholders(study: Study, labels: dict[int, str], known: list[str]) -> dict[int, str]:
     """Among numbers, a typed `NA` means that the person could not say."""
-    real = [
-        text
-        for text in {*known, *map(class_key, labels.values())}
-        if text in known or text not in PLACEHOLDERS
-    ]
-    blanks = [row for row, label in labels.items() if class_key(label) not in real]
-    if not blanks or not real or not all_numbers(real):
+    unsure = PLACEHOLDERS - set(map(label_key, known))
+    kept = {row: label for row, label in labels.items() if label_key(label) not in unsure}
+    real = [*known, *kept.values()]
+    if kept == labels or not (real or study.task == "regression") or not all_numbers(real, study.task):
         return labels
-    warnings.warn(f"{labels[blanks[0]]!r} is no number, so {len(blanks)} row(s) stay open", stacklevel=2)
-    return {row: label for row, label in labels.items() if row not in blanks}
+    blanks = [label for row, label in labels.items() if row not in kept]
+    warnings.warn(f"{blanks[0]!r} is no number, so {len(blanks)} row(s) stay open", stacklevel=2)
+    return kept

@@ -4,13 +4,18 @@ import dataclasses
 
 import numpy as np
 
-from jalbounds.active.audit import Audit, audit
+from jalbounds.active.audit import COUNTED, Audit, audit, decision
 from jalbounds.active.draws import AuditDraw
-from jalbounds.bounds.guarantee import Premise, premises_of, stated, unconfirmable, unproved, verdict
+from jalbounds.active.stopping import delta_for_check
+from jalbounds.bounds.guarantee import Premise, premises_of, unproved, verdict
+from jalbounds.loop import goals, premises
 from jalbounds.loop.fingerprint import digest
 from jalbounds.loop.models import Model
-from jalbounds.loop.record import AuditRows
+from jalbounds.loop.record import AuditRows, Record
+from jalbounds.loop.rounds import is_leftover
 from jalbounds.loop.study import Study
+
+_COUNTED = "every check is counted, and earlier ones decided only whether to stop, train on or audit on"
 
 
 def note_if_blind(study: Study, model: Model) -> None:
@@ -20,72 +25,100 @@ def note_if_blind(study: Study, model: Model) -> None:
         blind.append(model.digest)
 
 
+def discount(check: int, *, on_plan: bool) -> float:
+    """The factor on a check's δ/(t·(t+1)).
+
+    After a miss, the result decides whether the model or the audit changes next, so δ must cover every
+    way on: 5/6 of it the first audit as it was asked, 1/12 that audit grown, and 1/12 fresh ones.
+    """
+    if check == 1:
+        return 1.0
+    return (1.0 if check == 2 else 1 / 2) if on_plan else 1 / 6
+
+
 def check_model(study: Study, model: Model, delta: float = 0.05) -> Audit | None:
     """Bound the model's error and count the check in the record. None while no audit row has a label."""
     record, rows = study.record, study.record.audit
     if rows is None or not study.labelled[rows.asked].any():
         return None
-    losses, used_losses = model.losses(study, rows.asked), model.losses(study, rows.used)
-    max_loss, premises = _loss_range(study, model, np.concatenate([losses, used_losses]))
+    premises.witness(study, rows)
+    draw, stale = _as_draw(study, rows, model)
+    losses, used_losses = (
+        model.losses(part, study.labels[part]) for part in (rows.asked, draw.used.tolist())
+    )
+    max_loss, overshoot, assumed = premises.loss_range(study, model)
     # The exact binomial bound needs a size that no label has influenced, and an answer for every row.
     fixed = len(rows.sizes) == 1 and not study.still_open(rows.asked)
     method = "anytime" if not fixed else "binomial" if model.task == "classification" else "betting"
-    check = digest(model.digest, len(record.audits), method, max_loss)
-    checks = list(dict.fromkeys([*record.checks, check]))
-    result = audit(
-        _as_draw(rows, len(study.table)),
-        losses,
-        used_losses=used_losses,
-        trained_on=study.for_training if model.is_own else None,
-        delta=delta,
-        max_loss=max_loss,
-        method=method,
-        target=record.goal,
-        check=checks.index(check) + 1,
-        trivial=_error_of_guessing(study, model),
-    )
-    record.checks = checks
-    return _in_users_terms(study, model, result, premises + _leaks(study, model))
+    # Filling a gap changes the later bets, which makes it another check.
+    known = ~np.isnan(losses)
+    gaps = [] if method == "binomial" else np.flatnonzero(~known[: np.flatnonzero(known)[-1]]).tolist()
+    name = digest(model.digest, len(record.audits), method, max_loss, *gaps)
+    on_plan = fixed and not _left_set_aside(record.audits[:-1])
+    check, factor = _count(record, name, on_plan=on_plan, spend=not stale)
 
-
-def next_step(study: Study, result: Audit) -> str:
-    """Where more audit labels could meet the goal, how to get them."""
-    rows = study.record.audit
-    if rows is None or not result.more_labels or study.still_open(rows.asked):
-        return ""
-    left = f"{len(rows.rows) - len(rows.asked)} set-aside rows are left. " if rows.kind == "set-aside" else ""
-    return (
-        f"{left}An audit that grows gets a looser bound, so it is often better to train further, or to\n"
-        "draw a new audit with `jalbounds audit --fresh --sheet`, which trains on this one's labels."
-    )
-
-
-def _as_draw(rows: AuditRows, pool_size: int) -> AuditDraw:
-    asked, chance = np.array(rows.asked), rows.probability
-    return AuditDraw(
-        asked, np.full(len(asked), chance), chance, pool_size, np.array(rows.used, int), rows.kind
-    )
-
-
-def _loss_range(study: Study, model: Model, losses: np.ndarray) -> tuple[float, list[Premise]]:
-    if model.task == "classification":
-        return 1.0, []
-    premises, limit = [], study.record.max_loss
-    if limit is None:
-        seen = np.concatenate([study.labels[study.for_training], model.predictions.astype(float)])
-        limit = float(np.ptp(seen)) or 1.0
-        premises.append(
-            unconfirmable(
-                f"the largest possible error, {limit:g}, was read off the labels and predictions; "
-                "state it with --max-loss"
-            )
+    def within(limit: float) -> Audit:
+        return audit(
+            draw,
+            losses,
+            used_losses=used_losses,
+            delta=delta * factor,
+            max_loss=limit,
+            method=method,
+            check=check,
+            trivial=_error_of_guessing(study, model),
         )
-    largest = float(np.nanmax(losses))
-    if largest > limit:
-        return largest, [
-            unproved(f"an error of {largest:g} exceeds the limit of {limit:g}; raise --max-loss")
-        ]
-    return limit, premises
+
+    result = max(map(within, {max_loss, max_loss + overshoot}), key=lambda one: one.bound)
+    assumed = [*stale, *assumed, *premises.corrections(study, model, rows), *premises.leaks(study, model)]
+    result = dataclasses.replace(
+        _in_users_terms(model, result, assumed), total_delta=delta, target=record.goal
+    )
+    if void := goals.why_void(record, model.task):
+        result = dataclasses.replace(result, advice=f"The goal cannot be used: {void}.")
+    else:
+        result = decision(result) or goals.advised(study, result, draw, max_loss, _next_deltas(record, delta))
+    goals.warn_if_a_constant_does_as_well(study, rows.asked, losses, result)
+    return result
+
+
+def _left_set_aside(audits: list[AuditRows]) -> bool:
+    return any(one.kind == "set-aside" and one.sizes for one in audits)
+
+
+def _count(record: Record, name: str, *, on_plan: bool, spend: bool) -> tuple[int, float]:
+    """The check's number and its discount. A repeat is the same check."""
+    if name in record.checks:
+        position = record.checks.index(name)
+        return position + 1, record.discounts[position]
+    check = len(record.checks) + 1
+    factor = discount(check, on_plan=on_plan)
+    if spend:
+        record.checks.append(name)
+        record.discounts.append(factor)
+    return check, factor
+
+
+def _next_deltas(record: Record, delta: float) -> dict[str, float]:
+    check = len(record.checks) + 1
+    ways = {"grown": False, "fresh": not _left_set_aside(record.audits)}
+    return {way: delta_for_check(delta * discount(check, on_plan=plan), check) for way, plan in ways.items()}
+
+
+def _as_draw(study: Study, rows: AuditRows, model: Model) -> tuple[AuditDraw, list[Premise]]:
+    """The draw, and why it can certify this model no longer, if so."""
+    kind, used, stale = rows.kind, rows.used, []
+    blind = model.digest in study.record.blind_models
+    if is_leftover(study, rows):
+        # Count the labelled rows too, so that the figure speaks of the whole table.
+        kind, used = "uniform", np.flatnonzero(study.for_training).tolist()
+        cause = "the audit rows were set aside from only those that had no label, which may be the easy ones"
+        stale = [unproved(f"{cause}; draw new ones with {goals.FRESH}")]
+    elif kind == "uniform" and not blind and study.for_training[~study.mask(used)].any():
+        stale = [unproved(f"training went on after the audit was drawn; draw a new one with {goals.FRESH}")]
+    asked, chance = np.array(rows.asked), rows.probability
+    draw = AuditDraw(asked, np.full(len(asked), chance), chance, len(study.table), np.array(used, int), kind)
+    return draw, stale
 
 
 def _error_of_guessing(study: Study, model: Model) -> float:
@@ -96,33 +129,8 @@ def _error_of_guessing(study: Study, model: Model) -> float:
     return 1 - 1 / max(2, len(set(seen.tolist())))
 
 
-def _leaks(study: Study, model: Model) -> list[Premise]:
-    if model.is_own or model.digest in study.record.blind_models:
-        return []
-    if (study.given[study.in_audit] != "").any():
-        return [
-            unproved(
-                "audit rows have labels in the table's target column, so they may have been used in "
-                "training; draw new ones with --fresh"
-            )
-        ]
-    return [
-        stated("these predictions, first shown after the audit had labels, were made without those labels")
-    ]
-
-
-def _in_users_terms(study: Study, model: Model, result: Audit, premises: list[Premise]) -> Audit:
+def _in_users_terms(model: Model, result: Audit, assumed: list[Premise]) -> Audit:
     loss = "the error rate" if model.task == "classification" else "the mean absolute error"
-    subject = result.subject.replace("the mean loss", f"{loss} of {model.name}").replace("pool", "table")
-    if study.record.audit and study.record.audit.kind == "set-aside":
-        drawn_from = round(1 / study.record.audit.probability)
-        if drawn_from < len(study.table):
-            subject = (
-                f"{loss} of {model.name} on new rows like the {drawn_from} that had no label at the start"
-            )
-            assumptions = (text.replace("the pool's rows", "those rows") for text in result.assumptions)
-            result = dataclasses.replace(result, assumptions=tuple(assumptions))
-    word = verdict(premises_of(result) + premises)
-    if word["guarantee"] != "certified":
-        result = dataclasses.replace(result, stop=False, more_labels=result.more_labels or None)
-    return dataclasses.replace(result, subject=subject, **word)
+    subject = result.subject.replace("pool", "table").replace("the mean loss", f"{loss} of {model.name}")
+    own = [dataclasses.replace(p, text=_COUNTED) if p.text == COUNTED else p for p in premises_of(result)]
+    return dataclasses.replace(result, subject=subject, **verdict(own + assumed))

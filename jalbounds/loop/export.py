@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jalbounds.loop.study import AUDIT_LABEL, OWN_PREFIX, Study
+from jalbounds.loop.study import AUDIT_LABEL, OWN_PREFIX, PICKED, Study
 from jalbounds.tables.cells import TEXT, as_text
+from jalbounds.tables.quantities import with_mark
 from jalbounds.tables.write import write_csv
 
 _BLOCK_ROWS = 1_000
@@ -15,14 +16,13 @@ _BLOCK_ROWS = 1_000
 def export(study: Study, path: Path, predictions: np.ndarray | None) -> None:
     """Audit labels get their own column, so that training on the target column leaves the audit valid."""
     table, record = study.table, study.record
-    picked = np.where(study.labelled, "unknown", "").astype(TEXT)
+    earlier = study.exported(PICKED)
+    picked = np.where(study.labelled & (earlier == ""), "unknown", earlier).astype(TEXT)
     for batch in record.batches:
         picked[batch.rows] = batch.design
     picked[record.skipped] = "skipped"
     picked[study.in_audit] = "audit"
-    labels = np.where(study.given != "", as_text(table.columns[study.position]), study.texts)
-    if table.separator == ";" and table.decimal_mark == "," and study.labels.dtype != object:
-        labels = np.strings.replace(study.texts, ".", ",")
+    labels = _labels(study)
     columns = [
         (
             name,
@@ -32,8 +32,8 @@ def export(study: Study, path: Path, predictions: np.ndarray | None) -> None:
         if position == study.position or not name.startswith(OWN_PREFIX)
     ]
     columns += [
-        (f"{OWN_PREFIX}picked", picked),
-        (AUDIT_LABEL, np.where(study.in_audit & study.labelled, labels, study.earlier_audit_labels)),
+        (PICKED, picked),
+        (AUDIT_LABEL, np.where(study.in_audit & study.labelled, labels, study.exported(AUDIT_LABEL))),
     ]
     if predictions is not None:
         columns.append((f"{OWN_PREFIX}prediction", predictions))
@@ -42,4 +42,14 @@ def export(study: Study, path: Path, predictions: np.ndarray | None) -> None:
         for start in range(0, len(table), _BLOCK_ROWS)
     )
     rows = itertools.chain([tuple(name for name, _ in columns)], itertools.chain.from_iterable(blocks))
-    write_csv(path, rows, table.separator)
+    write_csv(path, rows, table.separator, seen=None)
+
+
+def _labels(study: Study) -> np.ndarray:
+    """As they were typed, but with one decimal mark, so that the export has only one reading."""
+    given = study.ledger.given
+    labels = np.where(given != "", as_text(study.table.columns[study.position]), study.texts)
+    if study.task == "regression":
+        for row in np.flatnonzero((given == "") & study.labelled):
+            labels[row] = with_mark(str(labels[row]), study.table.decimal_mark or ".")
+    return labels

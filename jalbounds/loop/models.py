@@ -7,13 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.active.inputs import as_targets
 from jalbounds.loop.fingerprint import digest, fingerprints
 from jalbounds.loop.study import OWN_PREFIX, Study
-from jalbounds.tables.cells import TEXT, class_key, distinct
+from jalbounds.tables.cells import TEXT, distinct
 from jalbounds.tables.columns import read_column, why_left_out
-from jalbounds.tables.labels import all_numbers, label_texts
-from jalbounds.tables.numbers import number_text
+from jalbounds.tables.labels import (
+    class_name,
+    column_numbers,
+    infer_task,
+    label_key,
+    label_texts,
+    read_labels,
+)
+from jalbounds.tables.quantities import number_text
 from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table
 
@@ -27,27 +33,46 @@ class Model:
     name: str
     task: str
     predictions: np.ndarray
-    """Tidy text, one for each row of the table."""
+    """Numbers or the names of classes, one for each row of the table."""
     digest: str
     is_own: bool
 
-    def losses(self, study: Study, rows: list[int]) -> np.ndarray:
-        """The 0/1 loss or the absolute error on `rows`; NaN where a row has no label."""
-        known = study.labelled[rows]
-        labels, predictions = study.texts[rows][known], self.predictions[rows][known]
-        losses = np.full(len(rows), np.nan)
+    def losses(self, rows: list[int], labels: np.ndarray) -> np.ndarray:
+        """The 0/1 loss or the absolute error on `rows`, given their `labels`; NaN where there is none."""
         if self.task == "regression":
-            losses[known] = np.abs(labels.astype(float) - predictions.astype(float))
-        else:
-            losses[known] = [class_key(a) != class_key(b) for a, b in zip(labels, predictions, strict=True)]
-        return losses
+            return np.abs(labels.astype(float) - self.predictions[rows])
+        pairs = zip(labels, self.predictions[rows], strict=True)
+        return np.array([label_key(a) != label_key(b) if a else np.nan for a, b in pairs], float)
+
+    @property
+    def texts(self) -> np.ndarray:
+        """The predictions as they go into a file."""
+        values, codes = distinct(self.predictions)
+        return np.array([_as_text(value) for value in values], dtype=TEXT)[codes]
+
+
+def _as_text(label: str | float) -> str:
+    return class_name(label) if isinstance(label, str) else number_text(label)
 
 
 def _training_set(study: Study) -> tuple[np.ndarray, np.ndarray, str]:
-    rows = study.for_training
-    task = as_targets(study.labels[rows], int(rows.sum()), study.record.task).task
+    rows, task = study.for_training, str(study.task)
     y = study.labels[rows] if task == "regression" else study.labels[rows].astype(str)
     return study.features.values[rows], y, task
+
+
+def _clips(study: Study) -> bool:
+    """One wild feature can carry a linear model far outside the labels' range, and so past --max-loss.
+
+    Clipping to that range keeps every error within a limit that spans it, but not within a smaller one.
+    """
+    limit = study.record.max_loss or np.inf
+    return study.task == "regression" and bool(limit >= np.ptp(study.labels[study.for_training]))
+
+
+def _predict(study: Study, x: np.ndarray, y: np.ndarray, new_x: np.ndarray) -> np.ndarray:
+    predicted = _fit(x, y, str(study.task)).predict(new_x)
+    return np.clip(predicted, y.min(), y.max()) if _clips(study) else predicted
 
 
 def _fit(x: np.ndarray, y: np.ndarray, task: str) -> Any:
@@ -70,14 +95,14 @@ def own_model(study: Study) -> Model | None:
     if not study.for_training.any():
         return None
     x, y, task = _training_set(study)
-    predicted = _fit(x, y, task).predict(study.features.values)
-    texts, codes = distinct(predicted)
-    if study.labels.dtype != object:
-        texts = [number_text(float(text)) for text in texts]
     rows = np.flatnonzero(study.for_training)
-    identity = digest(task, study.features.used, rows.astype("<i8"), study.texts[rows].tolist())
-    name = "ridge regression" if task == "regression" else "logistic regression"
-    return Model(f"the loop's {name}", task, np.array(texts, dtype=TEXT)[codes], identity, is_own=True)
+    labels = list(map(_as_text, (y if task == "regression" else study.texts[rows]).tolist()))
+    name = "clipped " * _clips(study) + (
+        "ridge regression" if task == "regression" else "logistic regression"
+    )
+    identity = digest(name if _clips(study) else task, study.features.used, rows.astype("<i8"), labels)
+    predictions = _predict(study, x, y, study.features.values)
+    return Model(f"the loop's {name}", task, predictions, identity, is_own=True)
 
 
 def cross_validated_error(study: Study) -> float | None:
@@ -88,7 +113,7 @@ def cross_validated_error(study: Study) -> float | None:
     folds = np.random.default_rng(0).permutation(len(y)) % _FOLDS
     total = 0.0
     for held in (folds == count for count in range(_FOLDS)):
-        predicted = _fit(x[~held], y[~held], task).predict(x[held])
+        predicted = _predict(study, x[~held], y[~held], x[held])
         total += np.sum(np.abs(predicted - y[held]) if task == "regression" else predicted != y[held])
     return float(total / len(y))
 
@@ -109,7 +134,7 @@ def given_model(study: Study, source: str) -> Model:
             if not named:
                 raise ValueError(f"{source} has {len(table.names)} columns; name the right one 'prediction'")
             position = named[0]
-    predictions = label_texts(table, position, study.record.task)
+    predictions = label_texts(table, position, study.record.missing)
     if len(predictions) != len(study.table):
         raise ValueError(
             f"{source} has {len(predictions)} predictions for {len(study.table)} rows; "
@@ -119,9 +144,22 @@ def given_model(study: Study, source: str) -> Model:
         _check_order(study, table)
     if (predictions == "").any():
         raise ValueError(f"{source} has no prediction for row {(predictions == '').argmax()}")
-    task = _task_of(study, predictions, source)
-    texts, codes = distinct(predictions)
-    identity = digest(np.array([class_key(text) for text in texts], dtype=TEXT)[codes].tolist())
+    return _read_model(study, predictions, table.decimal_mark, source)
+
+
+def _read_model(study: Study, texts: np.ndarray, decimal_mark: str | None, source: str) -> Model:
+    def locate(text: str) -> str:
+        return f"row {(texts == text).argmax()} of {source}"
+
+    numbers = column_numbers(texts, study.task, [decimal_mark], locate)
+    task = study.task or str(infer_task(texts, numbers))
+    if task == "regression" and np.isnan(numbers).any():
+        raise ValueError(f"the labels are quantities, so {source} must hold finite numbers")
+    if task == "classification":
+        _check_classes(study, texts, source)
+    predictions = read_labels(texts, numbers, task, locate).values
+    values, codes = distinct(predictions)
+    identity = digest(np.array([label_key(_as_text(value)) for value in values], dtype=TEXT)[codes].tolist())
     return Model(f"the predictions in {source}", task, predictions, identity, is_own=False)
 
 
@@ -137,26 +175,20 @@ def _check_order(study: Study, other: Table) -> None:
             )
 
 
-def _task_of(study: Study, predictions: np.ndarray, source: str) -> str:
+def _check_classes(study: Study, predictions: np.ndarray, source: str) -> None:
     texts = distinct(predictions)[0]
-    seen = study.labels[study.labelled]
-    if len(seen) or not all_numbers(texts):
-        task = as_targets(seen if len(seen) else texts, len(seen) or len(texts), study.record.task).task
-    else:
-        task = as_targets(predictions.astype(float), len(predictions), study.record.task).task
-    if task == "regression" and not (all_numbers(texts) and np.isfinite(predictions.astype(float)).all()):
-        raise ValueError(f"the labels are quantities, so {source} must hold finite numbers")
-    classes = {class_key(text) for text in distinct(study.texts[study.labelled])[0]}
-    if task == "classification" and len(classes) > 1 and not classes & set(map(class_key, texts)):
+    classes = {label_key(text) for text in distinct(study.texts[study.labelled])[0]}
+    if len(classes) < 2:
+        return
+    unknown = [text for text in texts if label_key(text) not in classes]
+    if len(unknown) == len(texts):
         raise ValueError(
             f"{source} holds values such as {texts[0]!r}, and none is a class such as {min(classes)!r}; "
             "give predicted classes, not probabilities, or pass --task regression"
         )
-    unknown = [text for text in texts if class_key(text) not in classes]
-    if task == "classification" and len(classes) > 1 and unknown:
+    if unknown:
         warnings.warn(
             f"{source} predicts {unknown[0]!r} for {np.count_nonzero(predictions == unknown[0])} rows, "
             "but no label has that class; if it is another spelling of one, it counts as an error",
             stacklevel=2,
         )
-    return task

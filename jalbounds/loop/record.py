@@ -1,132 +1,181 @@
-"""What a loop remembers between commands, and its file. docs/labelling-loop.md describes the format."""
+"""What a loop remembers between commands. docs/labelling-loop.md describes the format."""
 
-import dataclasses
 import json
-from pathlib import Path
-from typing import Any
+import secrets
+from typing import Annotated, Any, Literal
 
-from jalbounds.tables.write import replacing
+import msgspec
 
-FORMAT = 1
+from jalbounds.active.draws import Chance, Position
+from jalbounds.checks import require
+
+FORMAT = 2
+
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+Label = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
-@dataclasses.dataclass
-class Batch:
+class _Strict(msgspec.Struct, forbid_unknown_fields=True):
+    """No field has a default, so that a key which is lost is noticed."""
+
+
+class Batch(_Strict):
     """Rows asked for together, to train on."""
 
-    design: str
-    """`chosen`, `adaptive` or `sampled`."""
-    rows: list[int]
+    design: Literal["chosen", "adaptive", "sampled"]
+    rows: list[Position]
     """In the order picked. A `sampled` batch is drawn with replacement, so it may repeat a row."""
-    probability: float | None = None
+    probability: Chance | None
     """Each row's chance in each draw of a `sampled` batch."""
 
 
-@dataclasses.dataclass
-class AuditRows:
+class AuditRows(_Strict):
     """Rows drawn at random to judge a model, and so kept out of selection and training."""
 
-    kind: str
+    kind: Literal["set-aside", "uniform"]
     """`set-aside` at the start, or `uniform` for a finished model."""
-    rows: list[int]
+    rows: list[Position]
     """In the order drawn."""
-    probability: float
-    used: list[int]
+    probability: Chance
+    used: list[Position]
     """The rows that a `uniform` draw left out."""
-    sizes: list[int] = dataclasses.field(default_factory=list)
+    sizes: list[Annotated[int, msgspec.Meta(gt=0)]]
     """How many of `rows` had been asked for after each sheet."""
+    corrections: Position
+    """How many labels had been replaced when the rows were drawn."""
+
+    def __post_init__(self) -> None:
+        listed, steps = self.rows + self.used, [*self.sizes, len(self.rows)]
+        require(len(set(listed)) == len(listed), "`rows` and `used` name a row twice")
+        require(steps == sorted(steps), "`sizes` must grow, and stay within `rows`")
 
     @property
     def asked(self) -> list[int]:
         return self.rows[: self.sizes[-1]] if self.sizes else []
 
 
-@dataclasses.dataclass
-class Record:
+class Inheritance(_Strict):
+    """What a loop that began in format 1 must still allow for."""
+
+    sheet_rows: list[Position]
+    """The rows that may come back in a sheet that does not name its loop."""
+    tidied: list[Position]
+    """The rows whose labels were stored as plain numbers, and not as they were typed."""
+
+
+class Record(_Strict):
     """Everything about a loop except the table itself."""
 
+    loop: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{8}$")]
+    """A random name, which the loop's sheets carry."""
     target: str
-    rows: int
-    fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
-    ignored: list[str] = dataclasses.field(default_factory=list)
-    task: str | None = None
-    goal: float | None = None
-    max_loss: float | None = None
-    batches: list[Batch] = dataclasses.field(default_factory=list)
-    audits: list[AuditRows] = dataclasses.field(default_factory=list)
+    rows: Position
+    fingerprints: dict[str, str]
+    sketches: dict[str, tuple[Positive, float, float]]
+    ignored: list[str]
+    task: Literal["classification", "regression"] | None
+    goal: Positive | None
+    max_loss: Positive | None
+    metric: Literal["euclidean", "cosine"]
+    missing: list[str] | None
+    """The marks for no label; None until the user has said."""
+    batches: list[Batch]
+    audits: list[AuditRows]
     """The last one is in force; the labels of earlier ones have become training labels."""
-    checks: list[str] = dataclasses.field(default_factory=list)
-    """A digest of each model checked against an audit, in order: the t-th spent δ/(t·(t+1))."""
-    blind_models: list[str] = dataclasses.field(default_factory=list)
+    checks: list[str]
+    """A digest of each model checked against an audit, in order."""
+    discounts: list[Chance]
+    """For each check, its factor: the t-th spent that times δ/(t·(t+1))."""
+    blind_models: list[str]
     """Digests of predictions that were shown before the audit in force had any label."""
-    labels: dict[int, str] = dataclasses.field(default_factory=dict)
-    skipped: list[int] = dataclasses.field(default_factory=list)
-    replaced: list[tuple[int, str]] = dataclasses.field(default_factory=list)
+    labels: dict[int, Label]
+    """As they were typed."""
+    skipped: list[Position]
+    replaced: list[tuple[Position, Label]]
     """Labels that a correction took the place of."""
+    witnessed: dict[int, Label]
+    """Labels in the table's own column, as an audit first saw them."""
+    inherited: Inheritance | None
+
+    def __post_init__(self) -> None:
+        named = {
+            "labels": list(self.labels),
+            "skipped": self.skipped,
+            "replaced": [row for row, _ in self.replaced],
+            "witnessed": list(self.witnessed),
+            "batches": [row for batch in self.batches for row in batch.rows],
+            "audits": [row for audit in self.audits for row in audit.rows + audit.used],
+            "inherited": self.inherited.tidied if self.inherited else [],
+        }
+        for key, rows in named.items():
+            require(all(0 <= row < self.rows for row in rows), f"`{key}` names a row beyond `rows`")
+        require(len(self.discounts) == len(self.checks), "`discounts` needs one entry for each of `checks`")
 
     @property
     def audit(self) -> AuditRows | None:
         return self.audits[-1] if self.audits else None
 
-
-class RecordFile:
-    """Loads and saves a record, and refuses to save over what another command wrote in between."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._seen = self._read()
-
-    def _read(self) -> bytes | None:
-        return self.path.read_bytes() if self.path.exists() else None
-
     @property
-    def exists(self) -> bool:
-        return self._seen is not None
-
-    def load(self) -> Record | None:
-        if self._seen is None:
-            return None
-        try:
-            fields = json.loads(self._seen)
-            version = fields.pop("format")
-            record = _from_fields(fields) if version == FORMAT else None
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise ValueError(
-                f"{self.path} is damaged, or is no loop's record ({error}); restore it from a backup, "
-                "or move it away, start again and hand in your sheets once more"
-            ) from None
-        if record is None:
-            raise ValueError(
-                f"{self.path} has format {version}; this jalbounds reads {FORMAT}, so upgrade it"
-            )
-        return record
-
-    def save(self, record: Record) -> None:
-        fields = {"format": FORMAT, **dataclasses.asdict(record)}
-        lines = [
-            f"{json.dumps(name)}: {json.dumps(value, allow_nan=False)}" for name, value in fields.items()
-        ]
-        text = "{\n " + ",\n ".join(lines) + "\n}\n"
-        if text.encode() == self._seen:
-            return
-        with replacing(self.path) as file:
-            file.write(text)
-            if self._read() != self._seen:
-                raise ValueError(f"another command changed {self.path} meanwhile; run this one again")
-        self._seen = text.encode()
+    def asked(self) -> list[int]:
+        """Every row that has been in one of the loop's sheets."""
+        groups = [batch.rows for batch in self.batches] + [audit.asked for audit in self.audits]
+        return list(dict.fromkeys(row for rows in groups for row in rows))
 
 
-def _from_fields(fields: dict[str, Any]) -> Record:
-    record = Record(**fields)
-    record.batches = [Batch(**batch) for batch in fields["batches"]]
-    record.audits = [AuditRows(**audit) for audit in fields["audits"]]
-    record.labels = {int(row): str(label) for row, label in fields["labels"].items()}
-    groups = [
-        record.labels,
-        record.skipped,
-        *(b.rows for b in record.batches),
-        *(a.rows for a in record.audits),
-    ]
-    if not all(0 <= row < record.rows for group in groups for row in group):
-        raise ValueError("it names a row outside the table")
+def blank_record(target: str, rows: int) -> Record:
+    """The record of a loop that is about to begin."""
+    lists = ("ignored", "batches", "audits", "checks", "blind_models", "skipped", "replaced")
+    fields: dict[str, Any] = {key: [] for key in lists} | dict.fromkeys(("task", "goal", "max_loss"))
+    fields |= {"target": target, "rows": rows, "fingerprints": {}, "labels": {}}
+    return msgspec.convert(_with_format_2_keys(fields), Record)
+
+
+def parse_record(stored: bytes) -> Record:
+    """Read a record of this format or an earlier one. `ValueError` says what is wrong with it."""
+    try:
+        fields = msgspec.json.decode(stored.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
+        version = msgspec.convert(fields, _Versioned).format
+        del fields["format"]
+        if version > FORMAT:
+            raise ValueError(f"has format {version}; this jalbounds reads up to {FORMAT}, so upgrade it")
+        if version == 1:
+            fields = _with_format_2_keys(fields)
+        record = msgspec.convert(fields, Record, str_keys=True)
+    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        raise ValueError(
+            f"is damaged, or is no loop's record ({error}); correct it or restore a backup. Failing that, "
+            "move it away, begin again, and hand in your sheets with `jalbounds label --other-loop`"
+        ) from None
+    if version == 1:
+        record.inherited = Inheritance(record.asked, list(record.labels))
     return record
+
+
+def record_text(record: Record) -> str:
+    """JSON with one line for each key."""
+    fields = {"format": FORMAT, **msgspec.to_builtins(record)}
+    lines = [f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in fields.items()]
+    return "{\n " + ",\n ".join(lines) + "\n}\n"
+
+
+class _Versioned(msgspec.Struct):
+    format: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Migrated(msgspec.Struct):
+    audits: list[dict[str, Any]]
+    checks: list[str]
+
+
+def _with_format_2_keys(fields: dict[str, Any]) -> dict[str, Any]:
+    old = msgspec.convert(fields, _Migrated)
+    return fields | {
+        "loop": secrets.token_hex(4),
+        "sketches": {},
+        "metric": "euclidean",
+        "missing": None,
+        "audits": [audit | {"corrections": 0} for audit in old.audits],
+        "discounts": [1.0] * len(old.checks),
+        "witnessed": {},
+        "inherited": None,
+    }

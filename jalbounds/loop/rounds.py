@@ -7,8 +7,9 @@ import numpy as np
 
 from jalbounds.active.draws import draw_audit
 from jalbounds.active.select import select
+from jalbounds.loop.fingerprint import digest
 from jalbounds.loop.record import AuditRows, Batch
-from jalbounds.loop.study import Study
+from jalbounds.loop.study import AUDIT_LABEL, Study
 
 _USUAL_SET_ASIDE = 300
 _FEWEST_SET_ASIDE = 20
@@ -26,20 +27,34 @@ class Round:
 
 
 def set_aside(study: Study, count: int | None, seed: int) -> None:
-    """Before anything else, draw unlabelled rows for later audits: by default a fifth, up to 300."""
+    """Before anything else, draw rows for later audits: by default a fifth, up to 300.
+
+    Where some rows have labels, the others may be only the easy ones, so by default none are drawn.
+    """
     unlabelled = np.flatnonzero(~study.labelled)
     if count is None:
-        count = min(_USUAL_SET_ASIDE, len(unlabelled) // 5)
+        count = 0 if study.labelled.any() else min(_USUAL_SET_ASIDE, len(unlabelled) // 5)
         count = count if count >= _FEWEST_SET_ASIDE else 0
     if count and count >= len(unlabelled):
         raise ValueError(f"cannot set {count} rows aside: only {len(unlabelled)} have no label")
     if count:
-        draw = draw_audit(len(unlabelled), count, set_aside=True, seed=seed)
+        draw = draw_audit(len(unlabelled), count, set_aside=True, seed=_audit_seed(study, seed))
         rows = unlabelled[draw.rows].tolist()
-        study.record.audits.append(AuditRows(draw.kind, rows, draw.least_probability, used=[]))
+        study.record.audits.append(AuditRows("set-aside", rows, draw.least_probability, [], [], 0))
 
 
-def next_round(study: Study, size: int, *, seed: int = 0, metric: str = "euclidean") -> Round:
+def _audit_seed(study: Study, seed: int) -> int:
+    """A loop on an export must not draw the rows again that its model was already checked on."""
+    earlier = np.flatnonzero(study.exported(AUDIT_LABEL) != "").tolist()
+    return seed + len(study.record.audits) + (int(digest(earlier), 16) if earlier else 0)
+
+
+def is_leftover(study: Study, audit: AuditRows) -> bool:
+    """Whether the rows were set aside from only those that had no label, and so stand for no others."""
+    return audit.kind == "set-aside" and round(1 / audit.probability) < len(study.table)
+
+
+def next_round(study: Study, size: int, *, seed: int = 0) -> Round:
     """The rows still open, then the most useful new ones, up to `size`. So a repeat gives the same rows."""
     record, carried = study.record, study.still_open(study.picked)
     unavailable = study.labelled | study.in_audit | study.mask(study.picked + record.skipped)
@@ -52,13 +67,14 @@ def next_round(study: Study, size: int, *, seed: int = 0, metric: str = "euclide
         features if len(pool) == len(features) else features[pool],
         study.training_labels[pool],
         size - len(carried),
-        task=record.task,
+        task=study.task,
+        missing_label=np.nan,
         seed=seed,
         skip=(unavailable & ~study.for_training)[pool],
-        metric=metric,
+        metric=record.metric,
     )
     rows = pool[np.asarray(selection.indices)].tolist()
-    record.batches.append(Batch("adaptive" if study.labelled.any() else selection.design, rows))
+    record.batches.append(Batch("adaptive" if study.labelled.any() else "chosen", rows, None))
     scores = [None] * len(carried) + np.asarray(selection.scores, float).tolist()
     return Round(
         carried + rows, scores, len(carried), selection.task if study.for_training.any() else record.task
@@ -84,7 +100,7 @@ def _check_size(study: Study, size: int, left: int) -> None:
     if not 1 <= size <= left:
         kept = np.count_nonzero((study.in_audit | study.mask(study.record.skipped)) & ~study.labelled)
         aside = f" ({kept} more are skipped or kept for the audit)" if kept else ""
-        hint = "; an empty target cell marks a row as not labelled" if study.given.all() else ""
+        hint = study.ledger.hint()
         raise ValueError(f"cannot pick a batch of {size}: {left} unlabelled rows are left{aside}{hint}")
 
 
@@ -93,7 +109,8 @@ def audit_round(study: Study, size: int, *, seed: int = 0, fresh: bool = False) 
     record, audit = study.record, study.record.audit
     if size < 1:
         raise ValueError(f"cannot draw an audit of {size} rows")
-    if audit is None or (fresh and not _is_fresh(study, audit)):
+    useless = audit is not None and is_leftover(study, audit) and not audit.sizes
+    if audit is None or useless or (fresh and not _is_fresh(study, audit)):
         audit = _begin_audit(study, size, seed)
     elif carried := study.still_open(audit.asked):
         return carried
@@ -112,6 +129,7 @@ def audit_round(study: Study, size: int, *, seed: int = 0, fresh: bool = False) 
 
 
 def _is_outdated(study: Study, audit: AuditRows) -> bool:
+    """Whether rows were picked or labelled for training since a late audit was drawn."""
     return bool((study.mask(study.picked) | study.for_training)[~study.mask(audit.used)].any())
 
 
@@ -121,19 +139,20 @@ def _is_fresh(study: Study, audit: AuditRows) -> bool:
 
 
 def _begin_audit(study: Study, size: int, seed: int) -> AuditRows:
-    used = study.labelled | study.mask(study.picked + study.record.skipped)
+    record, used = study.record, study.used
     if used.all():
-        raise ValueError("no unlabelled rows are left to draw an audit from")
-    draw = draw_audit(len(study.table), size, used=used, seed=seed + len(study.record.audits))
-    study.record.audits.append(
-        AuditRows(draw.kind, draw.rows.tolist(), draw.least_probability, draw.used.tolist())
+        raise ValueError(f"no unlabelled rows are left to draw an audit from{study.ledger.hint()}")
+    draw = draw_audit(len(study.table), size, used=used, seed=_audit_seed(study, seed))
+    rows, corrections = draw.rows.tolist(), len(record.replaced)
+    record.audits.append(
+        AuditRows("uniform", rows, draw.least_probability, draw.used.tolist(), [], corrections)
     )
-    study.record.blind_models = []
-    return study.record.audits[-1]
+    record.blind_models = []
+    return record.audits[-1]
 
 
 def _draw_more(study: Study, audit: AuditRows, size: int, seed: int) -> list[int]:
     if _is_outdated(study, audit):
         raise ValueError("training went on after this audit was drawn, so it cannot grow; pass --fresh")
     taken = audit.used + audit.rows
-    return draw_audit(len(study.table), size, used=taken, seed=seed + len(taken)).rows.tolist()
+    return draw_audit(len(study.table), size, used=taken, seed=_audit_seed(study, seed)).rows.tolist()

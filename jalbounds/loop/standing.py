@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from jalbounds.active.audit import Audit
-from jalbounds.loop.audits import check_model, next_step
+from jalbounds.loop.audits import check_model
 from jalbounds.loop.models import cross_validated_error, own_model
 from jalbounds.loop.study import Study
 
@@ -38,10 +38,10 @@ class Standing:
             f"{counts['audit']} for the audit; {counts['open']} are open and {counts['skipped']} skipped."
         ]
         if self.audit:
-            lines += [str(self.audit), *filter(None, [self.advice])]
-            if self.audit.target is None:
+            lines += [str(self.audit)]
+            if not self.audit.advice:
                 lines.append(
-                    "To be told when to stop, state the error you can accept: `jalbounds audit --goal`."
+                    "To be told when to stop, state the error you can accept: `jalbounds status --goal`."
                 )
             return "\n".join(lines)
         if self.estimate is not None:
@@ -67,10 +67,8 @@ def standing(study: Study) -> Standing:
     # An audit drawn for the user's own model keeps its first and largest share of δ for that model.
     waiting = study.labelled[study.in_audit].any() and bool(record.blind_models) and not record.checks
     audit = check_model(study, model) if model and not waiting else None
-    advice = next_step(study, audit) if audit else ""
-    if waiting:
-        advice = "Now bound your own model's error with `jalbounds audit --predictions`."
-    if audit:
+    advice = "Now bound your own model's error with `jalbounds audit --predictions`." if waiting else ""
+    if study.in_loop:
         study.save()
     counts = {
         "rows": len(study.table),
@@ -80,5 +78,4 @@ def standing(study: Study) -> Standing:
         "skipped": int((study.mask(record.skipped) & ~study.labelled).sum()),
     }
     estimate = audit.estimate if audit else cross_validated_error(study)
-    task = model.task if model else record.task
-    return Standing(counts, study.design, task, estimate, audit, advice)
+    return Standing(counts, study.design, study.task, estimate, audit, advice)

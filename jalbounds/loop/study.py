@@ -2,25 +2,23 @@
 
 import collections
 import functools
-import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jalbounds.loop.fingerprint import describe_change, fingerprints
-from jalbounds.loop.record import Record, RecordFile
+from jalbounds.loop.fingerprint import changed_column, fingerprints, sketches
+from jalbounds.loop.ledger import Ledger
+from jalbounds.loop.record import Record
+from jalbounds.loop.store import RecordFile
 from jalbounds.tables.cells import TEXT, as_text
 from jalbounds.tables.columns import Column, read_column
 from jalbounds.tables.features import Features, encode
-from jalbounds.tables.labels import as_labels, same_label, table_labels
-from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table, name_key
 
 OWN_PREFIX = "jalbounds_"
 """Starts the name of every column that we add to a sheet or an export."""
 
-AUDIT_LABEL = f"{OWN_PREFIX}audit_label"
+AUDIT_LABEL, PICKED = f"{OWN_PREFIX}audit_label", f"{OWN_PREFIX}picked"
 
 
 class Study:
@@ -38,14 +36,17 @@ class Study:
         ]
         if in_loop:
             self._check_unchanged()
-        self.given = table_labels(table, self.position, record.task)
-        """The labels in the table's own target column, as tidy text."""
+        self.ledger = Ledger(table, self.position, record)
         self.refresh()
 
     def _check_unchanged(self) -> None:
-        ignored = set(map(name_key, self.record.ignored))
-        expected = {name: value for name, value in self.record.fingerprints.items() if name not in ignored}
-        change = describe_change(expected, fingerprints(self.columns), self.record.rows, len(self.table))
+        record, ignored = self.record, set(map(name_key, self.record.ignored))
+        expected = {name: value for name, value in record.fingerprints.items() if name not in ignored}
+        change = (
+            changed_column(expected, record.sketches, self.columns)
+            if record.rows == len(self.table)
+            else f"it had {record.rows} rows and now has {len(self.table)}"
+        )
         if change:
             raise ValueError(
                 f"{self.table.path} has changed since its loop began: {change}. The labels are safe in "
@@ -53,18 +54,11 @@ class Study:
                 "To edit the table after that, run `jalbounds export` and begin a new loop on the export"
             )
 
-    def refresh(self) -> None:
-        """Merge the record's labels into the table's. Call it after changing them."""
-        self.texts = self.given.copy()
-        for row, label in self.record.labels.items():
-            if self.given[row] and not same_label(self.given[row], label):
-                raise ValueError(
-                    f"row {row} is {self.given[row]!r} in {self.table.path} but {label!r} in a sheet; "
-                    "make the two agree, or empty the table's cell"
-                )
-            self.texts[row] = label
+    def refresh(self, origins: Mapping[int, str] | None = None) -> None:
+        """Read the labels again after changing them. `origins` names the cells that new ones came from."""
+        self.texts, labels = self.ledger.read(self.in_audit, origins or {})
         self.labelled = self.texts != ""
-        self.labels = as_labels(self.texts, self.target, self.record.task)
+        self.task, self.labels = labels.task, labels.values
 
     def mask(self, rows: Sequence[int]) -> np.ndarray:
         mask = np.zeros(len(self.table), bool)
@@ -91,21 +85,25 @@ class Study:
         labels[self.in_audit] = None
         return labels
 
-    @property
-    def earlier_audit_labels(self) -> np.ndarray:
-        """The audit labels of the loop that this table was exported from, as they stand in it."""
-        found = self.table.positions(AUDIT_LABEL)
+    def exported(self, name: str) -> np.ndarray:
+        """A column that `export` added when it wrote this table; empty texts if there is none."""
+        found = self.table.positions(name)
         return as_text(self.table.columns[found[0]]) if found else np.zeros(len(self.table), TEXT)
 
     @property
     def class_counts(self) -> dict[str, int]:
         """How many training labels each class has, the commonest first."""
-        return dict(collections.Counter(self.texts[self.for_training].tolist()).most_common())
+        return dict(collections.Counter(self.labels[self.for_training].tolist()).most_common())
 
     @property
     def picked(self) -> list[int]:
         """Every row that a batch asked for, in order, with repeats."""
         return [row for batch in self.record.batches for row in batch.rows]
+
+    @property
+    def used(self) -> np.ndarray:
+        """The rows that a new audit cannot draw."""
+        return self.labelled | self.mask(self.picked + self.record.skipped)
 
     def still_open(self, rows: Sequence[int]) -> list[int]:
         """Those of `rows` that are neither labelled nor skipped, in order and once each."""
@@ -137,63 +135,17 @@ class Study:
         return encode(columns, self.in_pool, left_out)
 
     def save(self) -> None:
-        """Write the record. The first time, this begins the loop."""
+        """Write the record if it has changed. The first time, this begins the loop."""
+        record = self.record
+        if self.file.holds(record):
+            return
         if not self.in_loop:
-            self.record.fingerprints = fingerprints(self.columns)
+            record.fingerprints = fingerprints(self.columns)
+        if not record.sketches:
+            record.sketches = sketches([c for c in self.columns if name_key(c.name) in record.fingerprints])
         try:
-            self.file.save(self.record)
+            self.file.save(record)
         except ValueError as error:
             hint = "" if self.in_loop else ". Keep the loop's record elsewhere with --loop PATH"
             raise ValueError(f"{error}{hint}") from None
         self.in_loop = True
-
-
-def open_study(
-    path: Path,
-    target: str | None = None,
-    *,
-    loop: Path | None = None,
-    task: str | None = None,
-    ignore: Sequence[str] = (),
-    predictions: str | None = None,
-    may_begin: bool = False,
-) -> Study:
-    """Read a table, with its loop if it has one. Nothing is written.
-
-    A column of `predictions` is ignored: it is no feature, and it may change with the user's model.
-    """
-    file = RecordFile(loop or path.with_name(f"{path.name}.jalbounds.json"))
-    if loop and not file.exists and not may_begin:
-        raise ValueError(f"there is no loop at {loop}")
-    record = file.load()
-    target = target or (record.target if record else None)
-    table = read_table(path, target)
-    if target is None:
-        raise ValueError(
-            f"{path} has no labelling loop yet; name the column of labels with --target, "
-            "and begin one with `jalbounds query --sheet`"
-        )
-    position = table.find(target)
-    if record and table.find(record.target) != position:
-        if may_begin or loop:
-            raise ValueError(
-                f"the loop in {file.path} labels {record.target!r}; give {target!r} its own with --loop PATH"
-            )
-        record = None
-    in_loop = record is not None
-    name = table.names[position]
-    record = record or Record(name if len(table.positions(name)) == 1 else str(position), len(table))
-    record.task = str(task) if task else record.task
-    if predictions and table.positions(predictions) and name_key(predictions) not in record.fingerprints:
-        ignore = [*ignore, predictions]
-    record.ignored = list(
-        dict.fromkeys([*record.ignored, *(table.names[table.find(name)] for name in ignore)])
-    )
-    study = Study(table, record, file, in_loop=in_loop)
-    if unused := np.count_nonzero((study.earlier_audit_labels != "") & ~study.labelled):
-        warnings.warn(
-            f"{unused} labels in the column {AUDIT_LABEL!r} are not used; to train on them, copy them "
-            f"into {name!r}",
-            stacklevel=2,
-        )
-    return study

@@ -1,115 +1,214 @@
-"""Read a target column: what counts as a label, and which spellings are one class."""
+"""The one reader of labels: what counts as one, whether they are classes, and which spellings are one class.
+
+Labels stay the text that was typed until `read_labels` gives them a meaning.
+"""
 
 import collections
+import dataclasses
+import math
+import re
 import warnings
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
+from jalbounds.active.inputs import as_targets
+from jalbounds.active.missing import minus_one_may_be_a_mark
 from jalbounds.tables.cells import PLACEHOLDERS, TEXT, as_text, class_key, distinct, fold, is_void, unprotect
-from jalbounds.tables.numbers import number_text, read_numbers
+from jalbounds.tables.quantities import (
+    Locate,
+    Quantity,
+    check_units,
+    one_unit,
+    parse_quantity,
+    settle_marks,
+    show_thousands,
+)
 from jalbounds.tables.table import Table
 
 MAX_CLASSES = 1_000
 _FEW_VALUES = 20
+_WHOLE = re.compile(r"\+?(-?[1-9]\d*|0)(\.0+|,(?!000$)0+)?")
+_WHOLE_FROM_NUMPY = re.compile(r"-?\d\.\d{18}e\+0\d")
+_CODE = re.compile(r"0\d+|\d{16,}")
 
 
-def label_texts(table: Table, position: int, task: str | None = None) -> np.ndarray:
-    """The column as tidy text: numbers in their plain form, and an empty text where there is no label."""
-    name = table.names[position]
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """A column of labels as the library takes it."""
+
+    task: str | None
+    """None while it is not stated and no row has a label."""
+    values: np.ndarray
+    """Quantities with NaN for none, or the names of classes with None."""
+
+
+def class_name(text: str) -> str:
+    """The text itself, except that `1.0` and `+1` are how programs write the class `1`.
+
+    >>> [class_name(text) for text in ("1.0", "+1", "01", "1e1", "1.10")]
+    ['1', '1', '01', '1e1', '1.10']
+    """
+    if _WHOLE_FROM_NUMPY.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def label_key(text: str) -> str:
+    """What all spellings of one class share."""
+    return class_key(class_name(text))
+
+
+def same_label(first: str, second: str, task: str | None) -> bool:
+    """Whether two typed labels say the same. A spreadsheet may have dropped a fraction's last digits."""
+    one, other = map(parse_quantity, (first, second))
+    if task != "regression" or one is None or other is None:
+        return label_key(first) == label_key(second)
+    tolerance = 0.0 if one.value.is_integer() and other.value.is_integer() else 1e-8
+    return one_unit({one.unit, other.unit}) and math.isclose(one.value, other.value, rel_tol=tolerance)
+
+
+def label_texts(table: Table, position: int, missing: Collection[str] | None = None) -> np.ndarray:
+    """The column as it was typed, with an empty text where there is no label."""
     texts, codes = distinct(as_text(table.columns[position]))
-    texts = [unprotect(text.strip()) for text in texts]
+    texts = without_marks([unprotect(text.strip()) for text in texts], missing)
     voided = [text for text in texts if text and is_void(text)]
     if voided:
+        name = table.names[position]
         warnings.warn(f"{voided[0]!r} in column {name!r} counts as not labelled", stacklevel=2)
-    tidy = np.array(["" if is_void(text) else text for text in texts], dtype=TEXT)
-    numbers = read_numbers(tidy, table.decimal_mark, name, units=task == "regression")
-    finite = np.isfinite(numbers.values)
-    if task == "classification":
-        # As names of classes, 1.1 and 1.10 differ.
-        finite &= numbers.values == np.round(numbers.values)
-    elif numbers.is_text.sum() > finite.sum():
-        finite[:] = False
-    finite &= (np.abs(numbers.values) < 2**53) | (task == "regression")
-    tidy[finite] = [number_text(value) for value in numbers.values[finite]]
-    return tidy[codes]
+    return np.array(["" if is_void(text) else text for text in texts], dtype=TEXT)[codes]
 
 
-def table_labels(table: Table, position: int, task: str | None = None) -> np.ndarray:
+def without_marks(texts: Iterable[str], missing: Collection[str] | None) -> list[str]:
+    """`texts`, with an empty one for each that the user named as a mark for no label."""
+    marks = {label_key(mark) for mark in missing or ()}
+    return ["" if marks and label_key(text) in marks else text for text in texts]
+
+
+def table_labels(
+    table: Table, position: int, task: str | None = None, missing: Collection[str] | None = None
+) -> np.ndarray:
     """`label_texts`, with `NA` settled: it is no class among quantities, or as the only gap in numbers."""
-    labels = label_texts(table, position, task)
+    labels = label_texts(table, position, missing)
     texts, codes = distinct(labels)
     is_placeholder = np.array([fold(text) in PLACEHOLDERS for text in texts])
     if not is_placeholder.any():
         return labels
-    name, spelling = table.names[position], texts[is_placeholder.argmax()]
     others = [text for text in texts if text and fold(text) not in PLACEHOLDERS]
-    has_gaps = "" in texts
-    if all_numbers(others) and (not has_gaps or _are_quantities(others, task)):
+    if all_numbers(others, task) and ("" not in texts or _are_quantities(_numbers(others, task), task)):
+        name, spelling = table.names[position], texts[is_placeholder.argmax()]
         warnings.warn(f"{spelling!r} in column {name!r} counts as not labelled", stacklevel=2)
         labels[is_placeholder[codes]] = ""
-    elif not has_gaps:
-        warnings.warn(
-            f"{spelling!r} in column {name!r} counts as a class; only an empty cell means not labelled",
-            stacklevel=2,
-        )
     return labels
 
 
-def _number(text: str) -> float | None:
-    try:
-        return None if "_" in text or "nan" in text.lower() else float(text)
-    except ValueError:
+def suspected_mark(labels: np.ndarray, task: str | None) -> str | None:
+    """In a column with no gaps, a label that may be meant as one: R's `NA` or scikit-learn's `-1`."""
+    texts, codes = distinct(labels)
+    if "" in texts:
         return None
+    for text in texts:
+        if fold(text) in PLACEHOLDERS:
+            return text
+    names = [class_name(text) for text in texts]
+    if "-1" not in names:
+        return None
+    seen = np.array(names)[codes]
+    return "-1" if minus_one_may_be_a_mark(seen, task or "classification") else None
 
 
-def all_numbers(texts: list[str]) -> bool:
-    """Whether every one of these tidy labels is a number."""
-    return all(_number(text) is not None for text in texts)
+def all_numbers(texts: Iterable[str], task: str | None = None) -> bool:
+    """Whether every one of these labels is a number."""
+    return None not in _numbers(texts, task).values()
 
 
-def _are_quantities(texts: list[str], task: str | None) -> bool:
+def _numbers(texts: Iterable[str], task: str | None) -> dict[str, Quantity | None]:
+    """Only where the task says so is `5a` a number with a unit."""
+    parsed = ((text, parse_quantity(text)) for text in texts)
+    return {text: one if one and (one.is_plain or task == "regression") else None for text, one in parsed}
+
+
+def _are_quantities(numbers: dict[str, Quantity | None], task: str | None) -> bool:
+    """Whether these labels are quantities beyond doubt, so that a word among them is a slip."""
     if task is not None:
         return task == "regression"
-    numbers = [number for number in map(_number, texts) if number is not None]
-    fractional = any(not number.is_integer() for number in numbers)
-    return len(numbers) > 0.7 * len(texts) and (fractional or len(numbers) > _FEW_VALUES)
+    values = [one.value for one in numbers.values() if one]
+    fractional = not all(value.is_integer() for value in values)
+    many = len(values) > _FEW_VALUES and not any(map(_CODE.fullmatch, numbers))
+    return len(values) > 0.7 * len(numbers) and (fractional or many)
 
 
-def same_label(first: str, second: str) -> bool:
-    """Whether two tidy labels say the same."""
-    return class_key(first) == class_key(second) or (
-        _number(first) is not None and _number(first) == _number(second)
-    )
+def column_numbers(
+    labels: np.ndarray,
+    task: str | None,
+    marks: Collection[str | None] | None,
+    locate: Locate,
+    *,
+    thousands: bool | None = None,
+) -> np.ndarray:
+    """The value of each label that is a number, else NaN. One that has two readings is refused.
 
-
-def as_labels(labels: np.ndarray, name: str, task: str | None = None) -> np.ndarray:
-    """Tidy texts as the library takes them: floats with NaN, or class names with None."""
+    `marks` are the decimal marks in use around the labels; None for labels that have passed this check.
+    By default, the labels themselves must show whether they separate `thousands`.
+    """
     texts, codes = distinct(labels)
-    given = [text for text in texts if text]
-    for text in given if _are_quantities(given, task) else []:
-        if not np.isfinite(_number(text) or 0.0) or _number(text) is None:
-            raise ValueError(
-                f"column {name!r} holds quantities, but row {(codes == texts.index(text)).argmax()} has "
-                f"{text!r}; correct it, or pass --task classification if these are classes"
-            )
-    if all_numbers(given) and (task != "classification" or all(float(text).is_integer() for text in given)):
-        if task == "classification":
-            _check_class_count(len(given), name)
-        return np.array([float(text) if text else np.nan for text in texts])[codes]
+    parsed = ((text, parse_quantity(text)) for text in texts if task != "classification")
+    quantities = {text: one for text, one in parsed if one}
+    values = {text: one.value for text, one in quantities.items()}
+    if marks is not None and len(quantities) >= sum(map(bool, texts)) / 2:
+        thousands = show_thousands(quantities) if thousands is None else thousands
+        values = settle_marks(quantities, marks, locate, thousands=thousands)
+    return np.array([values.get(text, np.nan) for text in texts], float)[codes]
+
+
+def infer_task(labels: np.ndarray, numbers: np.ndarray) -> str | None:
+    """Whether `labels`, whose `column_numbers` are `numbers`, are classes or quantities."""
+    labels, numbers = labels[labels != ""], numbers[labels != ""]
+    if not len(labels):
+        return None
+    plain = _numbers(distinct(labels)[0], None)
+    if _are_quantities(plain, None) and (len(plain) > _FEW_VALUES or (numbers % 1 > 0).any()):
+        return "regression"
+    few_units = 2 * sum(one is None for one in plain.values()) < len(plain)
+    if np.isnan(numbers).any() or not few_units or any(map(_CODE.fullmatch, plain)):
+        return "classification"
+    return as_targets(numbers, len(numbers), missing_label=np.nan).task
+
+
+def read_labels(
+    labels: np.ndarray,
+    numbers: np.ndarray,
+    task: str | None,
+    locate: Locate,
+    *,
+    any_unit: Collection[str] = (),
+) -> Labels:
+    """Give `labels` their meaning. Those in `any_unit` were stored without their unit."""
+    texts, codes = distinct(labels)
+    if task == "regression":
+        quantities = {}
+        for text, one in _numbers(filter(None, texts), task).items():
+            if one is None:
+                raise ValueError(
+                    f"the labels are quantities, but {locate(text)} has {text!r}; correct it, or pass "
+                    "--missing if it means no label, or --task classification if these are classes"
+                )
+            if text not in any_unit:
+                quantities[text] = one
+        check_units(quantities, locate)
+        return Labels(task, numbers)
     spellings = collections.defaultdict(list)
     for code in np.argsort(-np.bincount(codes), kind="stable"):
         if texts[code]:
-            spellings[class_key(texts[code])].append(texts[code])
-    _check_class_count(len(spellings), name)
-    for group in spellings.values():
-        if len(group) > 1:
-            warnings.warn(f"{' and '.join(map(repr, group))} count as one class", stacklevel=2)
-    return np.array([spellings[class_key(text)][0] if text else None for text in texts], dtype=object)[codes]
-
-
-def _check_class_count(count: int, name: str) -> None:
-    if count > MAX_CLASSES:
+            spellings[label_key(texts[code])].append(class_name(texts[code]))
+    if len(spellings) > MAX_CLASSES:
         raise ValueError(
-            f"column {name!r} has {count:,} different labels, and the limit is {MAX_CLASSES:,} classes; "
+            f"there are {len(spellings):,} different labels, and the limit is {MAX_CLASSES:,} classes; "
             "check --target and --task"
         )
+    for group in map(dict.fromkeys, spellings.values()):
+        if len(group) > 1:
+            warnings.warn(f"{' and '.join(map(repr, group))} count as one class", stacklevel=2)
+    names = [spellings[label_key(text)][0] if text else None for text in texts]
+    return Labels(task, np.array(names, dtype=object)[codes])

@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, thousands, currencies and units."""
+"""The forgiving reader of features' numbers: decimal commas, thousands, currencies and units."""
 
 import collections
 import contextlib
@@ -53,7 +53,7 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
     return next(iter(votes)) if len(votes) == 1 else None
 
 
-def read_numbers(cells: np.ndarray, mark: str | None, name: str, *, units: bool = True) -> Numbers:
+def read_numbers(cells: np.ndarray, mark: str | None, name: str) -> Numbers:
     """Read a column. `mark` is the table's decimal mark, used where the column's own cells leave it open."""
     if cells.dtype.kind in "fiub":
         return Numbers(cells.astype(float), np.zeros(len(cells), bool))
@@ -64,7 +64,7 @@ def read_numbers(cells: np.ndarray, mark: str | None, name: str, *, units: bool 
     parts = [_split(text) for text in texts]
     unit_of = [part["currency"] + part["unit"] if part else "" for part in parts]
     # Only one unit can be dropped: 2 kg and 500 g are not 2 and 500.
-    commonest = collections.Counter(unit for unit in unit_of if unit and (units or unit in _SYMBOLS))
+    commonest = collections.Counter(unit for unit in unit_of if unit)
     allowed = {"", *dict(commonest.most_common(1))}
     values = np.array(
         [
@@ -113,8 +113,3 @@ def _value(parts: re.Match[str], mark: str | None, name: str) -> float:
     plain = re.sub(r"[,' ]", "", digits) if own == "." else re.sub(r"[.' ]", "", digits).replace(",", ".")
     negative = parts["bracket"] or "-" in parts["sign"] + parts["inner_sign"] + parts["last_sign"]
     return float(plain + (parts["exponent"] or "")) * (-1 if negative else 1)
-
-
-def number_text(value: float) -> str:
-    """The shortest text that reads back as `value`."""
-    return repr(float(value) + 0.0).removesuffix(".0")

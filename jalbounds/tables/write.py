@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
@@ -10,16 +11,27 @@ from typing import TextIO
 from jalbounds.tables.cells import protect
 
 
+def contents(path: Path) -> bytes | None:
+    """A file's bytes; None if there is no such file."""
+    return path.read_bytes() if path.exists() else None
+
+
 @contextlib.contextmanager
-def replacing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """Open a scratch file that takes the place of `path` once it is complete and on disk."""
+def replacing(path: Path, seen: bytes | None, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """Open a scratch file that takes the place and the mode of `path` once it is complete and on disk.
+
+    `seen` is the `contents` that the caller judged safe to replace. Anything saved since then stays.
+    """
     target = path.resolve()
     scratch = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:
         with scratch.open("w", encoding=encoding, newline="") as file:
+            if target.exists():
+                _copy_access(target, scratch)
             yield file
             file.flush()
             os.fsync(file.fileno())
+        check_unchanged(path, seen)
         os.replace(scratch, target)
     except OSError as error:
         raise ValueError(f"cannot write {path}: {error.strerror}") from None
@@ -28,17 +40,32 @@ def replacing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
             scratch.unlink()
 
 
+def check_unchanged(path: Path, seen: bytes | None) -> None:
+    """Refuse to go on if somebody has saved the file since it held `seen`."""
+    if contents(path) != seen:
+        raise ValueError(f"{path} was saved while this command ran, so it is kept; run the command again")
+
+
+def _copy_access(source: Path, copy: Path) -> None:
+    # Some file systems have no modes, and only a member of a group may give a file to it.
+    with contextlib.suppress(OSError, AttributeError):
+        shutil.copymode(source, copy)
+        os.chown(copy, -1, source.stat().st_gid)
+
+
 def check_csv_path(path: Path) -> None:
     """Refuse a place where a CSV file cannot go, before any work is done."""
     if path.suffix.lower() not in (".csv", ".tsv"):
         raise ValueError(f"{path} would be a text table, so its name must end in .csv or .tsv")
     if not path.parent.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+    if not os.access(path.parent, os.W_OK):
+        raise ValueError(f"cannot write {path}: its folder is read-only; name another")
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[str]], separator: str = ",") -> None:
+def write_csv(path: Path, rows: Iterable[Iterable[str]], separator: str, seen: bytes | None) -> None:
     """Write rows for a spreadsheet: no cell is a formula, and a byte-order mark tells Excel it is UTF-8."""
-    with replacing(path, "utf-8-sig") as file:
+    with replacing(path, seen, "utf-8-sig") as file:
         # A table with semicolons comes from a country whose spreadsheets expect them.
         delimiter = "\t" if path.suffix.lower() == ".tsv" else ";" if separator == ";" else ","
         csv.writer(file, delimiter=delimiter).writerows(map(protect, row) for row in rows)

@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks import advice
 from jalbounds.active.audit import audit
 from jalbounds.active.draws import AuditDraw, draw_audit
 from jalbounds.active.stopping import delta_for_check, labels_to_certify
@@ -52,12 +54,50 @@ def test_a_set_aside_audit_speaks_of_the_population_and_spends_delta_by_check():
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["bound"] == result.bound
 
 
-def test_a_missed_target_says_what_is_needed():
+def test_a_missed_target_advises_only_what_delta_still_pays_for():
     draw, losses = draw_audit(300, 100, set_aside=True), [0] * 95 + [1] * 5
     near, far = (audit(draw, losses, method="binomial", target=target) for target in (0.08, 0.04))
-    assert (near.stop, near.more_labels) == (False, labels_to_certify(0.08, 0.05) - 100)
-    assert far.more_labels is None
+    assert (near.stop, near.more_labels, far.more_labels) == (False, None, None)
+    assert f"an audit of {labels_to_certify(0.08, 0.05)}" in str(near) and "All of δ is spent" in str(near)
     assert "better model" in str(far)
+    second = {"method": "binomial", "target": 0.08, "check": 2}
+    assert "with check=3" in str(audit(draw, losses, **second))
+    assert "All of δ is spent" in str(audit(draw, losses, **second, planned_checks=2))
+    growing = audit(draw, losses, method="anytime", target=0.08)
+    assert growing.more_labels == labels_to_certify(0.08, 0.05, method="anytime") - 100
+
+
+@pytest.mark.parametrize(("method", "runs"), [("binomial", 1500), ("anytime", 300)])
+def test_growing_an_audit_as_advised_keeps_delta(method, runs):
+    # Halfway between δ and the 8% that growing a binomial audit once costs.
+    assert advice.false_stops_in_python(method, runs) < 0.065
+
+
+def test_the_simulation_catches_an_audit_that_grows_against_the_advice():
+    assert advice.false_stops_in_python("binomial", 1500, obedient=False) > 0.065
+
+
+def test_the_printed_probability_is_that_of_all_checks():
+    result = audit(draw_audit(300, 100, set_aside=True), [0] * 100, target=0.2, check=2)
+    assert "With probability 0.95 over all checks" in str(result) and "You can stop" in str(result)
+    assert (result.delta, result.total_delta) == pytest.approx((0.05 / 6, 0.05))
+
+
+@pytest.mark.parametrize("second", ["used", "rest", "weighted"])
+def test_a_second_draw_with_the_same_seed_does_not_fall_beside_the_first(second):
+    rows, weights, beside = np.arange(2000), np.ones(2000) if second == "weighted" else None, []
+    for seed in range(100):
+        first = draw_audit(2000, 100, q=weights, seed=seed).rows
+        rest = np.setdiff1d(rows, first)
+        drawn = (
+            rest[draw_audit(len(rest), 100, seed=seed).rows]
+            if second == "rest"
+            else draw_audit(2000, 100, used=first, q=weights, seed=seed).rows
+        )
+        beside.append(np.mean(np.abs(drawn[:, None] - first).min(1) <= 3))
+        beside[-1] -= np.mean(np.abs(rest[:, None] - first).min(1) <= 3)
+    # For independent draws, the standard error of the mean is 0.0043, and the deviation ten times that.
+    assert abs(np.mean(beside)) < 0.013 and np.std(beside) < 0.052
 
 
 def test_missing_labels_never_help():
@@ -92,6 +132,7 @@ def test_what_cannot_be_certified_is_refused_or_weakened():
         (lambda: draw_audit(3, 2, q=[1, 0, 1]), "0 in row 1"),
         (lambda: audit(draw_audit(10, 2), [0, 2]), "entry 1 is 2"),
         (lambda: audit(draw_audit(10, 2), [0]), "shape"),
+        (lambda: audit(draw_audit(10, 2), [0, 1], target=10), "every model meets"),
         (lambda: audit(draw_audit(10, 2), [np.nan] * 2), "no audit row"),
         (lambda: audit(draw_audit(3, 2, q=[1, 2, 1]), [0, 0], method="binomial"), "weighted"),
         (lambda: audit(draw_audit(10, 2), [0, 0], check=4, planned_checks=3), "planned"),
@@ -124,16 +165,33 @@ def test_the_plan_for_betting_is_about_right(method):
     )
 
 
-def test_a_draw_stored_in_format_1_opens_whole():
-    stored = {
-        "format": 1,
-        "rows": [3, 1],
-        "probabilities": [0.25, 0.25],
-        "least_probability": 0.25,
-        "pool_size": 5,
-        "used": [0],
-        "kind": "uniform",
-    }
-    assert AuditDraw.from_dict(stored).to_dict() == stored
-    with pytest.raises(ValueError, match="format 2"):
-        AuditDraw.from_dict(stored | {"format": 2})
+STORED = json.loads(Path(__file__).with_name("draws-format1.json").read_text())
+"""Written in format 1, with the bound that each gave. Never write this file again."""
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda stored: stored["draw"]["kind"])
+def test_a_draw_stored_in_format_1_opens_whole(stored):
+    draw = AuditDraw.from_dict(stored["draw"])
+    assert draw.to_dict() == stored["draw"]
+    assert audit(draw, draw.rows % 9 == 0).bound == pytest.approx(stored["bound"], abs=1e-9)
+
+
+def test_rows_that_were_set_aside_by_their_seed_stay_the_same():
+    assert draw_audit(40, 12, set_aside=True).to_dict() == STORED[1]["draw"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "key"),
+    [
+        ({"format": 2}, "format 2"),
+        ({"pool_size": "40"}, "pool_size"),
+        ({"pool_size": 8}, "pool_size"),
+        ({"used": None}, "used"),
+        ({"rows": [1] * 12}, "twice"),
+        ({"probabilities": [0.5]}, "probabilities"),
+        ({"kind": "lucky"}, "kind"),
+    ],
+)
+def test_a_damaged_draw_is_refused_by_its_key(edit, key):
+    with pytest.raises(ValueError, match=key):
+        AuditDraw.from_dict(STORED[0]["draw"] | edit)

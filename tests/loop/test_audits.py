@@ -111,7 +111,7 @@ def test_regression_is_certified_only_within_a_stated_range(tmp_path):
     assert desk.answer()["audit"]["guarantee"] == "conditional"
     audit = as_json("audit", desk.table, "--max-loss", 1)
     assert audit["guarantee"] == "certified"
-    assert audit["estimate"] < audit["bound"] < 0.3
+    assert audit["estimate"] < audit["bound"] < 0.4
     assert as_json("audit", desk.table, "--max-loss", 1e-6)["guarantee"] == "indicative"
 
 
@@ -139,7 +139,7 @@ def test_an_audit_drawn_for_the_users_model_keeps_its_first_check_for_it(tmp_pat
     desk.fill()
     assert "audit --predictions" in run("label", desk.table, desk.sheet).out
     result = run("audit", desk.table, "--predictions", "guess")
-    assert "With probability 0.975" in result.out
+    assert "With probability 0.95 over all checks" in result.out
     assert "predicts 'fox' for 15 rows" in result.err
 
 

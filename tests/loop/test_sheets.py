@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 from tests.cli.desk import Desk, as_json, read_rows, refusal, run, write_rows
@@ -152,3 +153,62 @@ def test_a_word_among_quantities_is_refused(tmp_path):
     assert "'about 3'" in refusal("label", desk.table, desk.sheet)
     write_rows(desk.sheet, [rows[0] | {"y": "NA"}, *rows[1:]])
     assert desk.label()["counts"]["open"] == 1
+
+
+def test_a_sheet_from_another_loop_on_the_same_table_is_refused(desk):
+    other, sheet = desk.folder / "other.json", desk.folder / "other.csv"
+    as_json("audit", desk.table, "--target", "y", "--batch", 140, "--loop", other, "--sheet", sheet)
+    desk.fill()
+    before = other.read_bytes()
+    assert "another loop" in refusal("label", desk.table, desk.sheet, "--loop", other)
+    assert other.read_bytes() == before
+
+
+def test_a_last_line_that_looks_like_a_total_is_a_label(desk):
+    rows = [{"y": ""} | row for row in desk.fill()]
+    write_rows(desk.sheet, [*rows[:-1], rows[-1] | {"y": "average"}])
+    assert desk.label()["taken"]["new"] == len(rows)
+
+
+def precise_desk(folder):
+    desk, rng = Desk(folder), np.random.default_rng(1)
+    rows = [
+        {"id": row, "a": rng.normal(), "b": 10 ** rng.uniform(-6, 6), "c": 48 + rng.random() / 10, "y": ""}
+        for row in range(3000)
+    ]
+    write_rows(desk.table, rows)
+    desk.query("--random")
+    return desk, rows
+
+
+def saved_with(rows, digits):
+    return [row | {name: f"{row[name]:.{digits}g}" for name in "abc"} for row in rows]
+
+
+def test_a_table_that_is_saved_with_fewer_digits_goes_on(tmp_path):
+    desk, rows = precise_desk(tmp_path)
+    for digits in (15, 10, 9, 8):
+        write_rows(desk.table, saved_with(rows, digits))
+        assert as_json("status", desk.table)["counts"]["open"] == 6
+
+
+def test_a_small_edit_or_a_swap_is_caught_among_the_rounding(tmp_path):
+    desk, rows = precise_desk(tmp_path)
+    for name, cells in [("a", {9: rows[9]["a"] + 0.001}), ("c", {7: rows[8]["c"], 8: rows[7]["c"]})]:
+        edited = [row | {name: cells.get(row["id"], row[name])} for row in rows]
+        write_rows(desk.table, saved_with(edited, 9))
+        assert f"column {name!r} was edited" in refusal("status", desk.table)
+
+
+def test_a_sheet_whose_cells_were_rounded_for_display_is_taken(tmp_path):
+    desk = Desk(tmp_path)
+    write_rows(desk.table, [{"a": 1 + row / 1000, "y": ""} for row in range(100)])
+    desk.query("--random", "--set-aside", 0, batch=60)
+    rows = [
+        {"jalbounds_row": row["jalbounds_row"], "y": "cat", "a": f"{float(row['a']):.2f}"}
+        for row in read_rows(desk.sheet)
+    ]
+    write_rows(desk.sheet, [row | {"a": other["a"]} for row, other in zip(rows, rows[::-1], strict=True)])
+    assert "only some columns sorted" in refusal("label", desk.table, desk.sheet)
+    write_rows(desk.sheet, rows)
+    assert desk.label()["taken"]["new"] == len(rows)

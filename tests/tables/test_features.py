@@ -6,7 +6,6 @@ import pytest
 from jalbounds.tables.cells import TEXT, protect, unprotect
 from jalbounds.tables.columns import read_column
 from jalbounds.tables.features import encode
-from jalbounds.tables.labels import as_labels, table_labels
 from jalbounds.tables.table import Table
 
 COUNT = np.arange(30)
@@ -21,10 +20,6 @@ def features(rows=None, **columns):
     table = make(**columns)
     rows = np.ones(len(table), bool) if rows is None else np.array(rows)
     return encode([read_column(table, position) for position in range(len(columns))], rows, {})
-
-
-def labels(cells, task=None):
-    return as_labels(table_labels(make(y=cells), 0, task), "y", task).tolist()
 
 
 def test_columns_that_say_nothing_are_left_out_with_a_reason():
@@ -109,32 +104,6 @@ def test_infinite_and_useless_features_are_refused():
         features(a=[1, "inf", 2])
     with pytest.raises(ValueError, match=r"no column can serve as a feature: text \(free text\)"):
         features(text=[f"a few words {count}" for count in COUNT])
-
-
-def test_na_is_a_class_and_an_empty_cell_is_none():
-    assert labels(["NA", "EU", "", "  "]) == ["NA", "EU", None, None]
-    assert labels(["NA", "1", "2", ""]) == ["NA", "1", "2", None]
-
-
-@pytest.mark.parametrize("cells", [["1", "NA", "0"], ["1.5", "NaN", "", "2"], ["1", "?", ""]])
-def test_a_placeholder_among_numbers_is_no_label(cells):
-    with pytest.warns(UserWarning, match="counts as not labelled"):
-        assert np.isnan(labels(cells)[1])
-
-
-def test_spellings_of_a_label_are_one_class():
-    with pytest.warns(UserWarning, match="count as one class"):
-        assert labels(["Cat.", "cat", "cat ", "dog"]) == ["cat", "cat", "cat", "dog"]
-    assert labels(["1", "1.0", "2"]) == [1, 1, 2]
-    assert labels(["1.1", "1.10"], "classification") == ["1.1", "1.10"]
-    assert labels(["5", "5+", "5a"]) == ["5", "5+", "5a"]
-
-
-def test_text_among_quantities_and_too_many_classes_are_refused():
-    with pytest.raises(ValueError, match=r"row 3 has '4\.O'"):
-        labels(["1.5", "2.5", "3.5", "4.O"])
-    with pytest.raises(ValueError, match="limit is 1,000 classes"):
-        labels([f"class {count}" for count in range(1001)])
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+49 30", "-x", "@home", "\t=A1", " =A1", "'=kept", "-1+2"])

@@ -98,7 +98,7 @@ def test_a_list_column_of_parquet_becomes_columns(tmp_path):
 def test_npy_has_nan_for_no_label(tmp_path):
     np.save(tmp_path / "t.npy", np.array([[0.5, 1], [1.5, np.nan]], np.float32))
     table = read_table(tmp_path / "t.npy")
-    assert table_labels(table, table.find("last")).tolist() == ["1", ""]
+    assert table_labels(table, table.find("last")).tolist() == ["1.0", ""]
 
 
 @pytest.mark.parametrize(

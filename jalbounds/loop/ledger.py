@@ -1,0 +1,118 @@
+"""The labels of a table's own column and of its loop's record, as one column."""
+
+import collections
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+
+from jalbounds.loop.record import Record
+from jalbounds.tables import labels
+from jalbounds.tables.cells import TEXT, distinct
+from jalbounds.tables.quantities import number_text, parse_quantity
+from jalbounds.tables.table import Table
+
+
+class Ledger:
+    """It follows the record: `read` again after changing that."""
+
+    def __init__(self, table: Table, position: int, record: Record) -> None:
+        self._record, self._column = record, f"column {table.names[position]!r} of {table.path}"
+        self.given = labels.table_labels(table, position, record.task, record.missing)
+        """The labels in the table's own target column."""
+        self._numbers = labels.column_numbers(
+            self.given,
+            record.task,
+            [table.decimal_mark],
+            lambda text: f"row {(self.given == text).argmax()} in {self._column}",
+            # Format 1 let the table's other columns settle `1,234`, and its loops must still open.
+            thousands=True if record.inherited else None,
+        )
+        self.suspect = labels.suspected_mark(self.given, record.task) if record.missing is None else None
+        """A label that may be meant as the mark for none."""
+        if self.suspect:
+            count = np.count_nonzero(self.given == self.suspect)
+            warnings.warn(
+                f"{self.suspect!r} counts as a label, in {count} rows of {self._column}{self.hint()}",
+                stacklevel=2,
+            )
+
+    def hint(self) -> str:
+        """For a message about a column with no gaps: how to mark a row as not labelled."""
+        if self.suspect:
+            return f'; if {self.suspect} means no label, pass --missing {self.suspect}, else --missing ""'
+        mark = "-1" if "-1" in distinct(self.given)[0] else "NA"
+        usual = f"; an empty target cell marks a row as not labelled, or a value as in --missing {mark}"
+        return usual if self.given.all() else ""
+
+    def read(self, in_audit: np.ndarray, origins: Mapping[int, str]) -> tuple[np.ndarray, labels.Labels]:
+        """Each row's label as it was typed, and what the labels mean."""
+        record, texts, numbers = self._record, self.given.copy(), self._numbers.copy()
+        answers = zip(
+            record.labels, labels.without_marks(record.labels.values(), record.missing), strict=True
+        )
+        rows = [row for row, text in answers if text]
+        texts[rows] = np.array([record.labels[row] for row in rows], dtype=TEXT)
+        numbers[rows] = labels.column_numbers(texts[rows], record.task, None, str)
+
+        def locate(text: str) -> str:
+            row = int((texts == text).argmax())
+            stored = f"row {row} of the loop's record" if row in rows else f"row {row} in {self._column}"
+            return origins.get(row, stored)
+
+        task = record.task or self._infer_task(texts, numbers, in_audit)
+        for row in rows:
+            if self.given[row] and not self._agree(row, self._given_label(row, task), task):
+                raise ValueError(
+                    f"row {row} is {self.given[row]!r} in {self._column} but {texts[row]!r} in a sheet; "
+                    "make the two agree, or empty the table's cell"
+                )
+        if task == "classification":
+            self._restore_spellings(texts)
+        tidied = {record.labels.get(row, "") for row in self.tidied}
+        return texts, labels.read_labels(texts, numbers, task, locate, any_unit=tidied)
+
+    def holds(self, row: int, text: str, task: str | None) -> bool:
+        """Whether `text` says what the row's label says."""
+        if row in self._record.labels:
+            return self._agree(row, text, task)
+        return labels.same_label(self._given_label(row, task), text, task)
+
+    @property
+    def tidied(self) -> list[int]:
+        """The rows whose labels format 1 stored as plain numbers: `1` for `01`, or `2.5` for `2,5 kg`."""
+        return self._record.inherited.tidied if self._record.inherited else []
+
+    def _infer_task(self, texts: np.ndarray, numbers: np.ndarray, in_audit: np.ndarray) -> str | None:
+        known = texts != ""
+        has_words = np.isnan(numbers[known]).any()
+        if self._record.max_loss and not has_words:
+            return "regression"
+        # The audit's labels should not shape the model.
+        rows = known & ~in_audit if (known & ~in_audit).any() and not has_words else known
+        return labels.infer_task(texts[rows], numbers[rows])
+
+    def _given_label(self, row: int, task: str | None) -> str:
+        """The table's cell, without thousands separators that only its column explains."""
+        quantity = parse_quantity(self.given[row]) if task == "regression" else None
+        return number_text(self._numbers[row]) + quantity.unit if quantity else str(self.given[row])
+
+    def _agree(self, row: int, text: str, task: str | None) -> bool:
+        stored = self._record.labels[row]
+        return labels.same_label(stored, text, task) or (row in self.tidied and _tidy(text) == stored)
+
+    def _restore_spellings(self, texts: np.ndarray) -> None:
+        """A tidied class takes the spelling of the one class that tidies to it."""
+        if not self.tidied:
+            return
+        spellings = collections.defaultdict(set)
+        for text in distinct(np.append(self.given, np.delete(texts, self.tidied)))[0]:
+            spellings[_tidy(text)].add(labels.class_name(text))
+        for row in self.tidied:
+            if texts[row] and len(spellings[texts[row]]) == 1:
+                (texts[row],) = spellings[texts[row]]
+
+
+def _tidy(text: str) -> str:
+    quantity = parse_quantity(text)
+    return number_text(quantity.value) if quantity else text

@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jalbounds.tables.cells import TEXT
+from jalbounds.tables.labels import column_numbers, infer_task, read_labels, table_labels
+from jalbounds.tables.quantities import parse_quantity
+from jalbounds.tables.table import Table
+
+
+def labels(cells, task=None, mark=None):
+    texts = table_labels(Table(Path("t.csv"), ("y",), (np.array(cells, dtype=TEXT),)), 0, task)
+    numbers = column_numbers(texts, task, [mark], cells.index)
+    return read_labels(texts, numbers, task or infer_task(texts, numbers), cells.index).values.tolist()
+
+
+def test_na_is_a_class_and_an_empty_cell_is_none():
+    assert labels(["NA", "EU", "", "  "]) == ["NA", "EU", None, None]
+    assert labels(["NA", "1", "2", ""]) == ["NA", "1", "2", None]
+
+
+@pytest.mark.parametrize("cells", [["1", "NA", "0"], ["1.5", "NaN", "", "2"], ["1", "?", ""]])
+def test_a_placeholder_among_numbers_is_no_label(cells):
+    with pytest.warns(UserWarning, match="counts as not labelled"):
+        assert np.isnan(np.array(labels(cells), float)[1])
+
+
+def test_spellings_of_a_label_are_one_class():
+    with pytest.warns(UserWarning, match="count as one class"):
+        assert labels(["Cat.", "cat", "cat ", "dog"]) == ["cat", "cat", "cat", "dog"]
+    assert labels(["1", "1.0", "2"]) == ["1", "1", "2"]
+    assert labels(["1.1", "1.10"], "classification") == ["1.1", "1.10"]
+    assert labels(["5", "5+", "5a"]) == ["5", "5+", "5a"]
+
+
+def test_codes_stay_classes_however_many_there_are():
+    codes = [f"{count:05}" for count in range(990, 1040)]
+    assert labels(codes) == codes
+
+
+def test_text_among_quantities_and_too_many_classes_are_refused():
+    with pytest.raises(ValueError, match=r"3 has '4\.O'"):
+        labels(["1.5", "2.5", "3.5", "4.O"])
+    with pytest.raises(ValueError, match="limit is 1,000 classes"):
+        labels([f"class {count}" for count in range(1001)])
+
+
+def test_a_column_must_show_that_it_separates_thousands():
+    assert labels(["2,125", "1,234.5"]) == [2125, 1234.5]
+    assert labels(["2.125", "1.234.567"], "regression") == [2125, 1234567]
+    assert labels(["$2,125", "$7"], "regression", ".") == [2125, 7]
+    for cells, mark in [(["2,125", "7"], "."), (["2,125"], None), (["2.125"], ","), (["$2,125"], None)]:
+        with pytest.raises(ValueError, match="could be 2125"):
+            labels(cells, "regression", mark)
+
+
+def test_every_usual_spelling_of_a_number_reads_back():
+    rng = np.random.default_rng(0)
+    for value in (rng.normal(size=300) * 10.0 ** rng.integers(-2, 9, 300)).round(2).tolist():
+        english = [repr(value), f"{value:,.2f}", f"{value:.12e}", f"${value:,.2f}"]
+        continental = [text.translate(str.maketrans(".,", ",.")) for text in english]
+        for text in [*english, *continental, english[1].replace(",", "\u00a0")]:
+            assert parse_quantity(text).value == value, text
+
+
+@pytest.mark.parametrize(
+    "text", ["", "-", ".", "1-2", ">5", "1,23,456", "--1", "(-1)", "1e999", "inf", "1_0"]
+)
+def test_what_is_no_number(text):
+    assert parse_quantity(text) is None
