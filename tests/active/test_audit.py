@@ -55,7 +55,7 @@ def test_a_set_aside_audit_speaks_of_the_population_and_spends_delta_by_check():
 
 
 def test_a_missed_target_advises_only_what_delta_still_pays_for():
-    draw, losses = draw_audit(300, 100, set_aside=True), [0] * 95 + [1] * 5
+    draw, losses = draw_audit(300, 100, set_aside=True), ([1] + [0] * 19) * 5
     near, far = (audit(draw, losses, method="binomial", target=target) for target in (0.08, 0.04))
     assert (near.stop, near.more_labels, far.more_labels) == (False, None, None)
     assert f"an audit of {labels_to_certify(0.08, 0.05)}" in str(near) and "All of δ is spent" in str(near)
