@@ -158,7 +158,7 @@ def audit(
     if (decided := decision(result)) is not None:
         return decided
     needed = size_needed(result, draw, delta=spent, max_loss=max_loss * largest_weight, method=method)
-    return _advised(result, needed, check, planned_checks)
+    return _advised(result, draw, needed, check, planned_checks)
 
 
 def decision(result: Audit) -> Audit | None:
@@ -186,7 +186,9 @@ def size_needed(result: Audit, draw: AuditDraw, *, delta: float, max_loss: float
     return min(needed or unused, unused) if draw.kind == "uniform" else needed
 
 
-def _advised(result: Audit, needed: int | None, check: int | None, planned_checks: int | None) -> Audit:
+def _advised(
+    result: Audit, draw: AuditDraw, needed: int | None, check: int | None, planned_checks: int | None
+) -> Audit:
     """Advise only what δ still pays for. A size that was fixed beforehand cannot grow after a look."""
     missed = f"The target of {result.target:g} is not certified."
     if needed is not None and result.method == "anytime":
@@ -202,7 +204,8 @@ def _advised(result: Audit, needed: int | None, check: int | None, planned_check
         )
     else:
         following = "as one of the planned checks" if check is None else f"with check={check + 1}"
-        way_on = f"Train further, and check the new model {following}."
+        where = "" if draw.kind == "set-aside" else ", on a new draw that has every labelled row as used"
+        way_on = f"Train further, and check the new model {following}{where}."
     return dataclasses.replace(result, advice=f"{missed} {cause} {way_on}")
 
 
@@ -228,7 +231,7 @@ def _premises(
         premises.append(stated("the pool's rows are independent draws from one population"))
         premises.append(stated("the audit rows, features included, played no part in making the model"))
     else:
-        premises.append(stated("the model was finished before the audit rows were drawn"))
+        premises.append(stated("the model owes nothing to the draw of the audit rows or to their labels"))
     if trained_on is not None:
         trained_on = as_positions("trained_on", trained_on, draw.pool_size)
         leaked = np.intersect1d(trained_on, draw.rows)

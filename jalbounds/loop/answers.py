@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from jalbounds.loop.sheets import read_sheet
 from jalbounds.loop.study import Study
 from jalbounds.tables.cells import PLACEHOLDERS, TEXT, distinct
 from jalbounds.tables.labels import all_numbers, column_numbers, label_key, same_label
-from jalbounds.tables.quantities import parse_quantity
+from jalbounds.tables.quantities import parse_quantity, settle_marks
 
 
 @dataclasses.dataclass
@@ -34,7 +34,8 @@ def take_answers(study: Study, paths: Sequence[Path], *, replace: bool, other_lo
     record = study.record
     labels, cells, skipped = _merge_sheets(study, paths, other_loop)
     known = distinct(study.texts[study.labelled])[0]
-    labels = _without_placeholders(study, labels, known)
+    if record.missing is None or study.task == "regression":
+        labels = _without_placeholders(study, labels, known)
     new = [row for row in labels if not study.labelled[row]]
     conflicts = [
         row for row in labels if study.labelled[row] and not study.ledger.holds(row, labels[row], study.task)
@@ -49,7 +50,10 @@ def take_answers(study: Study, paths: Sequence[Path], *, replace: bool, other_lo
     record.labels = dict(sorted((record.labels | labels).items()))
     if record.inherited:
         record.inherited.tidied = [row for row in record.inherited.tidied if row not in labels]
+    vetted = record.labels if study.task == "regression" else labels
     study.refresh(cells)
+    if study.task == "regression" and new + conflicts:
+        _check_marks_agree(study, vetted.values(), cells)
     newly_skipped = study.still_open(skipped)
     record.skipped = sorted(row for row in {*record.skipped, *newly_skipped} if not study.labelled[row])
     study.save()
@@ -68,17 +72,28 @@ def check_readings(
     study: Study, labels: Mapping[int, str], cells: Mapping[int, str], decimal_mark: str | None
 ) -> None:
     """Refuse a typed number that has two readings. On record, `2,125` and `2.125` are then both decimals."""
-    on_record = filter(None, map(parse_quantity, study.record.labels.values()))
-    uses_commas = study.table.decimal_mark == "," or (
-        study.table.decimal_mark is None and any(quantity.mark == "," for quantity in on_record)
-    )
     column_numbers(
         np.array(list(labels.values()), dtype=TEXT),
         study.record.task,
-        [decimal_mark, "," if uses_commas else None],
+        [decimal_mark, _comma_in_use(study)],
         {text: cells[row] for row, text in labels.items()}.__getitem__,
         thousands=False,
     )
+
+
+def _check_marks_agree(study: Study, vetted: Iterable[str], cells: Mapping[int, str]) -> None:
+    """A new label can give one on record a second reading, as `1.250.000` does to `250.000`."""
+    typed = {row: text for row, text in study.record.labels.items() if row not in study.ledger.tidied}
+    places = {text: cells.get(row, f"row {row} of the loop's record") for row, text in typed.items()}
+    quantities = {text: one for text in places if (one := parse_quantity(text))}
+    marks = [quantities[text].doubtful for text in vetted if text in quantities]
+    settle_marks(quantities, [*marks, _comma_in_use(study)], places.__getitem__, thousands=False)
+
+
+def _comma_in_use(study: Study) -> str | None:
+    on_record = filter(None, map(parse_quantity, study.record.labels.values()))
+    typed = study.table.decimal_mark is None and any(quantity.mark == "," for quantity in on_record)
+    return "," if typed or study.table.decimal_mark == "," else None
 
 
 def _merge_sheets(
@@ -112,5 +127,6 @@ def _without_placeholders(study: Study, labels: dict[int, str], known: list[str]
     if kept == labels or not (real or study.task == "regression") or not all_numbers(real, study.task):
         return labels
     blanks = [label for row, label in labels.items() if row not in kept]
-    warnings.warn(f"{blanks[0]!r} is no number, so {len(blanks)} row(s) stay open", stacklevel=2)
+    hint = '; if it is a class, pass --missing ""' * (study.task != "regression")
+    warnings.warn(f"{blanks[0]!r} is no number, so {len(blanks)} row(s) stay open{hint}", stacklevel=2)
     return kept

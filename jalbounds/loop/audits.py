@@ -11,7 +11,7 @@ from jalbounds.bounds.guarantee import Premise, premises_of, unproved, verdict
 from jalbounds.loop import goals, premises
 from jalbounds.loop.fingerprint import digest
 from jalbounds.loop.models import Model
-from jalbounds.loop.record import AuditRows, Record
+from jalbounds.loop.record import AuditRows
 from jalbounds.loop.rounds import is_leftover
 from jalbounds.loop.study import Study
 
@@ -29,11 +29,11 @@ def discount(check: int, *, on_plan: bool) -> float:
     """The factor on a check's δ/(t·(t+1)).
 
     After a miss, the result decides whether the model or the audit changes next, so δ must cover every
-    way on: 5/6 of it the first audit as it was asked, 1/12 that audit grown, and 1/12 fresh ones.
+    way on: the checks on the plan take 5/6 of it, and each of four kinds of others 1/24.
     """
     if check == 1:
         return 1.0
-    return (1.0 if check == 2 else 1 / 2) if on_plan else 1 / 6
+    return (1.0 if check == 2 else 1 / 2) if on_plan else 1 / 12
 
 
 def check_model(study: Study, model: Model, delta: float = 0.05) -> Audit | None:
@@ -43,9 +43,8 @@ def check_model(study: Study, model: Model, delta: float = 0.05) -> Audit | None
         return None
     premises.witness(study, rows)
     draw, stale = _as_draw(study, rows, model)
-    losses, used_losses = (
-        model.losses(part, study.labels[part]) for part in (rows.asked, draw.used.tolist())
-    )
+    losses = model.losses(rows.asked, study.labels[rows.asked])
+    used_losses = premises.worst_losses(study, model, draw.used.tolist())
     max_loss, overshoot, assumed = premises.loss_range(study, model)
     # The exact binomial bound needs a size that no label has influenced, and an answer for every row.
     fixed = len(rows.sizes) == 1 and not study.still_open(rows.asked)
@@ -54,14 +53,15 @@ def check_model(study: Study, model: Model, delta: float = 0.05) -> Audit | None
     known = ~np.isnan(losses)
     gaps = [] if method == "binomial" else np.flatnonzero(~known[: np.flatnonzero(known)[-1]]).tolist()
     name = digest(model.digest, len(record.audits), method, max_loss, *gaps)
-    on_plan = fixed and not _left_set_aside(record.audits[:-1])
-    check, factor = _count(record, name, on_plan=on_plan, spend=not stale)
+    reused = rows.kind == "uniform" and len(record.checks) > rows.checks
+    on_plan = fixed and not reused and not _left_the_plan(study, record.audits[:-1])
+    check, factor = _count(study, name, on_plan=on_plan, spend=not stale)
 
     def within(limit: float) -> Audit:
         return audit(
             draw,
             losses,
-            used_losses=used_losses,
+            used_losses=np.minimum(used_losses, limit),
             delta=delta * factor,
             max_loss=limit,
             method=method,
@@ -77,21 +77,22 @@ def check_model(study: Study, model: Model, delta: float = 0.05) -> Audit | None
     if void := goals.why_void(record, model.task):
         result = dataclasses.replace(result, advice=f"The goal cannot be used: {void}.")
     else:
-        result = decision(result) or goals.advised(study, result, draw, max_loss, _next_deltas(record, delta))
+        result = decision(result) or goals.advised(study, result, draw, max_loss, _next_deltas(study, delta))
     goals.warn_if_a_constant_does_as_well(study, rows.asked, losses, result)
     return result
 
 
-def _left_set_aside(audits: list[AuditRows]) -> bool:
-    return any(one.kind == "set-aside" and one.sizes for one in audits)
+def _left_the_plan(study: Study, earlier: list[AuditRows]) -> bool:
+    return study.exported_checks > 0 or any(one.kind == "set-aside" and one.sizes for one in earlier)
 
 
-def _count(record: Record, name: str, *, on_plan: bool, spend: bool) -> tuple[int, float]:
+def _count(study: Study, name: str, *, on_plan: bool, spend: bool) -> tuple[int, float]:
     """The check's number and its discount. A repeat is the same check."""
+    record = study.record
     if name in record.checks:
         position = record.checks.index(name)
-        return position + 1, record.discounts[position]
-    check = len(record.checks) + 1
+        return study.exported_checks + position + 1, record.discounts[position]
+    check = study.checks + 1
     factor = discount(check, on_plan=on_plan)
     if spend:
         record.checks.append(name)
@@ -99,9 +100,9 @@ def _count(record: Record, name: str, *, on_plan: bool, spend: bool) -> tuple[in
     return check, factor
 
 
-def _next_deltas(record: Record, delta: float) -> dict[str, float]:
-    check = len(record.checks) + 1
-    ways = {"grown": False, "fresh": not _left_set_aside(record.audits)}
+def _next_deltas(study: Study, delta: float) -> dict[str, float]:
+    check = study.checks + 1
+    ways = {"grown": False, "fresh": not _left_the_plan(study, study.record.audits)}
     return {way: delta_for_check(delta * discount(check, on_plan=plan), check) for way, plan in ways.items()}
 
 

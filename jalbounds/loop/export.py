@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jalbounds.loop.study import AUDIT_LABEL, OWN_PREFIX, PICKED, Study
+from jalbounds.loop.study import AUDIT_LABEL, CHECKS, OWN_PREFIX, PICKED, Study
 from jalbounds.tables.cells import TEXT, as_text
 from jalbounds.tables.quantities import with_mark
 from jalbounds.tables.write import write_csv
@@ -37,6 +37,8 @@ def export(study: Study, path: Path, predictions: np.ndarray | None) -> None:
     ]
     if predictions is not None:
         columns.append((f"{OWN_PREFIX}prediction", predictions))
+    if study.checks:
+        columns.append((CHECKS, np.full(len(table), study.checks)))
     blocks = (
         zip(*(as_text(cells[start : start + _BLOCK_ROWS]).tolist() for _, cells in columns), strict=True)
         for start in range(0, len(table), _BLOCK_ROWS)

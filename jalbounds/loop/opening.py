@@ -69,8 +69,9 @@ def open_study(
     were_classes = record.task == "classification"
     record = _restated(record, stated)
     ignore, predictions = list(stated.ignore or ()), stated.predictions
-    if predictions and table.positions(predictions) and name_key(predictions) not in record.fingerprints:
-        ignore.append(predictions)
+    if predictions and table.positions(predictions):
+        record.hidden = list(dict.fromkeys([*record.hidden, table.names[table.find(predictions)]]))
+        ignore += [predictions] * (name_key(predictions) not in record.fingerprints)
     record.ignored = list(dict.fromkeys([*record.ignored, *(table.names[table.find(one)] for one in ignore)]))
     study = Study(table, record, file, in_loop=in_loop)
     if were_classes and record.task == "regression":

@@ -25,7 +25,9 @@ def loss_range(study: Study, model: Model) -> tuple[float, float, list[Premise]]
     if errors[row] <= limit:
         return limit, float(outside.max()), premises
     found = (
-        f"has an error of {errors[row]:g}" if study.labelled[row] else f"is {errors[row]:g} from any label"
+        f"has an error of {errors[row]:g}"
+        if study.labelled[row]
+        else f"is {errors[row]:g} from any label seen"
     )
     refuted = f"the prediction for row {row} {found}, which exceeds the limit of {limit:g}; raise --max-loss"
     return float(errors[row]), 0.0, [unproved(refuted)]
@@ -50,24 +52,35 @@ def leaks(study: Study, model: Model) -> list[Premise]:
 def witness(study: Study, audit: AuditRows) -> None:
     """The table's own cells can be edited without a trace, so note what they held at the first check."""
     given = study.ledger.given
-    for row in audit.asked:
+    for row in audit.asked + audit.used:
         if given[row]:
             study.record.witnessed.setdefault(row, str(given[row]))
 
 
-def corrections(study: Study, model: Model, audit: AuditRows) -> list[Premise]:
-    """People look again only where the model disagrees, so a correction in its favour biases the audit."""
-    record = study.record
-    # Our own model learns a corrected training label, and is then counted as a new one.
-    counted = set(audit.asked if model.is_own else audit.asked + audit.used)
-    history = [*record.replaced[audit.corrections :], *record.witnessed.items()]
-    history = [(row, text) for row, text in history if row in counted]
-    rows, earlier = [row for row, _ in history], np.array([text for _, text in history], dtype=object)
+def worst_losses(study: Study, model: Model, rows: list[int], since: int = 0) -> np.ndarray:
+    """Each row's largest loss under any label that it has had, apart from the first `since` replaced ones.
+
+    People look again only where the model disagrees, so corrections favour it.
+    """
+    record, place = study.record, {row: count for count, row in enumerate(rows)}
+    history = [
+        (row, text)
+        for row, text in [*record.replaced[since:], *record.witnessed.items()]
+        if row in place and study.labelled[row] and not study.ledger.holds(row, text, study.task)
+    ]
+    changed, earlier = [row for row, _ in history], np.array([text for _, text in history], dtype=object)
     if model.task == "regression":
         earlier = column_numbers(earlier, model.task, None, str)
-    gains = model.losses(rows, earlier) - model.losses(rows, study.labels[rows])
-    unchanged = [study.ledger.holds(row, text, study.task) for row, text in history]
-    helped = {row for row, gain, same in zip(rows, gains, unchanged, strict=True) if gain > 0 and not same}
+    losses = model.losses(rows, study.labels[rows])
+    np.fmax.at(losses, [place[row] for row in changed], model.losses(changed, earlier))
+    return losses
+
+
+def corrections(study: Study, model: Model, audit: AuditRows) -> list[Premise]:
+    """Whether audit labels were corrected in the model's favour."""
+    rows = audit.asked
+    gains = worst_losses(study, model, rows, audit.corrections) - model.losses(rows, study.labels[rows])
+    helped = np.array(rows)[gains > 0].tolist()
     if not helped:
         return []
     return [

@@ -1,5 +1,6 @@
 """What a loop remembers between commands. docs/labelling-loop.md describes the format."""
 
+import hashlib
 import json
 import secrets
 from typing import Annotated, Any, Literal
@@ -43,6 +44,8 @@ class AuditRows(_Strict):
     """How many of `rows` had been asked for after each sheet."""
     corrections: Position
     """How many labels had been replaced when the rows were drawn."""
+    checks: Position
+    """How many checks had been made by then."""
 
     def __post_init__(self) -> None:
         listed, steps = self.rows + self.used, [*self.sizes, len(self.rows)]
@@ -73,6 +76,8 @@ class Record(_Strict):
     fingerprints: dict[str, str]
     sketches: dict[str, tuple[Positive, float, float]]
     ignored: list[str]
+    hidden: list[str]
+    """Columns of a model's predictions, which no sheet shows."""
     task: Literal["classification", "regression"] | None
     goal: Positive | None
     max_loss: Positive | None
@@ -94,7 +99,7 @@ class Record(_Strict):
     replaced: list[tuple[Position, Label]]
     """Labels that a correction took the place of."""
     witnessed: dict[int, Label]
-    """Labels in the table's own column, as an audit first saw them."""
+    """Labels in the table's own column, as a check first saw them."""
     inherited: Inheritance | None
 
     def __post_init__(self) -> None:
@@ -127,7 +132,7 @@ def blank_record(target: str, rows: int) -> Record:
     lists = ("ignored", "batches", "audits", "checks", "blind_models", "skipped", "replaced")
     fields: dict[str, Any] = {key: [] for key in lists} | dict.fromkeys(("task", "goal", "max_loss"))
     fields |= {"target": target, "rows": rows, "fingerprints": {}, "labels": {}}
-    return msgspec.convert(_with_format_2_keys(fields), Record)
+    return msgspec.convert(_with_format_2_keys(fields, secrets.token_hex(4)), Record)
 
 
 def parse_record(stored: bytes) -> Record:
@@ -139,7 +144,8 @@ def parse_record(stored: bytes) -> Record:
         if version > FORMAT:
             raise ValueError(f"has format {version}; this jalbounds reads up to {FORMAT}, so upgrade it")
         if version == 1:
-            fields = _with_format_2_keys(fields)
+            # The same name at every reading, since a sheet may carry it before the record is saved.
+            fields = _with_format_2_keys(fields, hashlib.sha256(stored).hexdigest()[:8])
         record = msgspec.convert(fields, Record, str_keys=True)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise ValueError(
@@ -167,14 +173,15 @@ class _Migrated(msgspec.Struct):
     checks: list[str]
 
 
-def _with_format_2_keys(fields: dict[str, Any]) -> dict[str, Any]:
+def _with_format_2_keys(fields: dict[str, Any], name: str) -> dict[str, Any]:
     old = msgspec.convert(fields, _Migrated)
     return fields | {
-        "loop": secrets.token_hex(4),
+        "loop": name,
+        "hidden": [],
         "sketches": {},
         "metric": "euclidean",
         "missing": None,
-        "audits": [audit | {"corrections": 0} for audit in old.audits],
+        "audits": [audit | {"corrections": 0, "checks": 0} for audit in old.audits],
         "discounts": [1.0] * len(old.checks),
         "witnessed": {},
         "inherited": None,

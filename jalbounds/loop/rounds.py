@@ -40,7 +40,7 @@ def set_aside(study: Study, count: int | None, seed: int) -> None:
     if count:
         draw = draw_audit(len(unlabelled), count, set_aside=True, seed=_audit_seed(study, seed))
         rows = unlabelled[draw.rows].tolist()
-        study.record.audits.append(AuditRows("set-aside", rows, draw.least_probability, [], [], 0))
+        study.record.audits.append(AuditRows("set-aside", rows, draw.least_probability, [], [], 0, 0))
 
 
 def _audit_seed(study: Study, seed: int) -> int:
@@ -143,10 +143,8 @@ def _begin_audit(study: Study, size: int, seed: int) -> AuditRows:
     if used.all():
         raise ValueError(f"no unlabelled rows are left to draw an audit from{study.ledger.hint()}")
     draw = draw_audit(len(study.table), size, used=used, seed=_audit_seed(study, seed))
-    rows, corrections = draw.rows.tolist(), len(record.replaced)
-    record.audits.append(
-        AuditRows("uniform", rows, draw.least_probability, draw.used.tolist(), [], corrections)
-    )
+    rows, so_far = draw.rows.tolist(), (len(record.replaced), len(record.checks))
+    record.audits.append(AuditRows("uniform", rows, draw.least_probability, draw.used.tolist(), [], *so_far))
     record.blind_models = []
     return record.audits[-1]
 

@@ -41,7 +41,8 @@ def _check_code(study: Study, row: int) -> str:
 def _shown_columns(study: Study) -> list[int]:
     """Every column or, in a wide table, first those that a person can recognise a row by."""
     names = study.table.names
-    positions = [p for p, name in enumerate(names) if p != study.position and not name.startswith(OWN_PREFIX)]
+    hidden = {study.position, *(p for name in study.record.hidden for p in study.table.positions(name))}
+    positions = [p for p, name in enumerate(names) if p not in hidden and not name.startswith(OWN_PREFIX)]
     measured = {c.name for c in study.columns if c.categories is None and (c.values[:50] % 1).any()}
     return sorted(sorted(positions, key=lambda position: names[position] in measured)[:_MOST_SHOWN])
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ from jalbounds.tables.table import Table, name_key
 OWN_PREFIX = "jalbounds_"
 """Starts the name of every column that we add to a sheet or an export."""
 
-AUDIT_LABEL, PICKED = f"{OWN_PREFIX}audit_label", f"{OWN_PREFIX}picked"
+AUDIT_LABEL, PICKED, CHECKS = (OWN_PREFIX + name for name in ("audit_label", "picked", "checks"))
 
 
 class Study:
@@ -89,6 +90,18 @@ class Study:
         """A column that `export` added when it wrote this table; empty texts if there is none."""
         found = self.table.positions(name)
         return as_text(self.table.columns[found[0]]) if found else np.zeros(len(self.table), TEXT)
+
+    @functools.cached_property
+    def exported_checks(self) -> int:
+        """The checks of the loop that this table was exported from. Their shares of δ stay spent."""
+        counts = [
+            int(found[0]) for text in set(self.exported(CHECKS)) if (found := re.match(r"\d{1,6}", text))
+        ]
+        return max([*counts, int((self.exported(AUDIT_LABEL) != "").any())])
+
+    @property
+    def checks(self) -> int:
+        return self.exported_checks + len(self.record.checks)
 
     @property
     def class_counts(self) -> dict[str, int]:

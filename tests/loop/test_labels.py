@@ -24,6 +24,21 @@ def typed(folder, *options, commas=False):
     return desk, type_in
 
 
+@pytest.mark.parametrize("labels", [("250.000", "1.250.000"), ("1,5", "2,125", "1,500.25")])
+def test_a_new_label_that_gives_an_old_one_a_second_reading_is_refused(tmp_path, labels):
+    desk, type_in = typed(tmp_path, "--task", "regression", commas=labels[0] == "1,5")
+    type_in(*labels[:-1])
+    desk.label()
+    type_in(labels[-1])
+    assert repr(labels[-2]) in refusal("label", desk.table, desk.sheet)
+
+
+def test_a_word_for_nothing_is_a_class_once_the_marks_are_stated(tmp_path):
+    desk, type_in = typed(tmp_path, "--task", "classification")
+    type_in("1", "2", "none")
+    assert desk.label()["taken"]["new"] == 2 and desk.label("--missing", "")["taken"]["new"] == 1
+
+
 @pytest.mark.parametrize("together", [True, False])
 @pytest.mark.parametrize(
     ("first", "second", "commas"),

@@ -67,6 +67,13 @@ def test_quantities_that_format_1_stored_without_their_unit_go_on(stored):
     assert [abs(label - size) < 0.006 for label, size in pairs] == [True] * 16
 
 
+def test_a_format_1_loop_takes_back_a_new_sheet_of_its_open_rows(stored):
+    table, sheet = stored / "codes.csv", stored / "new.csv"
+    as_json("query", table, "--batch", 1, "--sheet", sheet)
+    write_rows(sheet, [row | {"code": "01"} for row in read_rows(sheet)])
+    assert as_json("label", table, sheet)["taken"]["new"] == 1
+
+
 def test_a_sheet_of_format_1_serves_only_the_loop_that_asked_for_its_rows(stored):
     (stored / "codes.csv.jalbounds.json").unlink()
     as_json("query", stored / "codes.csv", "--target", "code", "--sheet", stored / "new.csv")

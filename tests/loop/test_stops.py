@@ -139,6 +139,37 @@ def test_audit_labels_that_are_changed_to_the_models_answers_certify_nothing(tmp
     assert audited(desk, "--fresh", size=30)["audit"]["guarantee"] == "certified"
 
 
+@pytest.mark.parametrize("place", ["sheet", "table"])
+def test_training_labels_that_are_changed_to_the_models_answers_do_not_lower_the_bound(tmp_path, place):
+    x = np.random.default_rng(0).normal(size=400).round(3)
+    model = np.where(x > 0, "yes", "no")
+    truth = np.where(np.arange(400) % 5, model, "other")
+    desk = desk_with(tmp_path, x, truth, labelled=200 * (place == "table"), guess=model)
+    if place == "sheet":
+        desk.query("--set-aside", 0, "--random", "--ignore", "guess", batch=250)
+        desk.answer()
+        training = read_rows(desk.sheet)
+    desk.draw_audit(100, "--predictions", "guess")
+    assert "guess" not in read_rows(desk.sheet)[0]
+    desk.answer()
+    before = as_json("audit", desk.table, "--predictions", "guess")
+    if place == "sheet":
+        write_rows(desk.sheet, [row | {"y": row["guess"]} for row in training])
+        desk.label("--replace")
+    else:
+        desk.edit_table(lambda row: row | {"y": row["y"] and row["guess"]})
+    assert as_json("audit", desk.table, "--predictions", "guess")["bound"] == before["bound"] > 0.2
+
+
+def test_checks_stay_spent_in_a_loop_on_an_export(tmp_path):
+    desk = Desk(tmp_path, labelled=20)
+    for _ in range(2):
+        assert audited(desk, "--fresh", size=15)["audit"]["delta"] in (0.05 / 2, 0.05 / 6)
+    as_json("export", desk.table, tmp_path / "all.csv")
+    desk.table, desk.sheet = tmp_path / "all.csv", tmp_path / "new.csv"
+    assert audited(desk, size=15)["audit"]["delta"] == pytest.approx(0.05 / 12 / (3 * 4))
+
+
 def test_a_correction_against_the_model_keeps_the_word(tmp_path):
     desk, _ = noisy_desk(tmp_path)
     before = audited(desk, size=60)["audit"]
@@ -162,7 +193,7 @@ def test_every_way_on_from_a_miss_is_paid_for():
     def spent(first, on_plan):
         return sum(discount(check, on_plan=on_plan) / (check * (check + 1)) for check in range(first, 10**5))
 
-    assert 0.999 < spent(1, True) + 2 * spent(2, False) <= 1
+    assert 0.999 < spent(1, True) + 4 * spent(2, False) <= 1
 
 
 def test_a_stop_for_a_model_that_always_says_no_has_a_warning(tmp_path):
