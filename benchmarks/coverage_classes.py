@@ -23,10 +23,10 @@ from benchmarks.coverage_problems import (
     chance_of_one,
     is_classes,
 )
-from jalbounds.bounds.bound import bound, bound_over_radii
-from jalbounds.bounds.noise_free import envelope_bound
+from jalbounds.api.bound import bound, bound_over_radii
+from jalbounds.bounds.envelope import envelope_bound
 from jalbounds.ipm.measures import MMD
-from jalbounds.settings.catalogue import setting
+from jalbounds.models.catalogue import setting
 
 CLASSIFIER = setting("svm-clipped-hinge", radius=2.0, bias_radius=0.25)
 REGRESSOR = setting("linear-l1", radius=0.3, bias_radius=0.05)

@@ -5,8 +5,7 @@ import pathlib
 
 import numpy as np
 
-from jalbounds.active import replay
-from jalbounds.active.replay import Dataset
+from jalbounds.experiments.replay import Dataset, pool_and_test
 
 _MOST_CLASSES = 10
 _MOST_ROWS = 10_000
@@ -40,7 +39,7 @@ def load(folder: str | None) -> dict[str, Dataset]:
 
 def split(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     """A pool and a test set of at most 2,000 rows each. Quantities too are standardised on the pool."""
-    pool, test = replay.split(data, seed)
+    pool, test = pool_and_test(data, seed)
     if data.task == "classification":
         return pool, test
     return tuple(

@@ -15,11 +15,11 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from benchmarks.datasets import Dataset, load, split
 from benchmarks.peers import peer_strategies
 from benchmarks.report import print_header, print_row
-from jalbounds.active import guesses
-from jalbounds.active.baselines import usual_strategies
-from jalbounds.active.batches import Pool, fill_batch
-from jalbounds.active.inputs import as_targets
-from jalbounds.active.replay import Strategy, judged_error, replay, simple_judge
+from jalbounds.api.batches import Pool, fill_batch
+from jalbounds.experiments.baselines import usual_strategies
+from jalbounds.experiments.replay import Strategy, judged_error, replay, simple_judge
+from jalbounds.inputs.arrays import as_targets
+from jalbounds.learners import guesses
 from jalbounds.optimize.selection import Recipe
 
 START, BATCH, ROUNDS = 10, 10, 9

@@ -6,8 +6,8 @@ The simulator gives the range of a projectile, v²·sin(2θ)/g metres, for speed
 
 import numpy as np
 
-from jalbounds.active.evaluate import evaluate
-from jalbounds.active.select import select
+from jalbounds.api.evaluate import evaluate
+from jalbounds.api.select import select
 
 GRAVITY, SLOWEST, FASTEST = 9.81, 20.0, 30.0
 FLATTEST, STEEPEST = np.radians([15, 75])

@@ -19,9 +19,9 @@ from skactiveml.pool import MaxHerding
 import jalbounds as jb
 from benchmarks.datasets import clusters
 from benchmarks.report import print_header, print_machine, print_row
-from jalbounds.ipm.blocks import map_rows
-from jalbounds.ipm.distances import distances
-from jalbounds.ipm.sinkhorn import sinkhorn_solver
+from jalbounds.transport.blocks import map_rows
+from jalbounds.transport.distances import distances
+from jalbounds.transport.sinkhorn import sinkhorn_solver
 
 FIRST_SELECT = """
 import time; began = time.perf_counter()

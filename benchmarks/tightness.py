@@ -11,13 +11,13 @@ import numpy as np
 
 from benchmarks.datasets import Dataset, load
 from benchmarks.report import print_header, print_row
-from jalbounds.active.audit import audit
-from jalbounds.active.draws import draw_audit
-from jalbounds.active.evaluate import evaluate
-from jalbounds.active.kernel_model import Features
-from jalbounds.active.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
-from jalbounds.active.sampled_forms import predict
-from jalbounds.bounds.bound import bound
+from jalbounds.api.audit import audit
+from jalbounds.api.bound import bound
+from jalbounds.api.evaluate import evaluate
+from jalbounds.api.sampled_forms import predict
+from jalbounds.certify.draws import draw_audit
+from jalbounds.inputs.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
+from jalbounds.learners.kernel_model import KernelFeatures
 
 LABELS = 300
 SEEDS, SEEDS_FOR_SETTINGS = 40, 3
@@ -54,7 +54,7 @@ def audited(data: Dataset, seed: int) -> list[float]:
     rng = np.random.default_rng(seed)
     pool = read_pool(data.x, data.y, data.task, None, label_range(data))
     used = np.sort(rng.choice(len(data.y), LABELS // 2, replace=False))
-    features = Features.of(pool.x, rng, unit_length=bool(pool.classes))
+    features = KernelFeatures.of(pool.x, rng, unit_length=bool(pool.classes))
     predictions = predict(pool, features, used)
     errors = losses(data, pool.in_user_units(predictions))
     rows = draw_audit(len(data.y), LABELS // 2, used=used, seed=seed)

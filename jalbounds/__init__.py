@@ -1,35 +1,35 @@
 """Active learning from one differentiable generalization bound."""
 
-from jalbounds.active.audit import Audit, audit
-from jalbounds.active.compare import Comparison, compare
-from jalbounds.active.draws import AuditDraw, draw_audit
-from jalbounds.active.evaluate import evaluate
-from jalbounds.active.report import Report
-from jalbounds.active.select import Selection, select
-from jalbounds.active.stopping import labels_to_certify
-from jalbounds.active.strategies import score_strategies
-from jalbounds.bounds.bound import bound, bound_over_radii
-from jalbounds.bounds.gibbs import gaussian_kl, gibbs_losses
-from jalbounds.bounds.means import audit_bound
-from jalbounds.bounds.noise_free import envelope_bound
+from jalbounds.api.audit import Audit, audit
+from jalbounds.api.bound import bound, bound_over_radii
+from jalbounds.api.evaluate import evaluate
+from jalbounds.api.joint import joint
+from jalbounds.api.select import Selection, select
+from jalbounds.bounds.audit import audit_bound
+from jalbounds.bounds.envelope import envelope_bound
 from jalbounds.bounds.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
-from jalbounds.bounds.result import Bound
-from jalbounds.ipm.bracket import Bracket
-from jalbounds.ipm.kantorovich import kantorovich
+from jalbounds.certify.certificate import Bound
+from jalbounds.certify.draws import AuditDraw, draw_audit
+from jalbounds.certify.report import Report
+from jalbounds.certify.stopping import labels_to_certify
+from jalbounds.experiments.compare import Comparison, compare
+from jalbounds.experiments.strategies import score_strategies
 from jalbounds.ipm.kernels import GaussianKernel, LinearKernel
 from jalbounds.ipm.measures import MMD
 from jalbounds.ipm.mmd import mmd
 from jalbounds.ipm.total_variation import total_variation
-from jalbounds.optimize.joint import joint
+from jalbounds.models.catalogue import SETTINGS, setting
+from jalbounds.models.gibbs import gaussian_kl, gibbs_losses
+from jalbounds.models.hypothesis import FeatureBall, Hypothesis, ScoreLimits
+from jalbounds.models.losses import LossLimits
+from jalbounds.models.setting import Setting
+from jalbounds.models.training import fit
 from jalbounds.pytrees import pytree, static
-from jalbounds.settings.catalogue import SETTINGS, setting
-from jalbounds.settings.hypothesis import FeatureBall, Hypothesis, Model, ScoreLimits
-from jalbounds.settings.losses import LossLimits
-from jalbounds.settings.setting import Setting
-from jalbounds.settings.training import fit
-from jalbounds.terms.confidence import confidence
+from jalbounds.terms.concentration import confidence
 from jalbounds.terms.rademacher import rademacher, rademacher_estimate
 from jalbounds.terms.risk import empirical_risk
+from jalbounds.transport.bracket import Bracket
+from jalbounds.transport.kantorovich import kantorovich
 
 __all__ = [
     "MMD",

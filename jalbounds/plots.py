@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from jalbounds.active.compare import Comparison
-from jalbounds.active.inputs import as_features, to_numpy
-from jalbounds.bounds.result import TERMS, Bound
+from jalbounds.certify.certificate import TERMS, Bound
 from jalbounds.checks import check_length, check_points, check_weights, require
-from jalbounds.ipm.distances import cast_clouds
-from jalbounds.ipm.kantorovich import optimal_plan
+from jalbounds.experiments.compare import Comparison
+from jalbounds.inputs.arrays import as_features, to_numpy
+from jalbounds.transport.distances import cast_clouds
+from jalbounds.transport.kantorovich import optimal_plan
 
 __all__ = ["learning_curves", "query_distribution", "terms", "transport_plan"]
 

@@ -1,1 +1,1 @@
-"""The terms put together, one module for each form of the bound."""
+"""One pure function for each theorem and objective. None checks its input or writes a sentence."""

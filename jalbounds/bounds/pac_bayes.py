@@ -13,8 +13,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jalbounds.bounds.guarantee import Premise, design_premise, premises_of, stated, verdict
-from jalbounds.bounds.result import Bound
+from jalbounds.certify.certificate import Bound
+from jalbounds.certify.premises import Premise, design_premise, premises_of, stated, verdict
 from jalbounds.checks import (
     Flag,
     as_array,

@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jalbounds.bounds.guarantee import Premise, unconfirmable, unproved
-from jalbounds.bounds.refute import assumes_nothing
-from jalbounds.bounds.sample import Sample, take
+from jalbounds.certify.premises import Premise, unconfirmable, unproved
+from jalbounds.certify.refute import assumes_nothing
 from jalbounds.checks import is_concrete
-from jalbounds.ipm.kantorovich import cheapest_sites, repaired_transport
 from jalbounds.ipm.measures import LossShape, Measure
 from jalbounds.ipm.total_variation import total_variation
 from jalbounds.numerics import as_float, normalise, support
+from jalbounds.terms.labelled import Labelled, take
+from jalbounds.transport.kantorovich import cheapest_sites, repaired_transport
 
 
 def slope_of(loss: LossShape, smoothness: Any) -> jax.Array:
@@ -33,7 +33,9 @@ def repaired_shift(x: jax.Array, q: Any, loss: LossShape, smoothness: Any) -> ja
     return jnp.minimum(moved.upper, without_geometry)
 
 
-def nearest_weights(x: jax.Array, sample: Sample, loss: LossShape, smoothness: Any) -> tuple[Any, jax.Array]:
+def nearest_weights(
+    x: jax.Array, sample: Labelled, loss: LossShape, smoothness: Any
+) -> tuple[Any, jax.Array]:
     """The weights that make the repaired shift least, and that shift. They depend on distances only."""
     slope = slope_of(loss, smoothness)
     shift, v = cheapest_sites(x, jnp.ones(len(x)), sample.sites, sample.real, slope, loss.range)

@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 
 from jalbounds.cli import options
+from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
 from jalbounds.loop.audits import check_model, note_if_blind
 from jalbounds.loop.goals import check_goal
-from jalbounds.loop.models import Model, given_model, own_model
-from jalbounds.loop.opening import Stated, changing_study
+from jalbounds.loop.models import Predictor, given_model, own_model
 from jalbounds.loop.rounds import audit_round
-from jalbounds.loop.sheets import issue_sheet, replaceable_sheet
 from jalbounds.loop.study import Study
 from jalbounds.progress import progress
+from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet
 
 _USUAL_SIZE = 100
 
@@ -46,7 +46,7 @@ def audit(
     """Bound a model's error from random rows. Draw them first, with --sheet."""
     if sheet is None and (fresh or batch is not None):
         raise ValueError("--batch and --fresh draw rows; add --sheet FILE.csv to write them to")
-    stated = Stated(task=task, goal=goal, max_loss=max_loss, missing=missing, predictions=predictions)
+    stated = Options(task=task, goal=goal, max_loss=max_loss, missing=missing, predictions=predictions)
     with changing_study(file, target, loop, stated, may_begin=sheet is not None) as study:
         model = None if predictions is None else given_model(study, predictions)
         if model and goal:
@@ -68,7 +68,7 @@ def audit(
     )
 
 
-def _report(study: Study, given: Model | None, delta: float, as_json: bool) -> None:
+def _report(study: Study, given: Predictor | None, delta: float, as_json: bool) -> None:
     rows = study.record.audit
     if rows is None or not study.labelled[rows.asked].any():
         raise ValueError(

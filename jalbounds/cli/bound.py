@@ -8,15 +8,15 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from jalbounds.active.evaluate import evaluate
-from jalbounds.bounds.guarantee import premises_of, verdict
+from jalbounds.api.evaluate import evaluate
+from jalbounds.certify.premises import premises_of, verdict
 from jalbounds.cli import options
+from jalbounds.cli.opening import Options, open_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.opening import Stated, open_study
-from jalbounds.loop.premises import of_training_labels
+from jalbounds.loop.history import of_training_labels
 from jalbounds.loop.study import PICKED, Study
+from jalbounds.models import catalogue
 from jalbounds.progress import progress
-from jalbounds.settings import catalogue
 
 
 class Design(enum.StrEnum):
@@ -55,7 +55,7 @@ def bound(
     implied = "regression" if y_range else None
     if setting:
         implied = "classification" if catalogue.setting(setting).n_classes else "regression"
-    study = open_study(file, target, loop, Stated(task=task or implied, missing=missing, ignore=ignore))
+    study = open_study(file, target, loop, Options(task=task or implied, missing=missing, ignore=ignore))
     if not study.for_training.any():
         raise ValueError(
             f"no row has a training label in column {study.target!r}, so there is nothing to bound"

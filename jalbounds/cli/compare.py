@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from jalbounds.active.compare import compare as replay
 from jalbounds.cli import options
+from jalbounds.cli.opening import Options, open_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.opening import Stated, open_study
+from jalbounds.experiments.compare import compare as replay
 
 
 def compare(
@@ -17,7 +17,7 @@ def compare(
     batch: Annotated[int, typer.Option(min=1, help="Rows picked in each round.")] = 10,
     rounds: Annotated[int, typer.Option(min=1, help="Rounds in each replay.")] = 9,
     repeats: Annotated[int, typer.Option(min=2, help="Replays, each on its own split.")] = 5,
-    figure: options.Figure = None,
+    figure: options.FigurePath = None,
     task: options.Task = None,
     missing: options.Missing = None,
     ignore: options.Ignore = None,
@@ -25,7 +25,7 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Replay active learning on a labelled table. Random picks and other strategies run beside it."""
-    study = open_study(file, target, None, Stated(task=task, missing=missing, ignore=ignore))
+    study = open_study(file, target, None, Options(task=task, missing=missing, ignore=ignore))
     if not study.labelled.all():
         raise ValueError(
             f"a replay needs every label, but {(~study.labelled).sum()} rows have none in column "

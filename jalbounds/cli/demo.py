@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from jalbounds.active.demo import RANDOM_RUNS, ROUNDS, SETTING, Round, run_demo
-from jalbounds.active.rounding import at_most
+from jalbounds.certify.sentences import at_most
 from jalbounds.cli import options
+from jalbounds.experiments.demo import RANDOM_RUNS, ROUNDS, SETTING, DemoRound, run_demo
 from jalbounds.progress import progress
 
 _COLUMNS = ("labels", "risk", "shift", "complexity", "confidence", "bound", "true risk", "error", "random")
 
 
-def demo(figure: options.Figure = Path("jalbounds-demo.png"), seed: options.Seed = 0) -> None:
+def demo(figure: options.FigurePath = Path("jalbounds-demo.png"), seed: options.Seed = 0) -> None:
     """Run active learning on real data, print each round and save a figure."""
     print(
         "Active learning on the Wisconsin breast cancer data that ships with scikit-learn.\n"
@@ -42,7 +42,7 @@ def demo(figure: options.Figure = Path("jalbounds-demo.png"), seed: options.Seed
         print(f"Saved {figure}.")
 
 
-def _draw(rounds: list[Round], path: Path) -> None:
+def _draw(rounds: list[DemoRound], path: Path) -> None:
     from matplotlib.figure import Figure
 
     from jalbounds.plots import terms

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from jalbounds.cli import options
+from jalbounds.cli.opening import Options, open_study
 from jalbounds.cli.output import emit
-from jalbounds.loop import export as exporting
 from jalbounds.loop.models import own_model
-from jalbounds.loop.opening import Stated, open_study
 from jalbounds.loop.study import AUDIT_LABEL
 from jalbounds.progress import progress
+from jalbounds.sheets import export as exporting
 from jalbounds.tables.write import check_csv_path
 
 
@@ -26,7 +26,7 @@ def export(
     check_csv_path(out)
     if out.exists():
         raise ValueError(f"{out} exists; give the export a new name")
-    study = open_study(file, None, loop, Stated(missing=missing))
+    study = open_study(file, None, loop, Options(missing=missing))
     with progress("Writing the table"):
         model = own_model(study)
         exporting.export(study, out, model.texts if model else None)

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from jalbounds.cli import options
+from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.answers import take_answers
-from jalbounds.loop.opening import Stated, changing_study
 from jalbounds.loop.standing import standing
 from jalbounds.progress import progress
+from jalbounds.sheets.answers import take_answers
 
 
 def label(
@@ -29,7 +29,7 @@ def label(
     as_json: options.Json = False,
 ) -> None:
     """Take back filled-in sheets, and say how the model stands."""
-    with changing_study(file, None, loop, Stated(task=task, missing=missing)) as study:
+    with changing_study(file, None, loop, Options(task=task, missing=missing)) as study:
         receipt = take_answers(study, sheets, replace=replace, other_loop=other_loop)
         try:
             with progress("Checking the model"):

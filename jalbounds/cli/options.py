@@ -31,7 +31,7 @@ def _figure_path(path: Path | None) -> Path | None:
     return path
 
 
-Figure = Annotated[
+FigurePath = Annotated[
     Path | None, typer.Option(callback=_figure_path, help="Save the figure: .png, .svg or .pdf.")
 ]
 File = Annotated[Path, typer.Argument(help="The table: CSV or TSV (plain or .gz), Parquet or .npy.")]

@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from jalbounds.cli import options
+from jalbounds.cli.opening import Options, changing_study, open_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.opening import Stated, changing_study, open_study
 from jalbounds.loop.rounds import Round, next_round, random_round, set_aside
-from jalbounds.loop.sheets import SKIP, issue_sheet, replaceable_sheet
 from jalbounds.loop.study import Study
 from jalbounds.progress import progress
+from jalbounds.sheets.sheet import SKIP, issue_sheet, replaceable_sheet
 
 _SHOWN_CLASSES = 20
 
@@ -57,7 +57,7 @@ def query(
     """Pick the next rows to label. Without --sheet, nothing is written."""
     if sheet is None and (goal is not None or aside is not None):
         raise ValueError("--goal and --set-aside belong to a loop; add --sheet FILE.csv")
-    stated = Stated(task=task, goal=goal, max_loss=max_loss, metric=metric, missing=missing, ignore=ignore)
+    stated = Options(task=task, goal=goal, max_loss=max_loss, metric=metric, missing=missing, ignore=ignore)
     with (
         changing_study(file, target, loop, stated, may_begin=True)
         if sheet

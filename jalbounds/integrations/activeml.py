@@ -7,7 +7,7 @@ from skactiveml.base import SingleAnnotatorPoolQueryStrategy, SkactivemlClassifi
 from skactiveml.utils import MISSING_LABEL, check_equal_missing_label, check_type, is_labeled
 from sklearn.base import clone
 
-from jalbounds.active.select import select
+from jalbounds.api.select import select
 
 __all__ = ["BoundSampling"]
 

@@ -11,8 +11,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
-from jalbounds.active.inputs import to_numpy
-from jalbounds.active.sparse import as_sparse
+from jalbounds.inputs.arrays import to_numpy
+from jalbounds.inputs.sparse import as_sparse
 
 
 def classifies(estimator: Any) -> bool:

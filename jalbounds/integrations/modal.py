@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.active.inputs import as_labels, as_targets, count_rows
-from jalbounds.active.missing import is_missing
-from jalbounds.active.select import select
-from jalbounds.active.sparse import as_sparse
+from jalbounds.api.select import select
+from jalbounds.inputs.arrays import as_labels, as_targets, count_rows
+from jalbounds.inputs.missing import is_missing
+from jalbounds.inputs.sparse import as_sparse
 from jalbounds.integrations.estimators import classifies, features_of, steering
 
 __all__ = ["bound_sampling"]

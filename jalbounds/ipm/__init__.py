@@ -1,1 +1,1 @@
-"""Distances between the pool and the queried rows."""
+"""Measures of how far one distribution on the pool lies from another."""

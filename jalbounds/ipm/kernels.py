@@ -5,10 +5,10 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 
-from jalbounds.ipm.blocks import map_rows
-from jalbounds.ipm.distances import distances
 from jalbounds.numerics import matmul
 from jalbounds.pytrees import Scalar, pytree
+from jalbounds.transport.blocks import map_rows
+from jalbounds.transport.distances import distances
 
 
 class Kernel(Protocol):

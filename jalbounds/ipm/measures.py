@@ -12,11 +12,11 @@ import jax.numpy as jnp
 
 from jalbounds.checks import check_choice, check_positive, is_concrete, poison
 from jalbounds.ipm import divergences
-from jalbounds.ipm.kantorovich import kantorovich
 from jalbounds.ipm.kernels import GaussianKernel
 from jalbounds.ipm.total_variation import total_variation
 from jalbounds.numerics import as_float, normalise, safe_sqrt, support
 from jalbounds.pytrees import Scalar, pytree, static
+from jalbounds.transport.kantorovich import kantorovich
 
 
 @pytree

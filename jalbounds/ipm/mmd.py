@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.checks import check_points, check_positive, check_weights, poison
-from jalbounds.ipm.distances import cast_clouds, magnified
 from jalbounds.ipm.kernels import GaussianKernel
 from jalbounds.numerics import heaviest, normalise, safe_sqrt
 from jalbounds.pytrees import Scalar
+from jalbounds.transport.distances import cast_clouds, magnified
 
 
 def mmd(x: Any, z: Any, a: Any = None, b: Any = None, *, bandwidth: Scalar = 1.0) -> jax.Array:

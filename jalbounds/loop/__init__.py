@@ -1,1 +1,1 @@
-"""The labelling loop: sheets out, labels back, and a record of how each row was picked."""
+"""A labelling loop on a table: what to label next, when to audit, and when to stop."""

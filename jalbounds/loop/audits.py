@@ -4,21 +4,21 @@ import dataclasses
 
 import numpy as np
 
-from jalbounds.active.audit import COUNTED, Audit, audit, decision
-from jalbounds.active.draws import AuditDraw
-from jalbounds.active.stopping import delta_for_check
-from jalbounds.bounds.guarantee import Premise, premises_of, unproved, verdict
-from jalbounds.loop import goals, premises
-from jalbounds.loop.fingerprint import digest
-from jalbounds.loop.models import Model
-from jalbounds.loop.record import AuditRows
+from jalbounds.api.audit import COUNTED, Audit, audit, decision
+from jalbounds.certify.draws import AuditDraw
+from jalbounds.certify.premises import Premise, premises_of, unproved, verdict
+from jalbounds.certify.stopping import delta_for_check
+from jalbounds.loop import goals, history
+from jalbounds.loop.models import Predictor
 from jalbounds.loop.rounds import is_leftover
 from jalbounds.loop.study import Study
+from jalbounds.store.fingerprint import digest
+from jalbounds.store.record import StoredAudit
 
 _COUNTED = "every check is counted, and earlier ones decided only whether to stop, train on or audit on"
 
 
-def note_if_blind(study: Study, model: Model) -> None:
+def note_if_blind(study: Study, model: Predictor) -> None:
     """Remember predictions that were made while the audit had no label, and so cannot have learned one."""
     blind = study.record.blind_models
     if not study.labelled[study.in_audit].any() and model.digest not in blind:
@@ -36,16 +36,16 @@ def discount(check: int, *, on_plan: bool) -> float:
     return (1.0 if check == 2 else 1 / 2) if on_plan else 1 / 12
 
 
-def check_model(study: Study, model: Model, delta: float = 0.05) -> Audit | None:
+def check_model(study: Study, model: Predictor, delta: float = 0.05) -> Audit | None:
     """Bound the model's error and count the check in the record. None while no audit row has a label."""
     record, rows = study.record, study.record.audit
     if rows is None or not study.labelled[rows.asked].any():
         return None
-    premises.witness(study, rows)
+    history.witness(study, rows)
     draw, stale = _as_draw(study, rows, model)
     losses = model.losses(rows.asked, study.labels[rows.asked])
-    used_losses = premises.worst_losses(study, model, draw.used.tolist())
-    max_loss, overshoot, assumed = premises.loss_range(study, model)
+    used_losses = history.worst_losses(study, model, draw.used.tolist())
+    max_loss, overshoot, assumed = history.loss_range(study, model)
     # The exact binomial bound needs a size that no label has influenced, and an answer for every row.
     fixed = len(rows.sizes) == 1 and not study.still_open(rows.asked)
     method = "anytime" if not fixed else "binomial" if model.task == "classification" else "betting"
@@ -70,7 +70,7 @@ def check_model(study: Study, model: Model, delta: float = 0.05) -> Audit | None
         )
 
     result = max(map(within, {max_loss, max_loss + overshoot}), key=lambda one: one.bound)
-    assumed = [*stale, *assumed, *premises.corrections(study, model, rows), *premises.leaks(study, model)]
+    assumed = [*stale, *assumed, *history.corrections(study, model, rows), *history.leaks(study, model)]
     result = dataclasses.replace(
         _in_users_terms(model, result, assumed), total_delta=delta, target=record.goal
     )
@@ -82,7 +82,7 @@ def check_model(study: Study, model: Model, delta: float = 0.05) -> Audit | None
     return result
 
 
-def _left_the_plan(study: Study, earlier: list[AuditRows]) -> bool:
+def _left_the_plan(study: Study, earlier: list[StoredAudit]) -> bool:
     return study.exported_checks > 0 or any(one.kind == "set-aside" and one.sizes for one in earlier)
 
 
@@ -106,7 +106,7 @@ def _next_deltas(study: Study, delta: float) -> dict[str, float]:
     return {way: delta_for_check(delta * discount(check, on_plan=plan), check) for way, plan in ways.items()}
 
 
-def _as_draw(study: Study, rows: AuditRows, model: Model) -> tuple[AuditDraw, list[Premise]]:
+def _as_draw(study: Study, rows: StoredAudit, model: Predictor) -> tuple[AuditDraw, list[Premise]]:
     """The draw, and why it can certify this model no longer, if so."""
     kind, used, stale = rows.kind, rows.used, []
     blind = model.digest in study.record.blind_models
@@ -122,7 +122,7 @@ def _as_draw(study: Study, rows: AuditRows, model: Model) -> tuple[AuditDraw, li
     return draw, stale
 
 
-def _error_of_guessing(study: Study, model: Model) -> float:
+def _error_of_guessing(study: Study, model: Predictor) -> float:
     """Chance among the classes, or the error of always predicting the median."""
     seen = study.labels[study.labelled]
     if model.task == "regression":
@@ -130,7 +130,7 @@ def _error_of_guessing(study: Study, model: Model) -> float:
     return 1 - 1 / max(2, len(set(seen.tolist())))
 
 
-def _in_users_terms(model: Model, result: Audit, assumed: list[Premise]) -> Audit:
+def _in_users_terms(model: Predictor, result: Audit, assumed: list[Premise]) -> Audit:
     loss = "the error rate" if model.task == "classification" else "the mean absolute error"
     subject = result.subject.replace("pool", "table").replace("the mean loss", f"{loss} of {model.name}")
     own = [dataclasses.replace(p, text=_COUNTED) if p.text == COUNTED else p for p in premises_of(result)]

@@ -6,10 +6,10 @@ import warnings
 
 import numpy as np
 
-from jalbounds.active.audit import Audit, size_needed
-from jalbounds.active.draws import AuditDraw
-from jalbounds.loop.record import Record
+from jalbounds.api.audit import Audit, size_needed
+from jalbounds.certify.draws import AuditDraw
 from jalbounds.loop.study import Study
+from jalbounds.store.record import Record
 
 FRESH = "`jalbounds audit --fresh --sheet`"
 

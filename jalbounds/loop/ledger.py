@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jalbounds.loop.record import Record
+from jalbounds.store.record import Record
 from jalbounds.tables import labels
 from jalbounds.tables.cells import TEXT, distinct
 from jalbounds.tables.quantities import number_text, parse_quantity

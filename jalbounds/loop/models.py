@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.loop.fingerprint import digest, fingerprints
 from jalbounds.loop.study import OWN_PREFIX, Study
+from jalbounds.store.fingerprint import digest, fingerprints
 from jalbounds.tables.cells import TEXT, distinct
 from jalbounds.tables.columns import read_column, why_left_out
 from jalbounds.tables.labels import (
@@ -27,7 +27,7 @@ _FOLDS = 5
 
 
 @dataclasses.dataclass(frozen=True)
-class Model:
+class Predictor:
     """A model, as far as an audit needs to know it."""
 
     name: str
@@ -90,7 +90,7 @@ def _fit(x: np.ndarray, y: np.ndarray, task: str) -> Any:
         return make_pipeline(StandardScaler(), last).fit(x, y)
 
 
-def own_model(study: Study) -> Model | None:
+def own_model(study: Study) -> Predictor | None:
     """A linear model of the training labels, and of nothing from the audit rows. None without labels."""
     if not study.for_training.any():
         return None
@@ -102,7 +102,7 @@ def own_model(study: Study) -> Model | None:
     )
     identity = digest(name if _clips(study) else task, study.features.used, rows.astype("<i8"), labels)
     predictions = _predict(study, x, y, study.features.values)
-    return Model(f"the loop's {name}", task, predictions, identity, is_own=True)
+    return Predictor(f"the loop's {name}", task, predictions, identity, is_own=True)
 
 
 def cross_validated_error(study: Study) -> float | None:
@@ -118,7 +118,7 @@ def cross_validated_error(study: Study) -> float | None:
     return float(total / len(y))
 
 
-def given_model(study: Study, source: str) -> Model:
+def given_model(study: Study, source: str) -> Predictor:
     """Predictions from a column of the table, or from a file with one for each of its rows."""
     if study.table.positions(source) or not Path(source).is_file():
         try:
@@ -147,7 +147,7 @@ def given_model(study: Study, source: str) -> Model:
     return _read_model(study, predictions, table.decimal_mark, source)
 
 
-def _read_model(study: Study, texts: np.ndarray, decimal_mark: str | None, source: str) -> Model:
+def _read_model(study: Study, texts: np.ndarray, decimal_mark: str | None, source: str) -> Predictor:
     def locate(text: str) -> str:
         return f"row {(texts == text).argmax()} of {source}"
 
@@ -160,7 +160,7 @@ def _read_model(study: Study, texts: np.ndarray, decimal_mark: str | None, sourc
     predictions = read_labels(texts, numbers, task, locate).values
     values, codes = distinct(predictions)
     identity = digest(np.array([label_key(_as_text(value)) for value in values], dtype=TEXT)[codes].tolist())
-    return Model(f"the predictions in {source}", task, predictions, identity, is_own=False)
+    return Predictor(f"the predictions in {source}", task, predictions, identity, is_own=False)
 
 
 def _check_order(study: Study, other: Table) -> None:

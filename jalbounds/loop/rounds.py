@@ -5,11 +5,11 @@ import warnings
 
 import numpy as np
 
-from jalbounds.active.draws import draw_audit
-from jalbounds.active.select import select
-from jalbounds.loop.fingerprint import digest
-from jalbounds.loop.record import AuditRows, Batch
+from jalbounds.api.select import select
+from jalbounds.certify.draws import draw_audit
 from jalbounds.loop.study import AUDIT_LABEL, Study
+from jalbounds.store.fingerprint import digest
+from jalbounds.store.record import StoredAudit, StoredBatch
 
 _USUAL_SET_ASIDE = 300
 _FEWEST_SET_ASIDE = 20
@@ -40,7 +40,7 @@ def set_aside(study: Study, count: int | None, seed: int) -> None:
     if count:
         draw = draw_audit(len(unlabelled), count, set_aside=True, seed=_audit_seed(study, seed))
         rows = unlabelled[draw.rows].tolist()
-        study.record.audits.append(AuditRows("set-aside", rows, draw.least_probability, [], [], 0, 0))
+        study.record.audits.append(StoredAudit("set-aside", rows, draw.least_probability, [], [], 0, 0))
 
 
 def _audit_seed(study: Study, seed: int) -> int:
@@ -49,7 +49,7 @@ def _audit_seed(study: Study, seed: int) -> int:
     return seed + len(study.record.audits) + (int(digest(earlier), 16) if earlier else 0)
 
 
-def is_leftover(study: Study, audit: AuditRows) -> bool:
+def is_leftover(study: Study, audit: StoredAudit) -> bool:
     """Whether the rows were set aside from only those that had no label, and so stand for no others."""
     return audit.kind == "set-aside" and round(1 / audit.probability) < len(study.table)
 
@@ -74,7 +74,7 @@ def next_round(study: Study, size: int, *, seed: int = 0) -> Round:
         metric=record.metric,
     )
     rows = pool[np.asarray(selection.indices)].tolist()
-    record.batches.append(Batch("adaptive" if study.labelled.any() else "chosen", rows, None))
+    record.batches.append(StoredBatch("adaptive" if study.labelled.any() else "chosen", rows, None))
     scores = [None] * len(carried) + np.asarray(selection.scores, float).tolist()
     return Round(
         carried + rows, scores, len(carried), selection.task if study.for_training.any() else record.task
@@ -91,7 +91,7 @@ def random_round(study: Study, size: int, *, seed: int = 0) -> Round:
     pool = np.flatnonzero(study.in_pool)
     _check_size(study, size, len(pool))
     draws = np.random.default_rng(seed).choice(pool, size).tolist()
-    record.batches.append(Batch("sampled", draws, 1 / len(pool)))
+    record.batches.append(StoredBatch("sampled", draws, 1 / len(pool)))
     rows = study.still_open(draws)
     return Round(rows, [None] * len(rows), 0, record.task)
 
@@ -128,28 +128,30 @@ def audit_round(study: Study, size: int, *, seed: int = 0, fresh: bool = False) 
     return study.still_open(record.audits[-1].asked)
 
 
-def _is_outdated(study: Study, audit: AuditRows) -> bool:
+def _is_outdated(study: Study, audit: StoredAudit) -> bool:
     """Whether rows were picked or labelled for training since a late audit was drawn."""
     return bool((study.mask(study.picked) | study.for_training)[~study.mask(audit.used)].any())
 
 
-def _is_fresh(study: Study, audit: AuditRows) -> bool:
+def _is_fresh(study: Study, audit: StoredAudit) -> bool:
     untouched = study.still_open(audit.rows) == audit.rows
     return audit.kind == "uniform" and untouched and not _is_outdated(study, audit)
 
 
-def _begin_audit(study: Study, size: int, seed: int) -> AuditRows:
+def _begin_audit(study: Study, size: int, seed: int) -> StoredAudit:
     record, used = study.record, study.used
     if used.all():
         raise ValueError(f"no unlabelled rows are left to draw an audit from{study.ledger.hint()}")
     draw = draw_audit(len(study.table), size, used=used, seed=_audit_seed(study, seed))
     rows, so_far = draw.rows.tolist(), (len(record.replaced), len(record.checks))
-    record.audits.append(AuditRows("uniform", rows, draw.least_probability, draw.used.tolist(), [], *so_far))
+    record.audits.append(
+        StoredAudit("uniform", rows, draw.least_probability, draw.used.tolist(), [], *so_far)
+    )
     record.blind_models = []
     return record.audits[-1]
 
 
-def _draw_more(study: Study, audit: AuditRows, size: int, seed: int) -> list[int]:
+def _draw_more(study: Study, audit: StoredAudit, size: int, seed: int) -> list[int]:
     if _is_outdated(study, audit):
         raise ValueError("training went on after this audit was drawn, so it cannot grow; pass --fresh")
     taken = audit.used + audit.rows

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from jalbounds.active.audit import Audit
+from jalbounds.api.audit import Audit
 from jalbounds.loop.audits import check_model
 from jalbounds.loop.models import cross_validated_error, own_model
 from jalbounds.loop.study import Study

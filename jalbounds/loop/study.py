@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jalbounds.loop.fingerprint import changed_column, fingerprints, sketches
 from jalbounds.loop.ledger import Ledger
-from jalbounds.loop.record import Record
-from jalbounds.loop.store import RecordFile
+from jalbounds.store.file import RecordFile
+from jalbounds.store.fingerprint import changed_column, fingerprints, sketches
+from jalbounds.store.record import Record
 from jalbounds.tables.cells import TEXT, as_text
 from jalbounds.tables.columns import Column, read_column
 from jalbounds.tables.features import Features, encode

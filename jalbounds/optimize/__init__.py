@@ -1,1 +1,1 @@
-"""Joint optimisation of a model and a soft query distribution."""
+"""Descend any bound over a model and a soft query, and round the query to rows."""

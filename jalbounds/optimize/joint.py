@@ -1,220 +1,138 @@
-"""`joint`: the gradient of the whole bound trains a model and a soft query distribution together."""
+"""The compiled side of `joint`: from a pool to the engine's sites and tables, and back."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
-import optax
+import jax.numpy as jnp
 
-from jalbounds.bounds.result import Bound
-from jalbounds.checks import (
-    Flag,
-    as_array,
-    check_choice,
-    check_count,
-    check_delta,
-    check_length,
-    check_positive,
-    is_concrete,
-    require,
-)
-from jalbounds.ipm.measures import Kantorovich, Measure, measure
-from jalbounds.numerics import as_float, bucket
-from jalbounds.optimize.driver import Batch, Data, Driver
-from jalbounds.optimize.engine import Engine
-from jalbounds.optimize.fingerprint import fingerprint
-from jalbounds.optimize.objectives import Objective, PacBayes, UniformConvergence
-from jalbounds.optimize.shift import SoftShift
-from jalbounds.optimize.state import JointState
-from jalbounds.optimize.transport import Measured, Transport
-from jalbounds.pytrees import Params, Scalar, pytree
-from jalbounds.settings.linear import Linear
-from jalbounds.settings.setting import Setting
+from jalbounds.certify.certificate import Bound
+from jalbounds.checks import Flag, poison
+from jalbounds.models.setting import Setting
+from jalbounds.numerics import as_float, support
+from jalbounds.optimize.descent import Engine
+from jalbounds.optimize.state import JointState, leaning_logits
+from jalbounds.pytrees import Params, pytree, static
+from jalbounds.queries.sites import Sites, WeightedRows, distinct_choices, shortlist, thin
+from jalbounds.shifts.soft import greedy
 
-_TRACED_CAPACITY = 2048
+_LEAN = 0.9
 
 
 @pytree
-class Joint:
-    """The optimiser that `joint` builds. Every method works under `jit`, `vmap` and `lax.scan`."""
+class Data:
+    """A pool, and whether it passed its checks."""
 
-    driver: Driver
+    x: jax.Array
+    y: jax.Array
+    labelled: jax.Array
     valid: Flag
 
-    def init(
-        self,
-        key: jax.Array,
-        x: Any,
-        y: Any,
-        labelled: Any,
-        *,
-        params: Params = None,
-        start: str = "random",
-        max_labelled: int | None = None,
-    ) -> JointState:
-        """A model, by default a random one, and slots that start at `"random"` or at the `"greedy"` batch.
-
-        `max_labelled` is the room kept for labelled rows: by default the next power of two, or 2,048 if
-        the mask is traced. Call `init` again, with `params=state.params`, after labelling a batch.
-        The state holds positions in `x`, so the other methods need the same rows in the same order.
-        """
-        check_choice("start", start, ("random", "greedy"))
-        require(
-            start == "random" or (isinstance(self.driver.engine.shift, Transport) and not self.driver.shared),
-            "a greedy start needs slots and shift='kantorovich'",
+    def sites(self, capacity: int, candidates: jax.Array) -> Sites:
+        """The first `capacity` labelled rows, and the rows at positions `candidates`."""
+        rows, real = support(self.labelled, capacity)
+        return Sites(
+            rows, self.x[rows], jnp.where(real, self.y[rows], 0.0), real, candidates, self.x[candidates]
         )
-        if max_labelled is None:
-            counted = is_concrete(labelled)
-            max_labelled = bucket(int(as_array(labelled).sum())) if counted else _TRACED_CAPACITY
-        capacity = min(max_labelled, len(x))
-        data = self._checked(x, y, labelled, capacity)
-        if params is not None:
-            fits = self.driver.setting.check_params(params, data.x.shape[1])
-            data = dataclasses.replace(data, valid=data.valid & fits)
-        state = dataclasses.replace(
-            self.driver.init(key, data, params, start, capacity), pool=fingerprint(data.x)
+
+    def whole(self) -> WeightedRows:
+        rows = len(self.x)
+        return WeightedRows(jnp.arange(rows), self.x, jnp.full(rows, 1 / rows, self.x.dtype))
+
+
+@pytree
+class Batch:
+    """Distinct unlabelled rows, and the objective `J` on the whole pool if they are queried."""
+
+    indices: jax.Array
+    bound: Bound
+
+
+@pytree
+class Driver:
+    """An engine, and the shape of the state that it runs on."""
+
+    setting: Setting
+    engine: Engine
+    batch_size: int = static()
+    shared: bool = static()
+    """All draws share one softmax."""
+    learned_weights: bool = static()
+    max_candidates: int = static()
+    max_rows: int | None = static()
+
+    @functools.partial(jax.jit, static_argnames=("start", "capacity"))
+    def init(self, key: jax.Array, data: Data, params: Params, start: str, capacity: int) -> JointState:
+        engine, x, p = self.engine, data.x, data.whole().weights
+        key, model_key, shortlist_key, sample_key, slot_key = jax.random.split(key, 5)
+        params = jax.tree.map(
+            as_float, self.setting.init(model_key, x.shape[1]) if params is None else params
         )
-        # JAX may read a NumPy array later, by when its owner may have shuffled it in place.
-        return jax.block_until_ready(state) if is_concrete(state) else state
+        _, importance, promise = engine.shift.survey(x, p, data.sites(capacity, jnp.arange(1)))
+        candidates, real = shortlist(shortlist_key, promise, ~data.labelled, min(self.max_candidates, len(x)))
+        sample_rows, sample_weights = thin(sample_key, p, importance, self.max_rows or len(x))
+        sites = data.sites(capacity, candidates)
 
-    def step(self, state: JointState, x: Any, y: Any, labelled: Any) -> tuple[JointState, Bound]:
-        """One update of the model and the query, and the terms of `J` before it."""
-        return self.driver.advance(state, self._data(state, x, y, labelled), None)
-
-    def run(
-        self, state: JointState, x: Any, y: Any, labelled: Any, *, steps: int = 150
-    ) -> tuple[JointState, Bound]:
-        """`steps` updates in one compiled loop, which computes the distances once. The terms are stacked."""
-        return self.driver.advance(state, self._data(state, x, y, labelled), steps)
-
-    def round(self, state: JointState, x: Any, y: Any, labelled: Any) -> Batch:
-        """Turn the soft query into distinct rows. After a greedy start, the better of the two is kept."""
-        return self.driver.round(state, self._data(state, x, y, labelled))
-
-    def evaluate(self, state: JointState, x: Any, y: Any, labelled: Any, indices: Any) -> Bound:
-        """`J` for the state's model if the distinct unlabelled rows `indices` are queried."""
-        data, indices = self._data(state, x, y, labelled), as_array(indices)
-        valid = data.valid & require(
-            ((indices >= 0) & (indices < len(x))).all(), "indices must be positions in x"
+        allowed = jnp.broadcast_to(real, (1 if self.shared else self.batch_size, len(real)))
+        batch, logits = None, jax.random.normal(slot_key, allowed.shape)
+        if start == "greedy":
+            table = engine.shift.table(WeightedRows(sample_rows, x[sample_rows], sample_weights), sites)
+            batch, _ = greedy(
+                engine.shift, table, engine.objective.shape(params, sites), real, self.batch_size
+            )
+            logits = leaning_logits(batch, allowed, _LEAN)
+        elif getattr(engine.shift, "free", False):
+            # A slot that is spread out is no row's cheapest site, and so would get no gradient.
+            logits = leaning_logits(distinct_choices(logits, allowed), allowed, _LEAN)
+        state = JointState(
+            params=poison(params, data.valid),
+            logits=poison(logits, data.valid),
+            masses=jnp.zeros(capacity + 1) if self.learned_weights else None,
+            optimizer_state=None,
+            candidates=candidates,
+            allowed=allowed,
+            start=batch,
+            sample_rows=sample_rows,
+            sample_weights=sample_weights,
+            potential=engine.shift.potential(sites, self.batch_size),
+            key=key,
+            steps=jnp.zeros((), int),
+            batch_size=self.batch_size,
+            pool_size=len(x),
+            features=x.shape[1],
+            capacity=capacity,
         )
-        repeats = (indices[:, None] == indices[None, :]).sum() > len(indices)
-        taken = (as_array(labelled) if is_concrete(indices) else data.labelled)[indices].any()
-        valid &= require(~(repeats | taken), "indices must be distinct unlabelled rows")
-        return self.driver.evaluate(state, dataclasses.replace(data, valid=valid), indices)
+        return dataclasses.replace(state, optimizer_state=engine.optimizer.init(state.variables))
 
-    def _checked(self, x: Any, y: Any, labelled: Any, capacity: int) -> Data:
-        setting, size = self.driver.setting, self.driver.batch_size
-        valid = self.valid & setting.check_rows(x) & setting.check_labels(y, labelled, len(x))
-        for name, values in _per_row(self.driver.engine).items():
-            check_length(name, values, len(x))
-        count = as_array(labelled).sum()
-        left = len(x) - count
-        valid &= require(
-            size <= left, lambda: f"cannot pick a batch of {size}: {left} unlabelled rows are left"
+    @functools.partial(jax.jit, static_argnames="steps")
+    def advance(self, state: JointState, data: Data, steps: int | None) -> tuple[JointState, Bound]:
+        """`steps` updates with their terms stacked or, for None, one update."""
+        prepared = self.prepare(state, data)
+        state, bound = self.engine.step(*prepared) if steps is None else self.engine.run(*prepared, steps)
+        valid = data.valid & (state.allowed[0].sum() >= self.batch_size)
+        return state.with_variables(poison(state.variables, valid)), poison(bound, valid)
+
+    @jax.jit
+    def round(self, state: JointState, data: Data) -> Batch:
+        batch, bound = self.engine.round(*self.prepare(state, data), data.whole())
+        valid = data.valid & (batch >= 0).all() & jnp.isfinite(bound.total)
+        return Batch(jnp.where(valid, state.candidates[batch], -1), poison(bound, valid))
+
+    @jax.jit
+    def evaluate(self, state: JointState, data: Data, indices: jax.Array) -> Bound:
+        sites = data.sites(state.capacity, indices)
+        bounds = self.engine.price(state, sites, data.whole(), jnp.arange(len(indices))[None])
+        return poison(jax.tree.map(lambda leaf: leaf[0], bounds), data.valid)
+
+    def prepare(self, state: JointState, data: Data) -> tuple[JointState, Sites, Any]:
+        """What the engine takes. Rows that were labelled since `init` leave the slots."""
+        sites = data.sites(state.capacity, state.candidates)
+        sample = WeightedRows(state.sample_rows, data.x[state.sample_rows], state.sample_weights)
+        allowed = state.allowed & ~data.labelled[state.candidates][None, :]
+        start = None if state.start is None else jnp.where(allowed[0, state.start], state.start, -1)
+        return (
+            dataclasses.replace(state, allowed=allowed, start=start),
+            sites,
+            self.engine.shift.table(sample, sites),
         )
-        valid &= require(
-            count <= capacity,
-            lambda: f"{count} rows are labelled, but there is room for {capacity}; call init again",
-        )
-        return Data(as_float(x), as_float(y), as_float(labelled) > 0, valid)
-
-    def _data(self, state: JointState, x: Any, y: Any, labelled: Any) -> Data:
-        require(len(x) == state.pool_size, f"the state is for a pool of {state.pool_size} rows, got {len(x)}")
-        data = self._checked(x, y, labelled, state.capacity)
-        features = data.x.shape[1]
-        require(features == state.features, f"the state is for {state.features} features, got {features}")
-        same_rows = True if state.pool is None else state.pool.check(data.x)
-        return dataclasses.replace(data, valid=data.valid & same_rows)
-
-
-def joint(
-    setting: Setting,
-    optimizer: optax.GradientTransformation,
-    batch_size: int = 10,
-    *,
-    query: str = "slots",
-    weights: str = "uniform",
-    shift: str | Measure | None = None,
-    objective: str = "rademacher",
-    label_smoothness: Any = 0.0,
-    fitted: bool = False,
-    importance: Any = None,
-    temperature: Scalar = 0.05,
-    delta: Scalar = 0.05,
-    n_signs: int = 64,
-    max_candidates: int = 1024,
-    max_rows: int = 4096,
-) -> Joint:
-    """Minimise `J = Σ v·ℓ + Σ v·π·ℓ̃ + shift + 2·Rad + confidence` over the model and the query.
-
-    `ℓ̃` is an unlabelled row's worst loss over labels. `J` is an objective, so its word is `indicative`.
-
-    Args:
-        optimizer: any optax optimiser. It sees the pytree `{"params": ..., "query": ...}`.
-        query: `"slots"`, one softmax for each row of the batch, or `"softmax"`, one for all draws. The
-            plain softmax tends to passive sampling.
-        weights: `"uniform"`, as in the paper's empirical risk, or `"free"`.
-        shift: a measure of shift or its name, in place of the setting's. Total variation cannot tell
-            batches apart; `"kantorovich"` can.
-        objective: `"rademacher"`, or `"pac-bayes"` for the error rate of a randomised linear classifier.
-        label_smoothness: a finite λ for the transport cost `(L + ρ_y·λ_i)·d_ij`; one number or one a row.
-        fitted: scale the shift by the model's own constants, not by its class's.
-        importance: for PAC-Bayes after adaptive draws, each row's `p/q_t` when it was drawn.
-        temperature: smooths the transport, relative to the mean cost to the nearest site.
-        max_candidates: the slots range over a shortlist of at most this many rows.
-        max_rows: steps estimate the transport from this many weighted rows. `round` reads them all.
-
-    >>> import jalbounds as jb
-    >>> x = jax.random.ball(jax.random.key(0), 2, shape=(100,))
-    >>> data = x, x[:, 0] > 0, x[:, 1] > 0.7
-    >>> optimiser = joint(jb.setting("logistic-log"), optax.adam(0.1), batch_size=5)
-    >>> state, history = optimiser.run(optimiser.init(jax.random.key(1), *data), *data, steps=50)
-    >>> bool(history.total[-1] < history.total[0]), state.q.shape
-    (True, (100,))
-    """
-    check_choice("query", query, ("slots", "softmax"))
-    check_choice("weights", weights, ("uniform", "free"))
-    check_choice("objective", objective, ("rademacher", "pac-bayes"))
-    check_count("batch_size", batch_size)
-    check_count("n_signs", n_signs)
-    check_count("max_candidates", max_candidates)
-    check_count("max_rows", max_rows)
-    valid = check_delta(delta) & check_positive("temperature", temperature)
-    valid &= check_positive("label_smoothness", label_smoothness, allow_zero=True)
-
-    shared, free, used = (
-        query == "softmax",
-        weights == "free",
-        measure(setting.ipm if shift is None else shift),
-    )
-    soft_shift: SoftShift = Measured(used, each_candidate=shared or used.geometric)
-    if transport := isinstance(used, Kantorovich):
-        soft_shift = Transport(as_float(label_smoothness), free=free and not shared, each_candidate=shared)
-
-    terms: Objective = UniformConvergence(setting, delta, n_signs, fitted)
-    require(importance is None or objective == "pac-bayes", "importance needs objective='pac-bayes'")
-    if objective == "pac-bayes":
-        linear = isinstance(setting.hypothesis, Linear) and setting.n_classes is not None
-        require(linear, "the PAC-Bayes objective needs a linear classifier")
-        require(not free, "the PAC-Bayes objective needs uniform weights")
-        if importance is not None:
-            valid &= check_positive("importance", importance)
-        terms = PacBayes(setting, delta, None if importance is None else as_float(importance))
-    driver = Driver(
-        setting,
-        Engine(terms, soft_shift, temperature, optimizer),
-        batch_size=int(batch_size),
-        shared=shared,
-        learned_weights=free and (shared or not transport),
-        max_candidates=max(max_candidates, 2 * batch_size),
-        max_rows=max_rows if transport else None,
-    )
-    return Joint(driver, valid)
-
-
-def _per_row(engine: Engine) -> dict[str, jax.Array]:
-    options = {
-        "label_smoothness": getattr(engine.shift, "smoothness", None),
-        "importance": getattr(engine.objective, "importance", None),
-    }
-    return {name: values for name, values in options.items() if values is not None and values.ndim}

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jalbounds.optimize.engine import Engine
-from jalbounds.optimize.objectives import ShiftAlone
-from jalbounds.optimize.shift import FREE, SoftShift, greedy
-from jalbounds.optimize.sites import Sample, Sites, shortlist, thin
+from jalbounds.bounds.objectives import ShiftAlone
+from jalbounds.optimize.descent import Engine
 from jalbounds.optimize.state import JointState, leaning_logits
 from jalbounds.pytrees import Scalar, pytree, static
+from jalbounds.queries.sites import Sites, WeightedRows, shortlist, thin
+from jalbounds.shifts.soft import FREE, SoftShift, greedy
 
 _TABLE_ENTRIES = 2**24
 _MOST_PRICED_ROWS = 2**17
@@ -33,7 +33,7 @@ class Recipe:
 
 
 @pytree
-class Request:
+class Offer:
     """A pool, padded with rows of weight 0, and what may be picked from it."""
 
     x: jax.Array
@@ -61,34 +61,34 @@ class Picks:
 
 
 @functools.partial(jax.jit, static_argnames="recipe")
-def pick_batch(shift: SoftShift, request: Request, recipe: Recipe) -> Picks:
-    """Minimise `shift` over the batches that `request` allows."""
-    x, p, slots = request.x, request.p, request.slots
-    keys = jax.random.split(jax.random.wrap_key_data(jnp.asarray(request.seed), impl="threefry2x32"), 5)
-    known, first = jnp.maximum(request.known, 0), jnp.arange(1)
-    sites = Sites(known, x[known], jnp.zeros(len(known)), jnp.asarray(request.known >= 0), first, x[first])
+def pick_batch(shift: SoftShift, offer: Offer, recipe: Recipe) -> Picks:
+    """Minimise `shift` over the batches that `offer` allows."""
+    x, p, slots = offer.x, offer.p, offer.slots
+    keys = jax.random.split(jax.random.wrap_key_data(jnp.asarray(offer.seed), impl="threefry2x32"), 5)
+    known, first = jnp.maximum(offer.known, 0), jnp.arange(1)
+    sites = Sites(known, x[known], jnp.zeros(len(known)), jnp.asarray(offer.known >= 0), first, x[first])
     shift, importance, promise = shift.survey(x, p, sites)
     size = min(max(recipe.candidates, 8 * slots), len(x))
-    candidates, real = shortlist(keys[0], promise / jnp.maximum(request.prices, FREE), request.eligible, size)
+    candidates, real = shortlist(keys[0], promise / jnp.maximum(offer.prices, FREE), offer.eligible, size)
     sites = dataclasses.replace(sites, candidates=candidates, candidate_x=x[candidates])
 
-    def sample(key: jax.Array, size: int) -> Sample:
+    def sample(key: jax.Array, size: int) -> WeightedRows:
         rows, weights = thin(key, p, importance, size)
-        return Sample(rows, x[rows], weights)
+        return WeightedRows(rows, x[rows], weights)
 
     rows = sample(keys[1], _TABLE_ENTRIES // max(size, 1024))
     engine = Engine(ShiftAlone(), shift, _TEMPERATURE, _OPTIMIZER)
     table, loss, prices = (
         shift.table(rows, sites),
         engine.objective.shape(None, sites),
-        request.prices[candidates],
+        offer.prices[candidates],
     )
     if recipe.greedy_start:
-        start, _ = greedy(shift, table, loss, real, slots, prices, request.budget)
+        start, _ = greedy(shift, table, loss, real, slots, prices, offer.budget)
     else:
         drawn, drawn_real = shortlist(keys[2], jnp.ones(size), real, min(slots, size - 1))
         start = jnp.full(slots, -1).at[: len(drawn)].set(jnp.where(drawn_real, drawn, -1))
-    start = jnp.where(jnp.arange(slots) < request.count, start, -1)
+    start = jnp.where(jnp.arange(slots) < offer.count, start, -1)
 
     # A slot may move to any candidate that costs no more than its start.
     allowed = real[None, :] & (start >= 0)[:, None] & (prices[None, :] <= prices[start][:, None])

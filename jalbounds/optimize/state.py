@@ -6,9 +6,9 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jalbounds.optimize.fingerprint import Fingerprint
-from jalbounds.optimize.sites import Query, Sites, even_query, softmax
+from jalbounds.optimize.pool_print import Fingerprint
 from jalbounds.pytrees import Params, pytree, static
+from jalbounds.queries.sites import Sites, SiteWeights, even_query, softmax
 
 
 @pytree
@@ -60,13 +60,13 @@ class JointState:
         logits, masses = variables["query"]
         return dataclasses.replace(self, params=variables["params"], logits=logits, masses=masses)
 
-    def query(self, sites: Sites, pi: jax.Array | None = None) -> Query:
+    def query(self, sites: Sites, pi: jax.Array | None = None) -> SiteWeights:
         """The sites' weights for the slots `pi`, by default those that the logits stand for."""
         query = even_query(sites, self._pi() if pi is None else pi)
         if self.masses is None:
             return query
         v = softmax(jnp.pad(self.masses, (0, len(query.slots) - 1), "edge"), query.v > 0)
-        return Query(v[: self.capacity], v[self.capacity :], query.pi)
+        return SiteWeights(v[: self.capacity], v[self.capacity :], query.pi)
 
     def _pi(self) -> jax.Array:
         return jnp.broadcast_to(softmax(self.logits, self.allowed), (self.batch_size, len(self.candidates)))

@@ -32,7 +32,7 @@ def is_void(text: str) -> bool:
     return fold(text) in _NEVER_A_VALUE
 
 
-def is_missing(text: str) -> bool:
+def means_no_value(text: str) -> bool:
     """Whether a feature's cell stands for no value."""
     folded = fold(text)
     return folded in _NEVER_A_VALUE or folded in PLACEHOLDERS

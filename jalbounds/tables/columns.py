@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from jalbounds.tables.cells import TEXT, class_key, distinct, is_missing
+from jalbounds.tables.cells import TEXT, class_key, distinct, means_no_value
 from jalbounds.tables.numbers import Numbers, read_numbers
 from jalbounds.tables.table import Table
 
@@ -56,7 +56,7 @@ def read_column(table: Table, position: int) -> Column:
 
 def _read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
     found = None
-    if cells.dtype == TEXT and any(_WORD.match(text) and not is_missing(text) for text in cells[:10]):
+    if cells.dtype == TEXT and any(_WORD.match(text) and not means_no_value(text) for text in cells[:10]):
         # Words rule out converting the column at once, so read each spelling only once.
         spellings, codes = found = distinct(cells)
         once = read_numbers(np.array(spellings, TEXT), mark, name)
@@ -70,7 +70,7 @@ def _read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
         is_date = bool({"date", "day"} & set(_words(name).split())) and _all_within(present, *_SERIAL_DATES)
         return Column(name, numbers.values, None, is_date, (first, str(cells[first])) if texts else None)
     spellings, codes = found or distinct(cells)
-    folded = [None if is_missing(text) else class_key(text) for text in spellings]
+    folded = [None if means_no_value(text) else class_key(text) for text in spellings]
     categories = sorted({text for text in folded if text is not None})
     order = {text: count for count, text in enumerate(categories)}
     values = np.array([-1 if text is None else order[text] for text in folded])[codes]

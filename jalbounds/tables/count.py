@@ -15,7 +15,7 @@ _QUOTE, _SPACE, _LF, _CR = b'" \n\r'
 _CR_TO_LF = bytes.maketrans(b"\r", b"\n")
 
 
-def count_rows(path: Path, separator: str, header: list[str], most: int) -> tuple[int, bytes]:
+def count_data_rows(path: Path, separator: str, header: list[str], most: int) -> tuple[int, bytes]:
     """Count the rows that are neither blank nor `header`, and stop once there are more than `most`.
 
     A row in doubt is not counted. Also returns text that ends with the last three rows that were reached.

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from jalbounds.tables.cells import TEXT
-from jalbounds.tables.count import count_rows
+from jalbounds.tables.count import count_data_rows
 from jalbounds.tables.formats import open_bytes
 from jalbounds.tables.layout import Row, find_header, holds_name, is_footer, is_units_row
 from jalbounds.tables.numbers import decimal_mark
@@ -36,7 +36,7 @@ _HEAD_CHARACTERS = 2**24
 _FOOTER_ROWS = 2
 _BLOCK_CELLS = 20_000
 
-Record = tuple[int, Row]
+NumberedRow = tuple[int, Row]
 """The line on which a row starts, and its cells."""
 
 
@@ -45,7 +45,7 @@ def read_delimited(path: Path, known_column: str | None, *, every_row: bool) -> 
     # A row that is too long is refused while counting, in our own words.
     csv.field_size_limit(2 * MAX_ROW_BYTES)
     separator = _find_separator(_first_lines(path), known_column)
-    count_rows(path, separator, [], _HEAD_ROWS)  # so that the first rows are safe to parse
+    count_data_rows(path, separator, [], _HEAD_ROWS)  # so that the first rows are safe to parse
     with _open_text(path) as lines:
         records = _records(path, lines, separator)
         head = []
@@ -58,7 +58,7 @@ def read_delimited(path: Path, known_column: str | None, *, every_row: bool) -> 
         sample = [row for _, row in data]
         titles_and_units = len(head) - len(data) - any(header)
         _check_count(path, separator, header, sample, titles_and_units, every_row)
-        body: Iterator[Record] = itertools.chain(data, records)
+        body: Iterator[NumberedRow] = itertools.chain(data, records)
         body = body if every_row else _without_footer(path, body, sample)
         cells = _stack(path, header, body, _counted_width(header, sample))
     # A separator at the end of each line makes a column with neither a name nor values.
@@ -102,7 +102,7 @@ def _find_separator(lines: list[str], known_column: str | None) -> str:
     return " " if fit(" ")[1] == 1 else ","
 
 
-def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Record]:
+def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[NumberedRow]:
     """The rows that are not blank."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
@@ -119,8 +119,8 @@ def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Recor
 
 
 def _split_header(
-    path: Path, head: list[Record], known_column: str | None, every_row: bool
-) -> tuple[Row, list[Record]]:
+    path: Path, head: list[NumberedRow], known_column: str | None, every_row: bool
+) -> tuple[Row, list[NumberedRow]]:
     rows = [row for _, row in head]
     start, has_header = find_header(rows, known_column)
     if start:
@@ -152,7 +152,7 @@ def _check_count(
     """Refuse a table that is surely past a limit, before its rows are parsed."""
     width = _counted_width(header, sample)
     check_size(path, 0, width)
-    count, end = count_rows(path, separator, header, most_rows(width) + skipped + _FOOTER_ROWS)
+    count, end = count_data_rows(path, separator, header, most_rows(width) + skipped + _FOOTER_ROWS)
     count -= skipped
     if count > most_rows(width) and not every_row:
         last = [row for _, row in _records(path, io.StringIO(end.decode(), newline=""), separator)]
@@ -163,7 +163,7 @@ def _check_count(
     check_size(path, count, width)
 
 
-def _without_footer(path: Path, records: Iterator[Record], sample: list[Row]) -> Iterator[Record]:
+def _without_footer(path: Path, records: Iterator[NumberedRow], sample: list[Row]) -> Iterator[NumberedRow]:
     last = collections.deque(itertools.islice(records, _FOOTER_ROWS + 1))
     for record in records:
         last.append(record)
@@ -173,7 +173,7 @@ def _without_footer(path: Path, records: Iterator[Record], sample: list[Row]) ->
     yield from last
 
 
-def _stack(path: Path, header: Row, records: Iterator[Record], counted_width: int) -> list[np.ndarray]:
+def _stack(path: Path, header: Row, records: Iterator[NumberedRow], counted_width: int) -> list[np.ndarray]:
     """One array for each column, built a block of rows at a time to bound memory."""
     width, count = len(header), 0
     short_lines, blocks = [], []

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from jalbounds.active.inputs import as_targets
-from jalbounds.active.missing import minus_one_may_be_a_mark
+from jalbounds.inputs.arrays import as_targets
+from jalbounds.inputs.missing import minus_one_may_be_a_mark
 from jalbounds.tables.cells import PLACEHOLDERS, TEXT, as_text, class_key, distinct, fold, is_void, unprotect
 from jalbounds.tables.quantities import (
     Locate,

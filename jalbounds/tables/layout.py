@@ -3,7 +3,7 @@
 import re
 import statistics
 
-from jalbounds.tables.cells import fold, is_missing
+from jalbounds.tables.cells import fold, means_no_value
 from jalbounds.tables.numbers import looks_like_number
 from jalbounds.tables.table import name_key
 
@@ -17,7 +17,7 @@ def _filled(row: Row) -> int:
 
 
 def _is_word(cell: str) -> bool:
-    return not is_missing(cell) and not looks_like_number(cell)
+    return not means_no_value(cell) and not looks_like_number(cell)
 
 
 def holds_name(row: Row, name: str | None) -> bool:

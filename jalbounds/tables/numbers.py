@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jalbounds.tables.cells import distinct, is_missing, unprotect
+from jalbounds.tables.cells import distinct, means_no_value, unprotect
 
 _NUMBER = re.compile(
     r"(?P<bracket>\()?(?P<sign>[-+]?)(?P<currency>[$€£¥₹]?) ?(?P<inner_sign>-?)"
@@ -73,7 +73,7 @@ def read_numbers(cells: np.ndarray, mark: str | None, name: str) -> Numbers:
         ]
     )
     is_text = np.array(
-        [math.isnan(v) and not is_missing(text) for text, v in zip(texts, values, strict=True)]
+        [math.isnan(v) and not means_no_value(text) for text, v in zip(texts, values, strict=True)]
     )
     return Numbers(values[codes], is_text[codes])
 
@@ -91,7 +91,7 @@ def _plain_numbers(cells: np.ndarray, mark: str | None) -> np.ndarray:
     short = np.flatnonzero(np.strings.str_len(cells) <= 4)
     texts, codes = distinct(cells[short])
     filled = cells.copy()
-    filled[short[np.array([is_missing(text) for text in texts], bool)[codes]]] = "nan"
+    filled[short[np.array([means_no_value(text) for text in texts], bool)[codes]]] = "nan"
     return filled.astype(float)
 
 

@@ -1,1 +1,1 @@
-"""The terms of the bound other than the shift."""
+"""The four terms, and the pieces that every theorem builds them from."""

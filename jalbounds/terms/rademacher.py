@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from jalbounds.checks import check_delta, check_weights, poison, require
+from jalbounds.models.hypothesis import FeatureBall
+from jalbounds.models.setting import Setting
+from jalbounds.models.training import descend
 from jalbounds.numerics import as_float, normalise, safe_norm, safe_sqrt
 from jalbounds.pytrees import Scalar, pytree
-from jalbounds.settings.hypothesis import FeatureBall
-from jalbounds.settings.setting import Setting
-from jalbounds.settings.training import descend
 
 _RESTARTS = 4
 

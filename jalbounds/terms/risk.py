@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jalbounds.checks import poison
+from jalbounds.models.setting import Setting
 from jalbounds.numerics import as_float, normalise
 from jalbounds.pytrees import Params
-from jalbounds.settings.setting import Setting
 
 
 def empirical_risk(setting: Setting, params: Params, x: Any, y: Any, weights: Any = None) -> jax.Array:

@@ -9,12 +9,12 @@ import pytest
 from jax.test_util import check_grads
 from scipy.spatial.distance import cdist
 
-from jalbounds.bounds.bound import bound, bound_over_radii
+from jalbounds.api.bound import bound, bound_over_radii
 from jalbounds.ipm.measures import MMD
-from jalbounds.settings.catalogue import SETTINGS, setting
-from jalbounds.settings.hypothesis import Model
-from jalbounds.settings.losses import Hinge
-from jalbounds.settings.setting import Setting
+from jalbounds.models.catalogue import SETTINGS, setting
+from jalbounds.models.hypothesis import Model
+from jalbounds.models.losses import Hinge
+from jalbounds.models.setting import Setting
 
 ROWS, LABELS = 40, 12
 KEY = jax.random.key(0)

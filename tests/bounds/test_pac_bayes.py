@@ -5,9 +5,9 @@ import pytest
 from jax.test_util import check_grads
 from scipy import optimize, special
 
-from jalbounds.bounds.gibbs import gaussian_kl, gibbs_dissent, gibbs_losses
 from jalbounds.bounds.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
-from jalbounds.bounds.result import Bound
+from jalbounds.certify.certificate import Bound
+from jalbounds.models.gibbs import gaussian_kl, gibbs_dissent, gibbs_losses
 
 
 def exact(risk, kl, m, delta=0.05):

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from jalbounds.active.select import select
+from jalbounds.api.select import select
 from jalbounds.progress import progress
 from tests.cli.desk import ROWS, Desk, as_json, refusal, run
 

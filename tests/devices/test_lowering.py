@@ -10,9 +10,9 @@ import pytest
 
 import jalbounds as jb
 from jalbounds.ipm.kernels import GaussianKernel
-from jalbounds.optimize.rkhs import WorstCaseError
-from jalbounds.optimize.selection import Recipe, Request, pick_batch
-from jalbounds.optimize.steered import Steered
+from jalbounds.optimize.selection import Offer, Recipe, pick_batch
+from jalbounds.shifts.interpolation import WorstCaseError
+from jalbounds.shifts.steered import Steered
 
 KEY = jax.random.key(0)
 
@@ -33,7 +33,7 @@ def joint_step(x, y, labelled):
 
 
 def selection(x, y, labelled):
-    request = Request(x, y, jnp.arange(16), labelled, y, 9.0, 4, jax.random.key_data(KEY), slots=4)
+    request = Offer(x, y, jnp.arange(16), labelled, y, 9.0, 4, jax.random.key_data(KEY), slots=4)
     shifts = Steered(y, free=True), WorstCaseError(GaussianKernel())
     return [pick_batch(shift, request, Recipe()).rows for shift in shifts]
 

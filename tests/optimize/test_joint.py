@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer
 
 import jalbounds as jb
-from jalbounds.bounds.result import TERMS
-from jalbounds.optimize.driver import Data
+from jalbounds.certify.certificate import TERMS
+from jalbounds.optimize.joint import Data
 
 RAW, CLASSES = (part[:200] for part in load_breast_cancer(return_X_y=True))
 X = (RAW[:, :5] - RAW[:, :5].mean(0)) / RAW[:, :5].std(0)

@@ -63,7 +63,7 @@ def test_the_count_agrees_with_the_parser_wherever_chunks_end(tmp_path, monkeypa
         except csv.Error:
             continue
         monkeypatch.setattr(count, "_CHUNK_BYTES", generator.choice([1, 2, 5, 100]))
-        counted, _ = count.count_rows(write(tmp_path / "t.csv", text), separator, [], 100)
+        counted, _ = count.count_data_rows(write(tmp_path / "t.csv", text), separator, [], 100)
         assert counted == sum(bool({"a", "b"} & set("".join(row))) for row in rows), text
 
 

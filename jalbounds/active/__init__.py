@@ -1,1 +1,0 @@
-"""The shell around the core: checks input, pads it and reports."""

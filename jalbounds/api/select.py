@@ -1,0 +1,160 @@
+"""`select`: which rows to label next."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+
+from jalbounds.api.batches import Pool, fill_batch
+from jalbounds.certify.draws import as_positions
+from jalbounds.checks import check_choice, check_length, require
+from jalbounds.inputs import scaling
+from jalbounds.inputs.arrays import Targets, as_features, as_labels, as_targets, count_rows, to_numpy
+from jalbounds.inputs.geometry import as_geometry
+from jalbounds.inputs.missing import MINUS_ONE_ADVICE, is_missing
+from jalbounds.inputs.sparse import is_reduced
+from jalbounds.learners import guesses
+from jalbounds.numerics import with_auto_axes
+from jalbounds.optimize.selection import Recipe
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """The rows to label next."""
+
+    indices: np.ndarray
+    """Distinct unlabelled positions in `X`, the most useful first."""
+    scores: np.ndarray
+    """The share of the shift term that each row removes, after the rows before it."""
+    q: np.ndarray
+    """The mean of the slots before rounding. It sums to 1, and is 0 on labelled and skipped rows."""
+    task: str
+    design: str
+    """For `evaluate` and `bound`: `chosen` if no row had a label yet, else `adaptive`."""
+
+
+def select(
+    X: Any,
+    y: Any,
+    batch_size: int,
+    *,
+    task: str | None = None,
+    seed: int = 0,
+    skip: Any = None,
+    probabilities: Any = None,
+    predictions: Any = None,
+    embeddings: Any = None,
+    metric: str = "euclidean",
+    standardise: bool | None = None,
+    costs: Any = None,
+    budget: float | None = None,
+    missing_label: Any = None,
+) -> Selection:
+    """Pick the `batch_size` unlabelled rows that lower the bound's shift term most.
+
+    Args:
+        X: an array, a sparse matrix or a frame of numbers.
+        y: one entry a row, NaN or None where unlabelled; classes may be text. None if no row has a label.
+        task: `"classification"` or `"regression"`; by default inferred.
+        skip: a mask or positions of rows not to pick. They still count as part of the pool.
+        probabilities: your model's, `(n, classes)` or `(n,)` for two classes, in place of the built-in
+            linear model's.
+        predictions: your model's classes or quantities, `(n,)`; or `(n, models)` from an ensemble.
+        embeddings: `(n, k)`, to measure distances in, in place of `X`.
+        metric: `"euclidean"` or `"cosine"`.
+        standardise: scale each column to variance 1. By default, only for Euclidean distances in `X`.
+        costs: each row's price. Rows are then picked by their gain for that price.
+        budget: the most that the batch may cost; it may then hold fewer than `batch_size` rows.
+        missing_label: one more value that means no label, such as -1; NaN to say that there is none.
+
+    >>> X = np.repeat([[0.0], [10.0], [20.0]], 5, axis=0) + np.arange(15)[:, None] / 100
+    >>> sorted((select(X, None, 3).indices // 5).tolist())
+    [0, 1, 2]
+    """
+    check_choice("metric", metric, ("euclidean", "cosine"))
+    require(probabilities is None or predictions is None, "pass probabilities or predictions, not both")
+    if standardise is None:
+        standardise = embeddings is None and metric == "euclidean"
+    scale = "columns" if standardise else "rows" if metric == "cosine" else None
+    if embeddings is None:
+        x = as_features(X, "X", scale)
+    else:
+        x = guesses.as_columns(embeddings, count_rows(X), "embeddings", scale)
+    if task is None and probabilities is not None:
+        task = "classification"
+    targets = as_targets(y, len(x), task, missing_label)
+    if task is None and predictions is not None and not targets.labelled.any():
+        predicted = as_labels(predictions).ravel()
+        targets = dataclasses.replace(targets, task=as_targets(predicted, len(predicted), None, np.nan).task)
+
+    open_ = ~targets.labelled
+    if skip is not None:
+        open_[as_positions("skip", skip, len(x))] = False
+    require(
+        isinstance(batch_size, numbers.Integral) and 1 <= batch_size <= open_.sum(),
+        lambda: (
+            f"cannot pick a batch of {batch_size}: {open_.sum()} unlabelled rows are left"
+            + (" that are not skipped" if skip is not None else "")
+            + (f". {MINUS_ONE_ADVICE}" if _holds_minus_one(targets) else "")
+        ),
+    )
+    prices, limit = _prices(costs, budget, open_)
+
+    standardise = standardise and not is_reduced(X if embeddings is None else embeddings)
+    rng = np.random.default_rng(seed)
+    x = as_geometry(x, metric, each_column=standardise, keep_groups=not targets.labelled.any())
+    x, doubt = _steer(x, targets, probabilities, predictions, rng)
+    pool = Pool(x, targets.task, targets.labelled, open_, doubt, prices, _row_sharding(X))
+    indices, scores, q = fill_batch(pool, int(batch_size), limit, rng, Recipe())
+    return Selection(indices, scores, q, targets.task, "adaptive" if targets.labelled.any() else "chosen")
+
+
+def _holds_minus_one(targets: Targets) -> bool:
+    return bool(is_missing(np.array(targets.classes or targets.values), -1).any())
+
+
+def _steer(
+    x: np.ndarray, targets: Targets, probabilities: Any, predictions: Any, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows as the selector sees them, and the guess of λ for each."""
+    if targets.task == "classification":
+        if probabilities is not None:
+            return x, guesses.from_probabilities(probabilities, len(x))
+        if predictions is not None:
+            return x, guesses.from_predicted_classes(x, predictions, rng)
+        return x, guesses.from_labels(x, targets, rng)
+    require(probabilities is None, "probabilities belong to classification; for regression pass predictions")
+    if predictions is None:
+        return x, np.ones(len(x))
+    # Rows whose predictions differ are far apart, and rows on which an ensemble disagrees weigh more.
+    members, _ = scaling.moderate(scaling.tame(guesses.as_columns(predictions, len(x), "predictions")))
+    predicted = scaling.standardise(members.mean(axis=1, keepdims=True)) * np.float32(x.shape[1] ** 0.5 / 2)
+    spread = members.std(axis=1)
+    spread += 0.1 * spread.mean() or 1.0
+    return np.column_stack([x, predicted]), spread / spread.max()
+
+
+def _prices(costs: Any, budget: float | None, open_: np.ndarray) -> tuple[np.ndarray, float]:
+    """Prices and the budget, in units of the dearest open row."""
+    if costs is None:
+        require(budget is None, "a budget needs costs, one for each row")
+        return np.ones(len(open_)), math.inf
+    prices = to_numpy(costs).astype(float)
+    check_length("costs", prices, len(open_))
+    faulty = open_ & ~((prices >= 0) & np.isfinite(prices))
+    require(not faulty.any(), f"costs must be finite and not negative, unlike row {faulty.argmax()}")
+    budget = math.inf if budget is None else budget
+    cheapest, unit = prices[open_].min(), prices[open_].max() or 1.0
+    require(budget >= cheapest, f"a budget of {budget} buys nothing: the cheapest row costs {cheapest:g}")
+    return np.where(open_, prices / unit, 1.0), budget / unit
+
+
+def _row_sharding(X: Any) -> Any:
+    """How `X` spreads its rows over devices, if it does."""
+    sharding = with_auto_axes(X).sharding if isinstance(X, jax.Array) else None
+    if not isinstance(sharding, jax.NamedSharding) or sharding.num_devices == 1:
+        return None
+    return jax.NamedSharding(sharding.mesh, jax.P(*sharding.spec[:1]))

@@ -1,0 +1,166 @@
+"""A bound as a report that a person can act on."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jalbounds.certify.certificate import TERMS, Bound
+from jalbounds.certify.sentences import at_most, confidence_level
+
+_MEANINGS = {
+    "certified": "proved from the stated design and ranges",
+    "conditional": "proved if an assumption on the labels holds, which the data cannot confirm",
+    "indicative": "computed by the formula, but not proved for this case",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Figure:
+    """One of the bounds that `evaluate` computed. They all hold together, with probability 1 − δ."""
+
+    form: str
+    model: str
+    bound: float
+    predictions: np.ndarray | None = dataclasses.field(repr=False, compare=False)
+    """None for a randomised model."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What `evaluate` found, in the units of the labels. `str()` explains it."""
+
+    bound: float
+    terms: dict[str, float]
+    """`risk`, `shift`, `complexity` and `confidence`, which add up to `bound`."""
+    guarantee: str
+    assumptions: tuple[str, ...]
+    subject: str
+    """The quantity that is bounded."""
+    form: str
+    design: str | None
+    task: str
+    trivial: float
+    """What needs no label: the error of guessing, or the worst loss of a score of 0."""
+    delta: float
+    spent: dict[str, float]
+    """The share of `delta` that each random step took."""
+    rows: int
+    labels: int
+    advice: tuple[str, ...]
+    """What would tighten the bound or strengthen its guarantee."""
+    others: tuple[Figure, ...]
+    predictions: np.ndarray = dataclasses.field(repr=False, compare=False)
+    """The bounded model's prediction for each row. `to_dict` leaves them out."""
+
+    @property
+    def vacuous(self) -> bool:
+        return not self.bound < self.trivial
+
+    @property
+    def dominant(self) -> str:
+        """The name of the largest term."""
+        return max(self.terms, key=self.terms.__getitem__)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        return _without_predictions(self) | {
+            "assumptions": list(self.assumptions),
+            "advice": list(self.advice),
+            "others": [_without_predictions(figure) for figure in self.others],
+            "vacuous": self.vacuous,
+            "dominant": self.dominant,
+        }
+
+    def __str__(self) -> str:
+        claim = f"{self.subject} is at most {at_most(self.bound)}."
+        if self.guarantee == "indicative":
+            opening = f"The formula suggests that {claim}"
+        else:
+            chance = f"probability {confidence_level(self.delta)}" if self.spent else "certainty"
+            opening = f"With {chance}, {claim}"
+        lines = [opening, f"This is {self.guarantee}: {_MEANINGS[self.guarantee]}."]
+        if self.vacuous:
+            lines.append(f"It is vacuous: no better than {self.trivial:.4g}, which needs no labels.")
+        lines.append(f"Terms of the {self.form} form, from {self.labels} labelled rows of {self.rows}:")
+        lines += [
+            f"  {name:<11}{value:>10.4g}{'  (largest)' * (name == self.dominant)}"
+            for name, value in self.terms.items()
+        ]
+        sections = {
+            "It assumes:": self.assumptions,
+            "Also computed:": [f"{at_most(o.bound)} for {o.model} ({o.form})" for o in self.others],
+            "To do better:": self.advice,
+        }
+        for title, entries in sections.items():
+            lines += [title, *(f"  - {entry}" for entry in entries)] if entries else []
+        return "\n".join(lines)
+
+
+def terms_in_units(result: Bound, unit: float) -> dict[str, float]:
+    """The four terms as plain numbers, where a loss of 1 is `unit` to the user."""
+    return {name: float(getattr(result, name)) * unit for name in TERMS}
+
+
+def advise(
+    report: Report,
+    *,
+    named_setting: bool,
+    smooth: bool,
+    range_read_off: bool,
+    commonest: tuple[Any, float] | None,
+) -> tuple[str, ...]:
+    """What would help, the most useful first, and what it costs. `commonest` is a class and its error."""
+    advice = []
+    if commonest is not None and commonest[1] <= report.bound:
+        advice.append(
+            f"always predicting the commonest class, {commonest[0]!r}, errs on about {commonest[1]:.3g} of "
+            "rows like the labelled ones: it does as well as this bound, which so shows no skill"
+        )
+    if report.design is None:
+        advice.append("only if every labelled row was drawn at random, say so with the design 'sampled'")
+    if report.design != "sampled" and (report.vacuous or report.guarantee == "indicative"):
+        advice.append("audit the model: label rows drawn at random from the rest, which certifies any model")
+    elif named_setting and report.design == "sampled":
+        advice.append("name no setting: the forms that need no bound over a whole class are far tighter")
+    advice.append(_on_the_largest_term(report, smooth))
+    if any(other.predictions is not None and other.bound < report.bound for other in report.others):
+        advice.append("the model before retraining has a lower bound, though it usually errs more")
+    if range_read_off:
+        advice.append(
+            "if you know the range of the labels without looking at them, state it (y_range or y_max), "
+            "so that it is not an assumption"
+        )
+    if report.spent and report.guarantee != "indicative":
+        advice.append(
+            "each further try (more labels, an audit, another design, setting or seed) spends its own delta: "
+            f"the better of this result and one more fails with probability up to {2 * report.delta:.3g}. "
+            f"To keep {report.delta:.3g} over k tries, fix k before the first and give each delta / k"
+        )
+    return tuple(advice)
+
+
+def _on_the_largest_term(report: Report, smooth: bool) -> str:
+    # Labels that come another way would make the stated design false.
+    how = {"sampled": ", drawn at random as these were", "chosen": ", picked without regard to any label"}
+    same_way = how.get(report.design or "", "")
+    if report.dominant == "risk":
+        return (
+            f"the model's own errors dominate: it needs more labels to learn from{same_way}, or better "
+            "features; features chosen with these labels need new labels for a bound"
+        )
+    if report.dominant != "shift":
+        needed = f"{4 * report.labels} labels or more{same_way}"
+        return f"the {report.dominant} term dominates: halving it takes {needed}"
+    if report.design == "sampled":
+        return "the shift dominates: make a new draw, without these rows' labels, closer to uniform"
+    if smooth:
+        return f"the shift dominates: label rows that lie far from every labelled row{same_way}"
+    return (
+        "the shift dominates, since any unlabelled row may have the worst loss; "
+        "if you know how fast labels can change, without looking at them, state the label smoothness"
+    )
+
+
+def _without_predictions(result: Any) -> dict[str, Any]:
+    return {field.name: getattr(result, field.name) for field in dataclasses.fields(result) if field.repr}

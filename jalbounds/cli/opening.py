@@ -1,0 +1,110 @@
+"""Open a table with its loop, and take in what the user states on the command line."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from jalbounds.loop.goals import check_goal
+from jalbounds.loop.study import AUDIT_LABEL, Study
+from jalbounds.sheets.answers import check_readings
+from jalbounds.store.file import RecordFile, locked
+from jalbounds.store.record import Record, blank_record
+from jalbounds.tables.read import read_table
+from jalbounds.tables.table import name_key
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Options that a loop remembers. None leaves the record as it is."""
+
+    task: str | None = None
+    goal: float | None = None
+    max_loss: float | None = None
+    metric: str | None = None
+    missing: list[str] | None = None
+    ignore: Sequence[str] | None = None
+    predictions: str | None = None
+    """A column of them is ignored: it is no feature, and it may change with the user's model."""
+
+
+@contextlib.contextmanager
+def changing_study(
+    path: Path, target: str | None, loop: Path | None, stated: Options, *, may_begin: bool = False
+) -> Iterator[Study]:
+    """`open_study` for a command that may save: other such commands wait until it has ended."""
+    record = _record_path(path, loop)
+    with locked(record) if may_begin or record.exists() else contextlib.nullcontext():
+        yield open_study(path, target, loop, stated, may_begin=may_begin)
+
+
+def open_study(
+    path: Path, target: str | None, loop: Path | None, stated: Options, *, may_begin: bool = False
+) -> Study:
+    """Read a table, with its loop if it has one. Nothing is written."""
+    file = RecordFile(_record_path(path, loop))
+    record = file.load()
+    if loop and record is None and not may_begin:
+        raise ValueError(f"there is no loop at {loop}")
+    target = target or (record.target if record else None)
+    table = read_table(path, target)
+    if target is None:
+        raise ValueError(
+            f"{path} has no labelling loop yet; name the column of labels with --target, "
+            "and begin one with `jalbounds query --sheet`"
+        )
+    position = table.find(target)
+    if record and table.find(record.target) != position:
+        if may_begin or loop:
+            raise ValueError(
+                f"the loop in {file.path} labels {record.target!r}; give {target!r} its own with --loop PATH"
+            )
+        record = None
+    in_loop, name = record is not None, table.names[position]
+    record = record or blank_record(name if len(table.positions(name)) == 1 else str(position), len(table))
+    were_classes = record.task == "classification"
+    record = _restated(record, stated)
+    ignore, predictions = list(stated.ignore or ()), stated.predictions
+    if predictions and table.positions(predictions):
+        record.hidden = list(dict.fromkeys([*record.hidden, table.names[table.find(predictions)]]))
+        ignore += [predictions] * (name_key(predictions) not in record.fingerprints)
+    record.ignored = list(dict.fromkeys([*record.ignored, *(table.names[table.find(one)] for one in ignore)]))
+    study = Study(table, record, file, in_loop=in_loop)
+    if were_classes and record.task == "regression":
+        cells = {row: f"row {row} of the loop's record" for row in record.labels}
+        check_readings(study, record.labels, cells, table.decimal_mark)
+    if stated.goal or stated.max_loss:
+        check_goal(record, study.task)
+    if unused := np.count_nonzero((study.exported(AUDIT_LABEL) != "") & ~study.labelled):
+        warnings.warn(
+            f"{unused} labels in the column {AUDIT_LABEL!r} are not used; to train on them, copy them "
+            f"into {name!r}",
+            stacklevel=2,
+        )
+    return study
+
+
+def _record_path(path: Path, loop: Path | None) -> Path:
+    return loop or path.with_name(f"{path.name}.jalbounds.json")
+
+
+def _restated(record: Record, stated: Options) -> Record:
+    changes = {
+        "task": stated.task and str(stated.task),
+        "goal": stated.goal,
+        "max_loss": stated.max_loss,
+        "metric": stated.metric and str(stated.metric),
+        "missing": stated.missing and [mark.strip() for mark in stated.missing],
+    }
+    if stated.max_loss:
+        if (stated.task or record.task) == "classification":
+            raise ValueError(
+                "--max-loss is for regression, but the task is classification; leave it out, or pass "
+                "--task regression"
+            )
+        changes["task"] = "regression"
+    return msgspec.structs.replace(record, **{key: value for key, value in changes.items() if value})

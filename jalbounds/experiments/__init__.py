@@ -1,0 +1,1 @@
+"""Replays of active learning where every label is known."""

@@ -1,0 +1,93 @@
+"""Score the rows that other strategies picked by the terms of the bound."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jalbounds.api.bound import bound
+from jalbounds.certify.draws import as_positions
+from jalbounds.certify.report import terms_in_units
+from jalbounds.checks import require
+from jalbounds.inputs.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
+from jalbounds.models.setting import Setting
+from jalbounds.numerics import as_float, support
+from jalbounds.transport.kantorovich import cheapest_sites
+
+
+@dataclasses.dataclass(frozen=True)
+class StrategyScores:
+    """The published bound's terms for each strategy's rows. `str()` lays them side by side."""
+
+    terms: dict[str, dict[str, float]]
+    """For each strategy: `labels`, the four terms, their `total`, and `nearest`."""
+    setting: str
+    guarantee: str = "indicative"
+    """These numbers describe sets of rows. They prove nothing about any strategy's error."""
+
+    def ranking(self, term: str) -> list[str]:
+        """The strategies from the lowest `term` to the highest."""
+        known = next(iter(self.terms.values()))
+        require(term in known, f"unknown term {term!r}; choose from {', '.join(known)}")
+        return sorted(self.terms, key=lambda name: self.terms[name][term])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        return dataclasses.asdict(self)
+
+    def __str__(self) -> str:
+        width, columns = max(map(len, self.terms)), next(iter(self.terms.values()))
+        lines = [" " * width + "".join(f"{column:>12}" for column in columns)]
+        for name, terms in self.terms.items():
+            lines.append(name.ljust(width) + "".join(f"{value:>12.4g}" for value in terms.values()))
+        caution = "a low risk may only mean that a strategy picked easy rows"
+        return "\n".join([*lines, f"The {self.setting} setting, {self.guarantee}: {caution}."])
+
+
+def score_strategies(
+    X: Any,
+    y: Any,
+    picks: Mapping[str, Any],
+    *,
+    task: str | None = None,
+    setting: str | Setting | None = None,
+    delta: float = 0.05,
+    seed: int = 0,
+    missing_label: Any = None,
+) -> StrategyScores:
+    """Fit one model to each strategy's `picks` (row positions or a mask), and compare the bound's terms.
+
+    Every picked row needs a label in `y`. Features are standardised and quantities scaled to ±1, unless
+    `setting` is a `Setting`. Beside the paper's terms stands `nearest`, the mean distance from a pool row to
+    its nearest pick: the Kantorovich distance when the picks' weights are free. `missing_label` is that of
+    `select`.
+
+    >>> X = np.linspace([0, 0], [1, 1], 40)
+    >>> score_strategies(X, X[:, 0] > 0.5, {"one end": range(8), "spread": range(2, 40, 5)}).ranking("shift")
+    ['spread', 'one end']
+    """
+    require(len(picks) > 0, "picks must name at least one strategy")
+    pool = read_pool(X, y, task, setting, None, missing_label)
+    x = pool.x
+    if not isinstance(setting, Setting):
+        x, _ = scaled_features(x, keep_geometry=not pool.own_columns)
+        setting = named_setting(setting or ("svm-hinge" if pool.classes else "linear-l1"), pool, x)
+    terms = {}
+    for name, picked in picks.items():
+        rows = as_positions(f"the picks of {name}", picked, len(x))
+        missing = rows[~pool.labelled[rows]]
+        require(len(rows) > 0, f"{name} picked no rows")
+        require(missing.size == 0, f"{name} picked rows that have no label: {missing[:5].tolist()}")
+        mask = np.isin(np.arange(len(x)), rows)
+        params = fit_labelled(setting, x, pool.y, mask, seed)
+        result = bound(setting, params, x, pool.y, mask, key=jax.random.key(seed), delta=delta)
+        nearest, _ = cheapest_sites(as_float(x), np.ones(len(x)), *support(mask), 1.0, np.inf)
+        terms[str(name)] = {
+            "labels": len(rows),
+            **terms_in_units(result, 1.0),
+            "total": float(result.total),
+            "nearest": float(nearest),
+        }
+    return StrategyScores(terms, setting.name)

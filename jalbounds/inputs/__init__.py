@@ -1,0 +1,1 @@
+"""Users' arrays, frames and labels, as checked and scaled NumPy arrays."""

@@ -1,0 +1,1 @@
+"""The models that the library fits when the user names none."""

@@ -1,0 +1,1 @@
+"""Classes of models, losses, and the settings that pair them."""

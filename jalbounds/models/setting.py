@@ -1,0 +1,177 @@
+"""A setting: a hypothesis class, a loss, a measure of shift and the ranges of the data."""
+
+import functools
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jalbounds.checks import (
+    Flag,
+    as_array,
+    check_length,
+    check_points,
+    check_weights,
+    namespace,
+    require,
+    widen,
+)
+from jalbounds.ipm.measures import Kantorovich, LossShape, Measure
+from jalbounds.models.hypothesis import Hypothesis, ScoreLimits
+from jalbounds.models.losses import Loss, LossLimits
+from jalbounds.numerics import as_float, safe_norm
+from jalbounds.pytrees import Params, Scalar, pytree, static
+
+RADIUS_TOLERANCE = 1e-5
+"""A norm may exceed its radius by this share, since a float32 projection cannot be exact."""
+
+
+@pytree
+class Setting:
+    """Everything that the bound needs to know before it sees data. Build the named ones with `setting`."""
+
+    hypothesis: Hypothesis
+    loss: Loss
+    x_max: Scalar
+    """A bound on `‖x‖₂`."""
+    y_max: Scalar = 1.0
+    """A bound on `|y|`, for regression."""
+    n_classes: int | None = static(default=None)
+    """None for regression. Class labels are 0, 1, ..."""
+    ipm: Measure = Kantorovich()
+    name: str = static(default="custom")
+
+    def init(self, key: jax.Array, features: int) -> Params:
+        """Random parameters inside the class."""
+        return self.hypothesis.init(key, features)
+
+    def project(self, params: Params) -> Params:
+        """The nearest parameters inside the class."""
+        return self.hypothesis.project(params)
+
+    def score(self, params: Params, x: Any) -> jax.Array:
+        """The model's real-valued output for each row."""
+        x = as_float(x)
+        scores = widen(self.hypothesis.score(params, x))
+        wanted = (len(x),) if self.n_classes in (None, 2) else (len(x), self.n_classes)
+        # A network's last layer often leaves a column, which would broadcast against the labels.
+        scores = scores[:, 0] if scores.shape == (len(x), 1) else scores
+        require(scores.shape == wanted, f"the model's scores must have shape {wanted}, got {scores.shape}")
+        return scores
+
+    def predict(self, params: Params, x: Any) -> jax.Array:
+        """The predicted quantity or class for each row."""
+        scores = self.score(params, x)
+        if self.n_classes is None:
+            return scores
+        return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)
+
+    def losses(self, params: Params, x: Any, y: Any) -> jax.Array:
+        """The loss on each row."""
+        return self.loss(self.score(params, x), as_float(y))
+
+    def worst_losses(self, params: Params, x: Any) -> jax.Array:
+        """The largest loss that any label could give each row; smallest at the decision boundary."""
+        scores = self.score(params, x)
+        labels = jnp.array([-1.0, 1.0]) * self.y_max if self.n_classes is None else jnp.arange(self.n_classes)
+        return jax.vmap(lambda label: self.loss(scores, jnp.full(len(scores), label, float)))(labels).max(0)
+
+    def has_constants(self, features: int) -> bool:
+        """Whether the class states what a guarantee needs."""
+        hypothesis = self.hypothesis
+        return (
+            hypothesis.limits(self.x_max, features) is not None
+            and hypothesis.feature_ball(features) is not None
+        )
+
+    def limits(self, params: Params, x: jax.Array, *, fitted: bool = False) -> tuple[LossShape, LossLimits]:
+        """The loss's constants in `x` and in the score: the class's, or the `fitted` model's own.
+
+        A class that states none gets the model's largest values on some rows, which prove nothing.
+        """
+        score = self.hypothesis.limits(self.x_max, x.shape[1], params if fitted else None)
+        score = self._observed_limits(params, x) if score is None else score
+        loss = self.loss.limits(score.size, self.y_max)
+        return LossShape(loss.score_lipschitz * score.lipschitz, loss.range, loss.label_gap), loss
+
+    def check_rows(self, x: Any) -> Flag:
+        """`x` is a finite matrix whose rows lie within `x_max`, if the class's constants rest on it."""
+        valid = check_points("x", x)
+        if self.hypothesis.limits(self.x_max, np.shape(x)[1]) is None:
+            return valid
+        x, x_max = as_array(x), as_array(self.x_max)
+        norms = namespace(x).linalg.norm(x, axis=1)
+        return valid & require(
+            (norms <= x_max * (1 + RADIUS_TOLERANCE)).all(),
+            lambda: (
+                f"row {norms.argmax()} has norm {norms.max():.6g}, outside the radius x_max = {x_max:.6g}"
+            ),
+        )
+
+    def check_labels(self, y: Any, labelled: Any, rows: int) -> Flag:
+        """`y` is a class, or within `y_max`, wherever the mask `labelled` holds."""
+        y, labelled = as_array(y), as_array(labelled)
+        require(y.dtype.kind not in "OUS", "y must hold numbers, with NaN where there is no label")
+        check_length("y", y, rows)
+        check_length("labelled", labelled, rows)
+        if labelled.dtype != bool:
+            raise ValueError(f"labelled must be a boolean mask, got dtype {labelled.dtype}")
+        if self.n_classes is None:
+            y_max = as_array(self.y_max)
+            fits = abs(y) <= y_max * (1 + RADIUS_TOLERANCE)
+        else:
+            fits = (y >= 0) & (y < self.n_classes) & (y == namespace(y).round(y))
+
+        def first_fault() -> str:
+            row = np.flatnonzero(labelled & ~fits)[0]
+            if self.n_classes is None:
+                return f"the label {y[row]:.6g} in row {row} is outside the range y_max = {y_max:.6g}"
+            return (
+                f"the label {y[row]} in row {row} is not one of the classes 0 to {self.n_classes - 1}; "
+                "n_classes sets their number"
+            )
+
+        return require((fits | ~labelled).all(), first_fault)
+
+    def check_weighted(self, x: Any, y: Any, weights: Any) -> tuple[Flag, Any]:
+        """`x` is finite, and `y` is valid wherever the weight is positive. Also returns the weights."""
+        valid = check_points("x", x) & check_weights("weights", weights, len(x))
+        weights = as_array(np.ones(len(x)) if weights is None else weights)
+        return valid & self.check_labels(y, weights > 0, len(x)), weights
+
+    def check_params(self, params: Params, features: int) -> Flag:
+        """`params` fit rows of this many features and lie inside the class."""
+        try:
+            norms = _overshoot(self, params, features)
+        except (TypeError, KeyError, ValueError, AssertionError) as error:
+            raise ValueError(
+                f"params do not fit {self.name} on rows of {features} features: {error}"
+            ) from None
+        valid = True
+        for leaf in map(as_array, jax.tree.leaves(params)):
+            valid &= require(namespace(leaf).isfinite(leaf).all(), "params hold a NaN or infinite value")
+        for name, (norm, radius) in jax.tree.map(as_array, norms).items():
+            valid &= require(
+                norm <= radius * (1 + RADIUS_TOLERANCE),
+                f"the model's {name} has norm {norm}, outside its radius {radius}; use setting.project",
+            )
+        return valid
+
+    def _observed_limits(self, params: Params, x: jax.Array) -> ScoreLimits:
+        x = x[:: -(-len(x) // 256)]
+        slopes = jax.vmap(jax.jacrev(lambda row: self.score(params, row[None])[0]))(x)
+        lipschitz, size = (jax.vmap(safe_norm)(values).max() for values in (slopes, self.score(params, x)))
+        return ScoreLimits(lipschitz, size)
+
+
+@functools.partial(jax.jit, static_argnames="features")
+def _overshoot(setting: Setting, params: Params, features: int) -> dict[str, tuple[jax.Array, Scalar]]:
+    """The constrained norms. Tracing it also checks the parameters' shapes."""
+    if setting.has_constants(features):
+        # The constants are for this architecture, and say nothing of a deeper or wider model.
+        wanted = jax.eval_shape(lambda: setting.init(jax.random.key(0), features))
+        chex.assert_trees_all_equal_shapes(params, wanted)
+    jax.eval_shape(setting.score, params, jnp.zeros((2, features)))
+    return setting.hypothesis.overshoot(params)

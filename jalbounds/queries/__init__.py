@@ -1,0 +1,1 @@
+"""Soft queries: differentiable stand-ins for a batch of rows."""

@@ -1,1 +1,0 @@
-"""Hypothesis classes, losses and the settings that pair them."""

@@ -1,0 +1,1 @@
+"""The files that go out to people and come back."""

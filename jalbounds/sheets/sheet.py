@@ -1,0 +1,163 @@
+"""The sheet that a person fills in: writing it, and reading it back however it was sorted or saved."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from jalbounds.loop.study import OWN_PREFIX, Study
+from jalbounds.sheets.resemblance import first_stray_line
+from jalbounds.store.fingerprint import digest
+from jalbounds.tables.cells import as_text, fold
+from jalbounds.tables.labels import label_texts, same_label
+from jalbounds.tables.read import read_table
+from jalbounds.tables.table import Table, name_key
+from jalbounds.tables.write import check_csv_path, check_unchanged, contents, write_csv
+
+KEY, SKIP = f"{OWN_PREFIX}row", f"{OWN_PREFIX}skip"
+
+_MOST_SHOWN = 100
+_SKIPPED, _NOT_SKIPPED = ("x", "yes", "y", "true", "1", "skip"), ("", "no", "n", "false", "0")
+
+
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """What came back in a sheet."""
+
+    labels: dict[int, str]
+    skipped: list[int]
+    added_columns: list[str]
+    """Columns of the person's own, such as notes, which the loop does not keep."""
+    decimal_mark: str | None
+    cells: dict[int, str]
+    """For each labelled row, words that name its cell."""
+
+
+def _check_code(study: Study, row: int) -> str:
+    """What a typing slip in a key, or another table's sheet, does not match."""
+    return digest(sorted(study.record.fingerprints.values()), study.record.target, row)[:6]
+
+
+def _shown_columns(study: Study) -> list[int]:
+    """Every column or, in a wide table, first those that a person can recognise a row by."""
+    names = study.table.names
+    hidden = {study.position, *(p for name in study.record.hidden for p in study.table.positions(name))}
+    positions = [p for p, name in enumerate(names) if p not in hidden and not name.startswith(OWN_PREFIX)]
+    measured = {c.name for c in study.columns if c.categories is None and (c.values[:50] % 1).any()}
+    return sorted(sorted(positions, key=lambda position: names[position] in measured)[:_MOST_SHOWN])
+
+
+def replaceable_sheet(study: Study, path: Path) -> bytes | None:
+    """What is at `path`, which must be nothing or a sheet whose answers are all on record."""
+    check_csv_path(path)
+    if path.resolve() == study.file.path.resolve():
+        raise ValueError(f"{path} is the loop's record; give --sheet and --loop different files")
+    if not path.exists():
+        return None
+    if path.samefile(study.table.path):
+        raise ValueError(f"{path} is the table itself; give the sheet another name")
+    seen = contents(path)
+    try:
+        answers = read_sheet(study, path)
+    except ValueError as error:
+        raise ValueError(
+            f"{path} exists and may hold work, so give the sheet another name ({error})"
+        ) from None
+    if answers.added_columns:
+        raise ValueError(
+            f"{path} has your column {answers.added_columns[0]!r}; give the new sheet another name"
+        )
+    unrecorded = any(not study.ledger.holds(row, label, study.task) for row, label in answers.labels.items())
+    if unrecorded or study.still_open(answers.skipped):
+        raise ValueError(
+            f"{path} holds answers that are not on record; hand them in with `jalbounds label`, "
+            "or give the new sheet another name"
+        )
+    return seen
+
+
+def issue_sheet(study: Study, path: Path, rows: Sequence[int], seen: bytes | None) -> None:
+    """Save the record, and write `rows` with an empty label column in place of the sheet `seen`."""
+    check_unchanged(path, seen)
+    # The record goes first: if the sheet is then lost, a repeat writes the same open rows again.
+    study.save()
+    table, shown = study.table, _shown_columns(study)
+    keys = [f"r{row}-{_check_code(study, row)}-{study.record.loop}" for row in rows]
+    cells = [as_text(table.columns[position][list(rows)]).tolist() for position in shown]
+    header = [KEY, study.target, SKIP, *(table.names[position] for position in shown)]
+    body = [[key, "", "", *rest] for key, *rest in zip(keys, *cells, strict=True)]
+    write_csv(path, [header, *body], table.separator, seen)
+
+
+def read_sheet(study: Study, path: Path, *, other_loop: bool = False) -> Answers:
+    """The labels, as typed, and the skips in a returned sheet, by the table's row numbers."""
+    sheet = read_table(path, KEY, every_row=True)
+    if not sheet.positions(KEY):
+        raise ValueError(f"{path} has no column {KEY!r}, so it is not a sheet that jalbounds wrote")
+    if not sheet.positions(study.target):
+        raise ValueError(f"{path} has no column {study.target!r} to take labels from")
+    # Among semicolons we wrote any points ourselves; whoever typed the labels may use commas.
+    decimal_mark = None if (sheet.separator, sheet.decimal_mark) == (";", ".") else sheet.decimal_mark
+    # The table may have a second column of the target's name, which then comes later in the sheet.
+    labels = label_texts(sheet, sheet.positions(study.target)[0], study.record.missing)
+    marks = as_text(sheet.columns[sheet.find(SKIP)]) if sheet.positions(SKIP) else [""] * len(sheet)
+    added = [
+        name
+        for name in sheet.names
+        if not (name_key(name).startswith("jalbounds") or study.table.positions(name))
+    ]
+    answers, lines = Answers({}, [], added, decimal_mark, {}), {}
+    for line, (key, label, mark) in enumerate(
+        zip(sheet.columns[sheet.find(KEY)], labels, marks, strict=True)
+    ):
+        if fold(mark) not in _SKIPPED + _NOT_SKIPPED:
+            raise ValueError(
+                f"in {path}, {key} has {mark!r} under {SKIP}; type x there to skip a row, "
+                f"and labels under {study.target!r}"
+            )
+        if not label and fold(mark) in _NOT_SKIPPED:
+            continue
+        row = lines[line] = _row_of(study, path, str(key), label, other_loop)
+        if not label:
+            answers.skipped.append(row)
+            continue
+        answers.cells[row] = f"{key} in {path}"
+        if not same_label(answers.labels.setdefault(row, label), label, study.task):
+            raise ValueError(
+                f"{path} labels {key} twice, as {answers.labels[row]!r} and as {label!r}; delete one"
+            )
+    _check_cells_stayed(study, sheet, lines)
+    return answers
+
+
+def _row_of(study: Study, path: Path, key: str, label: str, other_loop: bool) -> int:
+    parts = re.fullmatch(r"r([0-9]{1,9})-(\w+)(?:-(\w+))?", fold(key))
+    if not (parts and int(parts[1]) < len(study.table) and parts[2] == _check_code(study, int(parts[1]))):
+        raise ValueError(
+            f"in {path}, the answer {label or 'skip'!r} has {key!r} under {KEY}, which is no row of "
+            f"{study.table.path}: that cell was edited, or the sheet belongs to another table"
+        )
+    row, inherited = int(parts[1]), study.record.inherited
+    is_ours = parts[3] == study.record.loop if parts[3] else inherited and row in inherited.sheet_rows
+    if not (is_ours or other_loop):
+        raise ValueError(
+            f"{key} in {path} is from another loop than {study.file.path}. Hand it in there, with --loop; "
+            "if that loop is lost, take its labels with --other-loop"
+        )
+    return row
+
+
+def _check_cells_stayed(study: Study, sheet: Table, lines: dict[int, int]) -> None:
+    """Catch a sort of only some columns, after which a key stands beside another row's cells."""
+    rows = list(dict.fromkeys([*lines.values(), *study.record.asked]))
+    place = {row: count for count, row in enumerate(rows)}
+    columns = [
+        (as_text(study.table.columns[position][rows]), as_text(sheet.columns[found[0]]))
+        for position in _shown_columns(study)
+        if len(found := sheet.positions(study.table.names[position])) == 1
+    ]
+    if stray := first_stray_line(columns, {line: place[row] for line, row in lines.items()}):
+        raise ValueError(
+            f"in {sheet.path}, {sheet.columns[sheet.find(KEY)][stray[0]]} stands beside the cells of row "
+            f"{rows[stray[1]]}. Were only some columns sorted? Undo that, and sort whole rows"
+        )

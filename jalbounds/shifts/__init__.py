@@ -1,0 +1,1 @@
+"""The shift term between the pool and a soft query, for descent."""

@@ -1,0 +1,1 @@
+"""The solver for optimal transport, and the bracket that it proves."""

@@ -1,0 +1,219 @@
+"""The Kantorovich distance W1 and its repaired form, as brackets that hold the true value."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jalbounds.checks import check_choice, check_points, check_positive, check_weights, poison
+from jalbounds.numerics import as_float, heaviest, normalise, row_hashes, support, with_gradient_of
+from jalbounds.pytrees import Scalar
+from jalbounds.transport import newton
+from jalbounds.transport.blocks import block, map_blocks, map_rows, rows_for, split
+from jalbounds.transport.bracket import Bracket, Plan, Problem, certify, coupling, envelope, site_loads
+from jalbounds.transport.costs import PointCost, Rows, repaired_cost
+from jalbounds.transport.distances import cast_clouds, magnified
+from jalbounds.transport.sinkhorn import cost_scales, sinkhorn_potential, sinkhorn_solver
+
+_MAX_ITERATIONS = 300
+_QUICK_FROM_ENTRIES = 2**20
+
+
+def kantorovich(
+    x: Any,
+    z: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    rtol: Scalar = 0.01,
+    solver: Any = "tuned",
+    epsilon: Scalar | None = None,
+    max_iterations: int = _MAX_ITERATIONS,
+) -> Bracket:
+    """Bracket `W1 = min Σ γ_ij·‖x_i − z_j‖` over couplings `γ` of the weights `a` and `b`.
+
+    Args:
+        x, z: clouds of shape `(n, d)` and `(m, d)`.
+        a, b: their weights, which are normalised; uniform by default. Points of weight 0 change nothing.
+        rtol: the relative gap to reach.
+        solver: `"tuned"`, `"sinkhorn"` for plain ott-jax, or your own ott `Sinkhorn`. The last two
+            hold the whole cost matrix.
+        epsilon: for ott, the smoothing over the mean distance to the nearest site; `2·rtol` by default.
+        max_iterations: the most steps that the tuned solver takes.
+
+    >>> result = kantorovich([[0.0, 0.0], [3.0, 4.0]], [[0.0, 0.0]])
+    >>> bool(result.lower <= 2.5 <= result.upper), bool(result.converged)
+    (True, True)
+    """
+    valid = check_points("x", x)
+    valid &= check_points("z", z, np.shape(x)[1])
+    valid &= check_weights("a", a, len(x)) & check_weights("b", b, len(z)) & check_positive("rtol", rtol)
+    if epsilon is not None:
+        valid &= check_positive("epsilon", epsilon)
+    if isinstance(solver, str):
+        check_choice("solver", solver, ("tuned", "sinkhorn"))
+        solver = None if solver == "tuned" else sinkhorn_solver()
+    cast_x, cast_z, x_moved, z_moved = cast_clouds(x, z, a, b)
+    # The cast can make different points equal, so they are hashed as they came.
+    hashes = [None if x_moved is None else row_hashes(np.asarray(cloud, np.float64)) for cloud in (x, z)]
+    clouds = [(cast_x, _optional(a), x_moved, hashes[0]), (cast_z, _optional(b), z_moved, hashes[1])]
+    pool, sites = clouds[:: 1 if len(x) >= len(z) else -1]
+    epsilon = 2 * rtol if epsilon is None else epsilon
+    return poison(_between_clouds(pool, sites, rtol, solver, epsilon, max_iterations), valid)
+
+
+@jax.jit
+def repaired_transport(
+    x: jax.Array,
+    p: jax.Array,
+    sites: jax.Array,
+    v: jax.Array,
+    slope: Scalar,
+    cap: Scalar,
+    rtol: Scalar = 0.01,
+) -> Bracket:
+    """Bracket the cheapest way to move `p` on the rows `x` to `v` on the rows at positions `sites`.
+
+    The cost is `min(cap, slope_i·d_ij)`, and 0 from a row to itself. `slope` is a number or one for
+    each row, and may be infinite if `cap` is not.
+    """
+    cost, rows = repaired_cost(x, sites, slope, cap)
+    problem = _problem(cost, rows, normalise(p, len(x)), normalise(v, len(sites)), rtol)
+    plan, iterations = _tuned(jax.lax.stop_gradient(problem), rtol, _MAX_ITERATIONS)
+    return _bracket(plan, envelope(problem, plan), plan.within(rtol), iterations)
+
+
+@jax.jit
+def cheapest_sites(
+    x: jax.Array, p: jax.Array, sites: jax.Array, open_sites: jax.Array, slope: Scalar, cap: Scalar
+) -> tuple[jax.Array, jax.Array]:
+    """The repaired transport cost with free site weights: each row goes to its cheapest open site.
+
+    Returns an upper bound on the cost, and the weights that this gives the sites. They depend on
+    distances only: where the cap makes sites tie, the nearest one wins.
+    """
+    cost, rows = repaired_cost(x, sites, slope, cap)
+
+    def assign(rows: Rows) -> tuple[jax.Array, jax.Array]:
+        itself = rows.ids[:, None] == sites[None, :]  # type: ignore[index]
+        distance = jnp.where(itself, -1.0, cost(Rows(rows.points)))
+        nearest = jnp.where(open_sites[None, :], distance, jnp.inf).argmin(1)
+        paid = jax.vmap(lambda row, site: cost.take(site[None])(row)[0, 0])
+        return paid(jax.tree.map(lambda leaf: leaf[:, None], rows), nearest), nearest
+
+    paid, nearest = map_rows(assign, rows, len(sites))
+    p = normalise(p, len(x))
+    # One long scatter of equal small weights drifts in float32; short ones, summed, do not.
+    weights = map_blocks(
+        lambda part: jnp.zeros(len(sites)).at[part[0]].add(part[1]), split((nearest, p), 128)
+    )
+    rounding = jnp.finfo(p.dtype).eps * (64 + x.shape[1])
+    return jnp.sum(p * paid) * (1 + rounding), weights.sum(0)
+
+
+@jax.jit
+def optimal_plan(x: jax.Array, z: jax.Array, a: jax.Array | None, b: jax.Array | None) -> jax.Array:
+    """The `(n, m)` plan behind `kantorovich`'s upper end, for clouds small enough to draw."""
+    a, b, rtol = normalise(a, len(x)), normalise(b, len(z)), 0.01
+    x, z, _ = magnified(x, z, a, b)
+    problem = _problem(PointCost(z), Rows(x), a, b, rtol)
+    return coupling(problem, _tuned(problem, rtol, _MAX_ITERATIONS)[0], problem.cost(Rows(x)), a)
+
+
+def _optional(weights: Any) -> jax.Array | None:
+    return None if weights is None else as_float(weights)
+
+
+@functools.partial(jax.jit, static_argnames="max_iterations")
+def _between_clouds(
+    pool: Any, sites: Any, rtol: Scalar, solver: Any, epsilon: Scalar, max_iterations: int
+) -> Bracket:
+    (x, a, x_moved, x_hashes), (z, b, z_moved, z_hashes) = pool, sites
+    a, b = normalise(a, len(x)), normalise(b, len(z))
+    hashes = (row_hashes(x), row_hashes(z)) if x_hashes is None else (x_hashes, z_hashes)
+    moved = 0.0 if x_moved is None else jnp.sum(a * x_moved) + jnp.sum(b * z_moved)
+    x, z, factor = magnified(x, z, a, b)
+    if x.size * len(z) >= _QUICK_FROM_ENTRIES:
+        # Quick distances need centred clouds, and centring rounds each coordinate once.
+        centre = jax.lax.stop_gradient(jnp.sum(b[:, None] * z, 0, keepdims=True))
+        x, z = x - centre, z - centre
+        reach = [
+            jnp.sum(w * jnp.linalg.norm(cloud, axis=1))
+            for w, cloud in jax.lax.stop_gradient([(a, x), (b, z)])
+        ]
+        moved += jnp.finfo(x.dtype).eps * sum(reach) / factor
+    problem = _problem(PointCost(_gathered(z, b)), Rows(_gathered(x, a)), a, b, rtol)
+    fixed, rtol, epsilon, moved = jax.lax.stop_gradient((problem, rtol, epsilon, moved))
+    plan, iterations = (
+        _tuned(fixed, rtol, max_iterations) if solver is None else _plain(fixed, solver, epsilon)
+    )
+    surrogate = envelope(problem, plan, _problem(PointCost(z), Rows(x), a, b, rtol)) / factor
+    # Coordinates and results below the least normal number are flushed to 0.
+    moved += float(jnp.finfo(x.dtype).tiny) * (4 + 2 * x.shape[1] ** 0.5)
+    plan = dataclasses.replace(
+        plan,
+        lower=jnp.maximum(plan.lower / factor - moved, 0.0),
+        upper=plan.upper / factor + moved,
+        allowance=plan.allowance / factor + moved,
+    )
+    # No relative gap can be met at 0. Equal clouds put the same weight on each bit of their hashes.
+    difference = _weight_on_bits(hashes[0], a) - _weight_on_bits(hashes[1], b)
+    equal = plan.vanishes & (jnp.abs(difference) <= problem.rounding).all()
+    return _bracket(plan, surrogate, plan.within(rtol) | equal, iterations)
+
+
+def _gathered(cloud: jax.Array, weights: jax.Array) -> jax.Array:
+    """The cloud with its points of weight 0 on its heaviest, where they widen no allowance for rounding."""
+    return jnp.where(weights[:, None] > 0, cloud, jax.lax.stop_gradient(cloud[heaviest(weights)])[None, :])
+
+
+def _weight_on_bits(hashes: jax.Array, weights: jax.Array) -> jax.Array:
+    bits = (hashes[None, :] >> jnp.arange(32, dtype=hashes.dtype)[:, None]) & 1
+    return jnp.where(bits == 1, weights[None, :], 0.0).sum(1)
+
+
+def _problem(cost: PointCost, rows: Rows, a: jax.Array, b: jax.Array, rtol: Scalar) -> Problem:
+    worth_quick = len(a) * len(b) >= _QUICK_FROM_ENTRIES and cost.sites.shape[1] > 4
+    rows, a = split((rows, a), rows_for(len(b)))
+    if worth_quick:
+        cost = cost.quickened(block(rows, 0), a[0], rtol)
+    return Problem(cost, rows, a, b)
+
+
+def _tuned(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, jax.Array]:
+    rtol = jax.lax.stop_gradient(rtol)
+    if len(problem.b) <= newton.MOST_NEWTON_SITES:
+        return newton.solve(problem, rtol, max_iterations)
+
+    # Under a trace every pool row is a possible site, though few usually carry weight.
+    def on_weighted_sites() -> tuple[Plan, jax.Array]:
+        kept, real = support(problem.b > 0, capacity)
+        cost = problem.cost.take(kept)  # type: ignore[attr-defined]
+        plan, iterations = newton.solve(
+            Problem(cost, problem.rows, problem.a, problem.b[kept] * real), rtol, max_iterations
+        )
+        return jax.tree.map(
+            lambda leaf: jnp.zeros_like(problem.b).at[kept].add(leaf * real) if leaf.ndim else leaf, plan
+        ), iterations
+
+    capacity = newton.MOST_NEWTON_SITES // 2
+    few = jnp.count_nonzero(problem.b) <= capacity
+    return jax.lax.cond(few, on_weighted_sites, lambda: newton.solve(problem, rtol, max_iterations))
+
+
+def _plain(problem: Problem, solver: Any, relative_epsilon: Scalar) -> tuple[Plan, jax.Array]:
+    matrix, a = (
+        map_blocks(lambda rows: problem.cost(rows), problem.rows).reshape(-1, len(problem.b)),
+        problem.a.ravel(),
+    )
+    epsilon = relative_epsilon * cost_scales(matrix, a, problem.b)[0]
+    potential, iterations = sinkhorn_potential(solver, matrix, a, problem.b, epsilon)
+    return certify(problem, potential, epsilon, site_loads(problem, potential, epsilon)), iterations
+
+
+def _bracket(plan: Plan, surrogate: jax.Array, converged: jax.Array, iterations: jax.Array) -> Bracket:
+    lower, upper = (with_gradient_of(end, surrogate) for end in (plan.lower, plan.upper))
+    return Bracket(lower, upper, converged, iterations)

@@ -1,0 +1,224 @@
+"""The tuned transport solver: damped Newton steps on the smoothed dual.
+
+With far fewer sites than rows the dual has few unknowns, so a Newton step costs about one pass
+over the rows. ott's Sinkhorn on one block gives the start. The smoothing then falls while only a
+sample of the rows is read, and the last few steps read them all.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jalbounds.numerics import matmul
+from jalbounds.pytrees import Scalar, pytree
+from jalbounds.transport.blocks import block
+from jalbounds.transport.bracket import Plan, Problem, certify, site_loads
+from jalbounds.transport.sinkhorn import cost_scales, sinkhorn_potential, sinkhorn_solver
+
+MOST_NEWTON_SITES = 2048
+"""Beyond this the Hessian is too large, and Sinkhorn steps with momentum take over."""
+
+_SAMPLE_ROWS_A_SITE = 10
+_START_ITERATIONS = 10
+_SMOOTHING_SHARE = 0.7  # Of the gap allowed; the rest is for rounding the plan.
+_STALLED_DAMPING = 1e7
+_ATTEMPTS = 6
+_LONGEST_STEP = 20.0
+
+
+@pytree
+class _Sweep:
+    """What one pass over some blocks learns about a potential."""
+
+    dual: jax.Array
+    transform: jax.Array
+    cost: jax.Array
+    loads: jax.Array
+    overlap: jax.Array
+    """Mass that pairs of sites share; its graph Laplacian is the Hessian."""
+
+
+@pytree
+class _State:
+    potential: jax.Array
+    sweep: _Sweep
+    step: jax.Array
+    epsilon: jax.Array
+    damping: jax.Array
+    blocks: jax.Array
+    hessian_blocks: jax.Array
+    new_stage: jax.Array
+    """`epsilon` or `blocks` changed, so the last dual value is no yardstick."""
+    done: jax.Array
+    iterations: jax.Array
+
+
+def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, jax.Array]:
+    """A certified plan, and the number of steps taken."""
+    blocks, block_size = problem.a.shape
+    sites = len(problem.b)
+    matrix, a = problem.cost(block(problem.rows, 0)), problem.a[0]
+    a = jnp.where(a.sum() > 0, a / a.sum(), 1 / block_size)
+    nearest, independent = cost_scales(matrix, a, problem.b)
+    epsilon = jnp.maximum(0.05 * (independent - nearest), 0.01 * independent)
+    starter = sinkhorn_solver(min_iterations=_START_ITERATIONS, max_iterations=_START_ITERATIONS)
+    potential, _ = sinkhorn_potential(starter, matrix, a, problem.b, epsilon)
+
+    few = -(-_SAMPLE_ROWS_A_SITE * sites // block_size)
+    sample = jnp.where((2 * few <= blocks) & (problem.a[:few].sum() > 0.2 * few / blocks), few, blocks)
+    zero = jnp.zeros(())
+    state = _State(
+        potential=potential,
+        sweep=_empty_sweep(sites),
+        step=jnp.zeros(sites),
+        epsilon=epsilon,
+        damping=zero + 0.3,
+        blocks=sample,
+        hessian_blocks=sample,
+        new_stage=jnp.asarray(True),
+        done=jnp.asarray(False),
+        iterations=jnp.zeros((), int),
+    )
+
+    # The steps only predict the gap. If the certified one is wider, aim lower and go on.
+    def attempt(carry: tuple[_State, Plan, jax.Array]) -> tuple[_State, Plan, jax.Array]:
+        state, best, attempts = carry
+        target, caution = 0.95 * rtol * 0.8**attempts, 3.0**attempts
+        state = jax.lax.while_loop(
+            lambda state: ~state.done & (state.iterations < max_iterations),
+            lambda state: _advance(problem, state, target, caution, independent),
+            dataclasses.replace(state, done=jnp.asarray(False)),
+        )
+        loads = jax.lax.cond(
+            (state.blocks == blocks) & ~state.new_stage,
+            lambda: state.sweep.loads,
+            lambda: site_loads(problem, state.potential, state.epsilon),
+        )
+        plan = certify(problem, state.potential, state.epsilon, loads)
+        return (
+            state,
+            optax.tree.where(best.upper - best.lower < plan.upper - plan.lower, best, plan),
+            attempts + 1,
+        )
+
+    def unfinished(carry: tuple[_State, Plan, jax.Array]) -> jax.Array:
+        state, best, attempts = carry
+        return (attempts == 0) | (
+            ~(best.within(rtol) | best.vanishes)
+            & (attempts < _ATTEMPTS)
+            & (state.iterations < max_iterations)
+        )
+
+    nothing = Plan(potential, epsilon, problem.b, problem.b, zero, zero + jnp.inf, zero, zero)
+    state, plan, _ = jax.lax.while_loop(unfinished, attempt, (state, nothing, jnp.zeros((), int)))
+    return plan, state.iterations
+
+
+def _advance(
+    problem: Problem, state: _State, rtol: Scalar, caution: Scalar, independent: jax.Array
+) -> _State:
+    """Try the pending step, keep it if the dual rose, and plan the next one."""
+    b, blocks = problem.b, len(problem.a)
+    precision = jnp.finfo(b.dtype).eps
+    trial = state.potential + state.step
+    trial -= jnp.sum(b * trial)
+    tried = _sweep(problem, trial, state)
+    noise = 2 * precision * (jnp.abs(tried.dual) + jnp.sum(b * jnp.abs(trial)))
+    accepted = state.new_stage | (tried.dual >= state.sweep.dual - noise)
+    potential, sweep = optax.tree.where(accepted, (trial, tried), (state.potential, state.sweep))
+    damping = state.damping * jnp.where(state.new_stage, 1.0, jnp.where(accepted, 0.5, 8.0))
+
+    misplaced = jnp.abs(sweep.loads - b).sum() / 2
+    lower = sweep.transform + jnp.sum(b * potential)
+    smoothing = sweep.cost - sweep.transform - jnp.sum(sweep.loads * potential)
+    # Misplaced mass is spread at about the price of a random site.
+    repair = caution * misplaced * jnp.maximum(independent - lower, 0.2 * independent)
+    allowed = jnp.maximum(rtol * lower, problem.rounding * independent)
+    on_all_rows = state.blocks == blocks
+    done = on_all_rows & ((smoothing + repair <= allowed) | (damping > _STALLED_DAMPING))
+
+    settled = ~done & (misplaced < 0.05) & (~on_all_rows | (repair < smoothing))
+    sharpen = settled & (smoothing > _SMOOTHING_SHARE * allowed)
+    sharpen &= state.epsilon > 100 * precision * independent
+    # The smoothing's cost falls about as epsilon squared.
+    factor = jnp.clip(jnp.sqrt(0.9 * _SMOOTHING_SHARE * allowed / smoothing), 0.35, 0.9)
+    widen = ~on_all_rows & ((settled & (~sharpen | (factor > 0.5))) | (damping > 100))
+
+    if len(b) <= MOST_NEWTON_SITES:
+        step = _newton_step(b, sweep, damping * misplaced)
+    else:
+        ratio = jnp.where(b > 0, b / jnp.maximum(sweep.loads, 1e-3 * b), 1.0)
+        step = jnp.log(ratio) + jnp.where(accepted & ~state.new_stage, 0.9 * state.step / state.epsilon, 0.0)
+    return _State(
+        potential=potential,
+        sweep=sweep,
+        step=state.epsilon * step,
+        epsilon=jnp.where(sharpen, factor * state.epsilon, state.epsilon),
+        damping=jnp.where(sharpen | widen, 0.3, jnp.maximum(damping, 1e-6)),
+        blocks=jnp.where(widen, blocks, state.blocks),
+        # A step that fails on all rows suggests that the sampled Hessian misled it.
+        hessian_blocks=jnp.where(
+            accepted, state.hessian_blocks, jnp.minimum(2 * state.hessian_blocks, state.blocks)
+        ),
+        new_stage=sharpen | widen,
+        done=done,
+        iterations=state.iterations + 1,
+    )
+
+
+def _newton_step(b: jax.Array, sweep: _Sweep, damping: jax.Array) -> jax.Array:
+    """The step in units of epsilon."""
+    precision = jnp.finfo(b.dtype)
+    size = jnp.where(b > 0, jnp.maximum(jnp.maximum(b, sweep.loads), precision.tiny**0.5), 1.0)
+    shared = sweep.overlap * (1 - jnp.eye(len(b)))
+    diagonal = shared.sum(1) + jnp.maximum(damping, 10 * precision.eps) * size
+    # Conjugate gradients, because LAPACK's threads stall for seconds on a busy machine.
+    step, _ = jax.scipy.sparse.linalg.cg(
+        lambda direction: diagonal * direction - matmul(shared, direction),
+        b - sweep.loads,
+        M=lambda residual: residual / diagonal,
+        tol=0.01,
+        maxiter=min(2 * len(b) + 10, 300),
+    )
+    return jnp.clip(jnp.nan_to_num(step), -_LONGEST_STEP, _LONGEST_STEP)
+
+
+def _empty_sweep(sites: int) -> _Sweep:
+    zero = jnp.zeros(())
+    overlap = jnp.zeros((sites, sites) if sites <= MOST_NEWTON_SITES else ())
+    return _Sweep(zero, zero, zero, jnp.zeros(sites), overlap)
+
+
+def _sweep(problem: Problem, potential: jax.Array, state: _State) -> _Sweep:
+    """Read the first `state.blocks` blocks, as if they were the whole pool."""
+
+    def add_block(index: jax.Array, total: _Sweep) -> _Sweep:
+        matrix, a = problem.cost(block(problem.rows, index)), problem.a[index]
+        transform, kernel = problem.soften(matrix, potential, state.epsilon)
+        partition = kernel.sum(1)
+
+        def add_overlap() -> jax.Array:
+            weighted = kernel * (jnp.sqrt(a) / partition)[:, None]
+            return total.overlap + matmul(weighted.T, weighted)
+
+        wanted = index < state.hessian_blocks
+        return _Sweep(
+            total.dual + jnp.sum(a * (transform - state.epsilon * jnp.log(partition))),
+            total.transform + jnp.sum(a * transform),
+            total.cost + jnp.sum(a / partition * jnp.sum(kernel * matrix, 1)),
+            total.loads + matmul(a / partition, kernel),
+            jax.lax.cond(wanted, add_overlap, lambda: total.overlap) if total.overlap.ndim else total.overlap,
+        )
+
+    total = jax.lax.fori_loop(0, state.blocks, add_block, _empty_sweep(len(potential)))
+    masses = jnp.cumsum(problem.a.sum(1))
+    mass = masses[state.blocks - 1]
+    return _Sweep(
+        total.dual / mass + jnp.sum(problem.b * potential),
+        total.transform / mass,
+        total.cost / mass,
+        total.loads / mass,
+        total.overlap / masses[state.hessian_blocks - 1],
+    )
