@@ -24,7 +24,7 @@ from benchmarks.coverage_problems import (
     is_classes,
 )
 from jalbounds.api.bound import bound, bound_over_radii
-from jalbounds.bounds.envelope import envelope_bound
+from jalbounds.api.envelope import envelope_bound
 from jalbounds.ipm.measures import MMD
 from jalbounds.models.catalogue import setting
 

@@ -18,7 +18,7 @@ from benchmarks.report import print_header, print_row
 from jalbounds.api.batches import Pool, fill_batch
 from jalbounds.experiments.baselines import usual_strategies
 from jalbounds.experiments.replay import Strategy, judged_error, replay, simple_judge
-from jalbounds.inputs.arrays import as_targets
+from jalbounds.inputs.targets import as_targets
 from jalbounds.learners import guesses
 from jalbounds.optimize.selection import Recipe
 

@@ -11,12 +11,11 @@ import numpy as np
 
 from benchmarks.datasets import Dataset, load
 from benchmarks.report import print_header, print_row
-from jalbounds.api.audit import audit
+from jalbounds.api.audit import audit, draw_audit
 from jalbounds.api.bound import bound
 from jalbounds.api.evaluate import evaluate
+from jalbounds.api.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
 from jalbounds.api.sampled_forms import predict
-from jalbounds.certify.draws import draw_audit
-from jalbounds.inputs.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
 from jalbounds.learners.kernel_model import KernelFeatures
 
 LABELS = 300

@@ -1,80 +1,48 @@
 """Active learning from one differentiable generalization bound."""
 
-from jalbounds.api.audit import Audit, audit
+from jalbounds.api.audit import audit, draw_audit
 from jalbounds.api.bound import bound, bound_over_radii
+from jalbounds.api.envelope import envelope_bound
 from jalbounds.api.evaluate import evaluate
 from jalbounds.api.joint import joint
+from jalbounds.api.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
 from jalbounds.api.select import Selection, select
 from jalbounds.bounds.audit import audit_bound
-from jalbounds.bounds.envelope import envelope_bound
-from jalbounds.bounds.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
+from jalbounds.certify.audit import Audit
 from jalbounds.certify.certificate import Bound
-from jalbounds.certify.draws import AuditDraw, draw_audit
+from jalbounds.certify.draws import AuditDraw
 from jalbounds.certify.report import Report
 from jalbounds.certify.stopping import labels_to_certify
 from jalbounds.experiments.compare import Comparison, compare
 from jalbounds.experiments.strategies import score_strategies
-from jalbounds.ipm.kernels import GaussianKernel, LinearKernel
+from jalbounds.ipm.divergences import total_variation
+from jalbounds.ipm.kernels import GaussianKernel, LinearKernel, mmd
 from jalbounds.ipm.measures import MMD
-from jalbounds.ipm.mmd import mmd
-from jalbounds.ipm.total_variation import total_variation
 from jalbounds.models.catalogue import SETTINGS, setting
 from jalbounds.models.gibbs import gaussian_kl, gibbs_losses
-from jalbounds.models.hypothesis import FeatureBall, Hypothesis, ScoreLimits
+from jalbounds.models.hypothesis import FeatureBall, Hypothesis, Model, ScoreLimits
 from jalbounds.models.losses import LossLimits
 from jalbounds.models.setting import Setting
 from jalbounds.models.training import fit
+from jalbounds.optimize.descent import State, init, step
 from jalbounds.pytrees import pytree, static
+from jalbounds.queries.kinds import Query, Slots, Softmax
 from jalbounds.terms.concentration import confidence
 from jalbounds.terms.rademacher import rademacher, rademacher_estimate
 from jalbounds.terms.risk import empirical_risk
+from jalbounds.terms.terms import Terms
 from jalbounds.transport.bracket import Bracket
 from jalbounds.transport.kantorovich import kantorovich
 
-__all__ = [
-    "MMD",
-    "SETTINGS",
-    "Audit",
-    "AuditDraw",
-    "Bound",
-    "Bracket",
-    "Comparison",
-    "FeatureBall",
-    "GaussianKernel",
-    "Hypothesis",
-    "LinearKernel",
-    "LossLimits",
-    "Model",
-    "Report",
-    "ScoreLimits",
-    "Selection",
-    "Setting",
-    "adaptive_pac_bayes",
-    "audit",
-    "audit_bound",
-    "bound",
-    "bound_over_radii",
-    "compare",
-    "confidence",
-    "draw_audit",
-    "empirical_risk",
-    "envelope_bound",
-    "evaluate",
-    "fit",
-    "gaussian_kl",
-    "gibbs_losses",
-    "joint",
-    "kantorovich",
-    "labels_to_certify",
-    "majority_vote",
-    "mmd",
-    "pac_bayes",
-    "pytree",
-    "rademacher",
-    "rademacher_estimate",
-    "score_strategies",
-    "select",
-    "setting",
-    "static",
-    "total_variation",
-]
+# Grouped as in docs/api.md.
+__all__ = [  # noqa: RUF022
+    "select", "Selection", "compare", "Comparison", "evaluate", "Report", "score_strategies",
+    "draw_audit", "AuditDraw", "audit", "Audit", "audit_bound", "labels_to_certify",
+    "setting", "Setting", "SETTINGS", "fit", "bound", "Bound", "bound_over_radii", "envelope_bound",
+    "pac_bayes", "adaptive_pac_bayes", "majority_vote", "gibbs_losses", "gaussian_kl",
+    "Terms", "empirical_risk", "rademacher", "rademacher_estimate", "confidence",
+    "kantorovich", "Bracket", "total_variation", "mmd", "MMD",
+    "init", "step", "State", "Query", "Slots", "Softmax", "joint",
+    "Model", "Hypothesis", "ScoreLimits", "LossLimits", "FeatureBall", "LinearKernel", "GaussianKernel",
+    "pytree", "static",
+]  # fmt: skip

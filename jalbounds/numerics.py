@@ -1,22 +1,21 @@
 """Small numerical pieces that the whole core shares."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.checks import is_concrete, widen
+from jalbounds.checks import is_concrete, namespace, widen
+from jalbounds.pytrees import Array, ArrayLike, Scalar, T
 
 
-def as_float(value: Any) -> jax.Array:
+def as_float(value: ArrayLike | float) -> jax.Array:
     """An array of JAX's default float type: float32, or float64 once the user has enabled it."""
     # JAX may read a NumPy array later, in place, and users update their labels and masks in place.
     value = value.copy() if isinstance(value, np.ndarray) and value.ndim == 1 else value
     return jnp.asarray(with_auto_axes(value), dtype=float)
 
 
-def with_auto_axes(value: Any) -> Any:
+def with_auto_axes(value: T) -> T:
     """A sharded array where it lies, with the compiler left to place what is computed from it.
 
     `jax.make_mesh` makes explicit axes, under which ott's solver and sums over the pool do not trace.
@@ -28,12 +27,12 @@ def with_auto_axes(value: Any) -> Any:
     return jax.device_put(value, jax.NamedSharding(mesh, sharding.spec))
 
 
-def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
+def matmul(left: Array, right: Array) -> jax.Array:
     """A product at full precision; accelerators round float32 products to fewer bits by default."""
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
-def safe_sqrt(value: Any) -> jax.Array:
+def safe_sqrt(value: Scalar) -> jax.Array:
     """A square root whose value and gradient are 0 at and below 0. NaN stays NaN."""
     vanishes = value <= 0
     return jnp.where(vanishes, 0.0, jnp.sqrt(jnp.where(vanishes, 1.0, value)))
@@ -44,7 +43,7 @@ def safe_norm(value: jax.Array, axis: int | None = None) -> jax.Array:
     return safe_sqrt(jnp.sum(widen(value) ** 2, axis=axis))
 
 
-def onto_ball(value: jax.Array, radius: Any) -> jax.Array:
+def onto_ball(value: jax.Array, radius: Scalar) -> jax.Array:
     """The nearest point within `radius` of 0. Unlike optax's, its gradient is finite at 0."""
     norm = safe_norm(value)
     return value * jnp.where(norm > radius, radius / jnp.where(norm > radius, norm, 1.0), 1.0)
@@ -56,7 +55,7 @@ def whitener(covariance: jax.Array) -> jax.Array:
     return jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
 
 
-def normalise(weights: Any, length: int) -> jax.Array:
+def normalise(weights: ArrayLike | None, length: int) -> jax.Array:
     """Weights that sum to 1; None stands for uniform ones."""
     weights = jnp.ones(length) if weights is None else as_float(weights)
     return weights / weights.sum()
@@ -73,7 +72,7 @@ def bucket(size: int, smallest: int = 16) -> int:
     return max(smallest, 1 << (size - 1).bit_length())
 
 
-def support(mask: Any, capacity: int | None = None) -> tuple[Any, Any]:
+def support(mask: Array, capacity: int | None = None) -> tuple[Array, Array]:
     """Positions where `mask` holds, padded to a fixed size, and which of them are real.
 
     The size is `capacity` if given, else a bucket for a concrete mask and every row for a traced one.
@@ -95,20 +94,20 @@ def with_gradient_of(value: jax.Array, surrogate: jax.Array) -> jax.Array:
 with_gradient_of.defjvps(None, lambda tangent, *_: tangent)
 
 
-def clip_rounding(value: Any, low: Any, high: Any = jnp.inf) -> jax.Array:
+def clip_rounding(value: ArrayLike | float, low: Scalar, high: Scalar = jnp.inf) -> jax.Array:
     """Undo rounding that took `value` past an end of its range. The gradient is that of `value`."""
     value = as_float(value)
     return with_gradient_of(jnp.clip(value, as_float(low), as_float(high)), value)
 
 
-def scramble(words: Any) -> Any:
+def scramble(words: Array) -> Array:
     """A one-to-one map of uint32 under which each bit depends on all the others."""
     for _ in range(2):
         words = (words ^ (words >> 16)) * np.uint32(0x045D9F3B)
     return words ^ (words >> 16)
 
 
-def row_hashes(x: Any) -> Any:
+def row_hashes(x: Array) -> Array:
     """A uint32 for each row of a float matrix: the same for equal rows, and else all but surely not."""
     x = np.ascontiguousarray(x) if isinstance(x, np.ndarray) else jax.lax.stop_gradient(x)
     bits = x.view(f"uint{8 * x.dtype.itemsize}")
@@ -116,3 +115,13 @@ def row_hashes(x: Any) -> Any:
     words = (bits * (bits << 1 != 0)).view(np.uint32)
     columns = scramble(np.arange(1, words.shape[1] + 1, dtype=np.uint32))
     return scramble(words + columns[None, :]).sum(1, dtype=np.uint32)
+
+
+def take(values: Array, positions: Array) -> Array:
+    """`values[positions]`, in NumPy if both are concrete."""
+    return namespace(values, positions).asarray(values)[positions]
+
+
+def rounding_error(features: int) -> jax.Array:
+    """The relative error allowed for in a mean of losses, each from products of this many features."""
+    return jnp.finfo(as_float(0).dtype).eps * as_float(64 + features)

@@ -1,4 +1,4 @@
-"""Plots. Each draws on `ax`, or on a new figure, and returns the axes."""
+"""Plots. Each draws on `ax`, or on a new figure."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from jalbounds.certify.certificate import TERMS, Bound
+from jalbounds.certify.certificate import Bound
 from jalbounds.checks import check_length, check_points, check_weights, require
 from jalbounds.experiments.compare import Comparison
-from jalbounds.inputs.arrays import as_features, to_numpy
+from jalbounds.inputs.arrays import TableLike, as_features, to_numpy
+from jalbounds.terms.terms import TERMS
 from jalbounds.transport.distances import cast_clouds
 from jalbounds.transport.kantorovich import optimal_plan
 
@@ -20,19 +21,26 @@ _MOST_PLAN_ENTRIES = 10**7
 
 
 def terms(
-    bounds: Bound | Sequence[Bound], *, labels: Any = None, true_risk: Any = None, ax: Axes | None = None
+    bounds: Bound | Sequence[Bound],
+    *,
+    labels: TableLike | None = None,
+    true_risk: TableLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The four terms and their total over rounds, on a log scale, beside the true risk if it is known.
+    """The four terms and their total over rounds, on a log scale.
 
-    `bounds` has one `Bound` a round, or is one whose terms are stacked, as `joint.run` returns.
-    `labels` is the number of labels in each round.
+    Args:
+        bounds: one `Bound` a round, or one whose terms are stacked, as `joint.run` returns.
+        labels, true_risk: for each round, the number of labels and the true risk, if they are known.
+    Returns: the axes. A series of another length raises `ValueError`.
+
+    >>> terms([Bound(0.1, 0.2, 0.3, 0.4)], labels=[10]).get_xlabel()
+    'labels'
     """
     rounds = [bounds] if isinstance(bounds, Bound) else bounds
     require(len(rounds) > 0, "bounds is empty")
-    series = {
-        name: np.concatenate([np.ravel(getattr(bound, name)) for bound in rounds])
-        for name in (*TERMS, "total", "trivial")
-    }
+    names = *TERMS, "total", "trivial"
+    series = {name: np.concatenate([np.ravel(getattr(one, name)) for one in rounds]) for name in names}
     steps = np.arange(len(series["total"])) if labels is None else to_numpy(labels)
     check_length("labels", steps, len(series["total"]))
     ax = _axes(ax)
@@ -51,27 +59,37 @@ def terms(
 
 
 def learning_curves(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
-    """Each strategy's mean test error against the number of labels, with a band of one standard error."""
+    """Each strategy's mean test error against the number of labels, with a band of one standard error.
+
+    Args:
+        comparison: from `compare`.
+    Returns: the axes. Nothing is checked, so nothing is raised.
+
+    >>> learning_curves(Comparison("classification", np.arange(3), {"random": np.eye(3)})).get_ylabel()
+    'test error rate'
+    """
     ax = _axes(ax)
-    styles: dict[str, dict[str, Any]] = {
-        "jalbounds": {"linewidth": 2.5, "zorder": 3},
-        "random": {"color": "black", "linestyle": "--"},
-    }
+    styles: dict = {"jalbounds": {"lw": 2.5, "zorder": 3}, "random": {"color": "black", "ls": "--"}}
     for name in comparison.errors:
         mean, error = comparison.curve(name)
-        (line,) = ax.plot(comparison.labels, mean, label=name, **styles.get(name, {"linewidth": 1}))
-        ax.fill_between(
-            comparison.labels, mean - error, mean + error, color=line.get_color(), alpha=0.15, lw=0
-        )
+        (line,) = ax.plot(comparison.labels, mean, label=name, **styles.get(name, {"lw": 1}))
+        ax.fill_between(comparison.labels, mean - error, mean + error, fc=line.get_color(), alpha=0.15)
     ax.set(xlabel="labels", ylabel=f"test {comparison.measure}")
     _legend_below(ax)
     return ax
 
 
-def query_distribution(X: Any, q: Any, *, labelled: Any = None, ax: Axes | None = None) -> Axes:
+def query_distribution(
+    X: TableLike, q: TableLike, *, labelled: TableLike | None = None, ax: Axes | None = None
+) -> Axes:
     """The pool, with a disc on each row whose area is its weight in `q`.
 
-    More than two features are shown by their first two principal components.
+    Args:
+        X, q, labelled: rows, shown by two principal components if wider; their weights; a mask to cross out.
+    Returns: the axes. Weights that are negative or all 0 raise `ValueError`.
+
+    >>> query_distribution(np.eye(2), [1, 3]).get_xlabel()
+    'feature 0'
     """
     x, q = as_features(X), to_numpy(q)
     check_weights("q", q, len(x))
@@ -86,8 +104,23 @@ def query_distribution(X: Any, q: Any, *, labelled: Any = None, ax: Axes | None 
     return ax
 
 
-def transport_plan(x: Any, z: Any, a: Any = None, b: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The plan behind `kantorovich(x, z, a, b)`: a line from each row to the sites that take its mass."""
+def transport_plan(
+    x: TableLike,
+    z: TableLike,
+    a: TableLike | None = None,
+    b: TableLike | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """The optimal plan, as a line from each row to the sites that take its mass.
+
+    Args:
+        x, z, a, b: the rows, the sites and their weights, as in `kantorovich`.
+    Returns: the axes. A plan of more than ten million entries raises `ValueError`.
+
+    >>> transport_plan(np.eye(2), np.zeros((1, 2))).get_xlabel()
+    'feature 0'
+    """
     x, z = as_features(x, "x"), as_features(z, "z")
     check_points("z", z, x.shape[1])
     a, b = (None if weights is None else to_numpy(weights) for weights in (a, b))
@@ -100,9 +133,8 @@ def transport_plan(x: Any, z: Any, a: Any = None, b: Any = None, *, ax: Axes | N
     shares = plan / np.maximum(plan.sum(axis=1, keepdims=True), 1e-30)
     i, j = np.nonzero(shares > 0.02)
     lines = list(np.stack([rows[i], sites[j]], axis=1))
-    ax.add_collection(
-        LineCollection(lines, colors=[f"C{site % 10}" for site in j], linewidths=0.7 * shares[i, j])
-    )
+    colours = [f"C{site % 10}" for site in j]
+    ax.add_collection(LineCollection(lines, colors=colours, linewidths=0.7 * shares[i, j]))
     _scatter(ax, rows, s=6, color="grey", linewidths=0, label="pool")
     _scatter(ax, sites, s=40, color="white", edgecolors="black", zorder=3, label="sites")
     _legend_below(ax)

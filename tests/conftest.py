@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import jax
 import jax.experimental
@@ -12,6 +13,12 @@ QUICK_COMPILATION = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):
     QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
+# Workers, notebooks and commands share what any of them compiles. Each run starts with an empty cache.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    CACHE = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    os.environ |= {"JAX_COMPILATION_CACHE_DIR": CACHE.name, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 # Workers share the cores, and threads of a linear-algebra library that wait for each other would spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -1,79 +1,27 @@
-"""Bound the risk of any one model from its losses on a random draw of rows."""
+"""Draw random rows, and bound the risk of any one model from its losses on them."""
 
-import dataclasses
-from typing import Any
+import hashlib
 
 import numpy as np
 
-from jalbounds.bounds.audit import METHODS, audit_bound, betting_bound, checked_losses
-from jalbounds.certify.draws import AuditDraw, as_positions
-from jalbounds.certify.premises import Premise, stated, unproved, verdict
-from jalbounds.certify.sentences import at_most, confidence_level
-from jalbounds.certify.stopping import delta_for_check, labels_to_certify
-from jalbounds.checks import check_choice, require
-from jalbounds.inputs.arrays import to_numpy
-
-COUNTED = "every check is counted, and earlier checks decided only whether to stop"
-
-
-@dataclasses.dataclass(frozen=True)
-class Audit:
-    """What an audit found. `str()` explains it."""
-
-    bound: float
-    subject: str
-    """The distribution that `bound` speaks of."""
-    estimate: float
-    """The same risk as estimated from the audit, with no margin."""
-    bound_on_unused: float
-    """The bound for the rows that the draw was made from, without the rows in `draw.used`."""
-    labels: int
-    delta: float
-    """What this check spent."""
-    method: str
-    guarantee: str
-    assumptions: tuple[str, ...]
-    vacuous: bool
-    target: float | None
-    stop: bool
-    """Whether the risk is certified to be at most `target`."""
-    more_labels: int | None
-    """About how many more audit labels would certify `target`. None if the model must improve first, or
-    if the audit cannot grow and keep its probability."""
-    total_delta: float | None = None
-    """The chance that any of the numbered checks fails. It is `delta` if there is only one."""
-    advice: str = ""
-    """What to do about `target`. Following it keeps the chance of a false stop within `total_delta`."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain JSON."""
-        return {**dataclasses.asdict(self), "assumptions": list(self.assumptions)}
-
-    def __str__(self) -> str:
-        word = self.guarantee + (", vacuous" if self.vacuous else "")
-        total = self.total_delta or self.delta
-        claim = f"{self.subject} is at most {at_most(self.bound)} ({word})."
-        opening = f"With probability {confidence_level(total)}"
-        if self.guarantee == "indicative":
-            opening = "By the formula"
-        elif total != self.delta:
-            opening += " over all checks together"
-        lines = [
-            f"{opening}, {claim}",
-            f"Its estimate is {self.estimate:.4g}, with {self.labels} audit labels.",
-            "It assumes:",
-            *(f"  - {assumption}" for assumption in self.assumptions),
-            self.advice,
-        ]
-        return "\n".join(filter(None, lines))
+from jalbounds.bounds.audit import METHODS, checked_losses, mean_bound
+from jalbounds.certify import premises
+from jalbounds.certify.audit import Audit, advised_on_a_miss, decision, size_needed
+from jalbounds.certify.certificate import POPULATION, Certificate, Subject
+from jalbounds.certify.draws import AuditDraw, Draws
+from jalbounds.certify.premises import Premise
+from jalbounds.certify.stopping import delta_for_check
+from jalbounds.checks import check_choice, check_count, check_weights, require
+from jalbounds.inputs.arrays import TableLike, as_positions, to_numpy
+from jalbounds.terms.terms import Terms
 
 
 def audit(
-    draw: AuditDraw,
-    losses: Any,
+    draw: Draws,
+    losses: TableLike,
     *,
-    used_losses: Any = None,
-    trained_on: Any = None,
+    used_losses: TableLike | None = None,
+    trained_on: TableLike | None = None,
     delta: float = 0.05,
     max_loss: float = 1.0,
     method: str = "betting",
@@ -82,16 +30,20 @@ def audit(
     planned_checks: int | None = None,
     trivial: float | None = None,
 ) -> Audit:
-    """Bound a model's risk from its `losses` on `draw.rows`, in that order.
+    """Bound any model's risk by (Σ `used_losses` + |U|·B) / n, where B is `audit_bound` on the unused rows U.
 
-    A draw from the rows U left after selection bounds the risk on U alone, so the pool's risk is
-    reported as (Σ `used_losses` + |U|·bound) / n. `used_losses` follow `draw.used`. NaN stands for
-    a row without a label, and costs `max_loss`; the betting methods may also stop before the last row.
-
-    `trained_on` names the rows whose labels made the model, to be checked against the draw. To check one
-    model after another, number them with `check`: the t-th spends δ/(t·(t+1)), or δ/`planned_checks`.
-    Without either, this one check spends all of δ. Only `method="anytime"` lets an audit grow after a look.
-    `trivial` is the risk of guessing, at which the bound counts as vacuous; by default `max_loss`.
+    Args:
+        draw, losses: from `draw_audit`, and the losses on `draw.rows` in that order. NaN stands for a row
+            without a label, and costs `max_loss`; the betting methods may also stop before the last row.
+        used_losses: the losses on `draw.used`, likewise.
+        trained_on: the rows whose labels made the model, to be checked against the draw.
+        delta, max_loss, method: as in `audit_bound`. Only `"anytime"` lets an audit grow after a look.
+        target: the risk at which to stop.
+        check, planned_checks: to check one model after another. The t-th spends δ/(t·(t+1)), or
+            δ/`planned_checks`. Without either, this one check spends all of δ.
+        trivial: the risk of guessing, at which the bound counts as vacuous; by default `max_loss`.
+    Returns: an `Audit`, with the `bound`, its `guarantee`, whether to `stop`, and `advice`.
+    Raises: ValueError for a loss outside its range, audit rows used in training, or a void target.
 
     >>> import jalbounds as jb
     >>> draw = jb.draw_audit(1000, 100, set_aside=True)
@@ -100,10 +52,8 @@ def audit(
     (0.054, True)
     """
     check_choice("method", method, METHODS)
-    require(
-        not (method == "binomial" and draw.kind == "weighted"),
-        'a weighted draw needs method="betting" or "anytime"',
-    )
+    if method == "binomial" and draw.kind == "weighted":
+        raise ValueError('a weighted draw needs method="betting" or "anytime"')
     spent = delta_for_check(delta, check, planned_checks)
     if target is not None:
         require(target > 0, f"target must be finite and positive, got {target}")
@@ -112,136 +62,122 @@ def audit(
             f"every model meets a target of {target:g}, since no loss exceeds max_loss = {max_loss:g}; "
             "write a rate of 10% as 0.1",
         )
-    premises = _premises(draw, trained_on, max_loss, method, repeated=(check or planned_checks) is not None)
+    assumed = _premises(draw, trained_on, max_loss, method, repeated=(check or planned_checks) is not None)
     values, known = _with_worst_case("losses", losses, len(draw.rows), max_loss)
     require(known.any(), "no audit row has a loss yet")
-    used_total = 0.0
+    used = 0.0
     if len(draw.used):
-        unknown = np.full(len(draw.used), np.nan)
-        used_losses = unknown if used_losses is None else used_losses
-        used_total = float(_with_worst_case("used_losses", used_losses, len(draw.used), max_loss)[0].sum())
+        used = float(_with_worst_case("used_losses", used_losses, len(draw.used), max_loss)[0].sum())
 
-    unused = draw.pool_size - len(draw.used)
-    drawn_from = unused if draw.kind == "uniform" else None
     # Each loss is weighted by p/q. Dividing by the largest such weight keeps it within the loss's range.
-    largest_weight = 1 / (unused * draw.least_probability) if draw.kind == "weighted" else 1.0
-    scaled = values * (draw.least_probability / draw.probabilities)
-    if method == "binomial":
-        mean_bound = audit_bound(scaled, delta=spent, max_loss=max_loss, method=method, drawn_from=drawn_from)
-    else:
-        scaled = scaled[: np.flatnonzero(known)[-1] + 1]
-        planned = len(draw.rows) if method == "betting" else None
-        mean_bound = max_loss * betting_bound(
-            scaled / max_loss, spent, drawn_from=drawn_from, planned=planned
-        )
-    on_unused = float(min(max_loss, largest_weight * mean_bound))
-    mean = float(min(max_loss, largest_weight * scaled.mean()))
-    bound = (used_total + unused * on_unused) / draw.pool_size
+    most = max_loss / (draw.unused * draw.least_probability) if draw.kind == "weighted" else max_loss
+    shares = values / max_loss * (draw.least_probability / draw.probabilities)
+    shares = shares if method == "binomial" else shares[: np.flatnonzero(known)[-1] + 1]
+    upper = mean_bound(shares, spent, method, draw.unused if draw.kind == "uniform" else None, len(draw.rows))
+    mean, on_unused = (float(min(max_loss, most * share)) for share in (shares.mean(), upper))
+    estimate, bound = ((used + draw.unused * risk) / draw.pool_size for risk in (mean, on_unused))
 
+    scope = POPULATION if draw.kind == "set-aside" else f"the pool's {draw.pool_size} rows"
+    trivial = float(max_loss if trivial is None else trivial)
+    terms = Terms(estimate, 0.0, 0.0, bound - estimate)
+    certificate = Certificate(terms, assumed, {"audit": spent}, trivial, Subject(model="", scope=scope))
     result = Audit(
         bound=bound,
-        subject="the mean loss on the population that the pool was drawn from"
-        if draw.kind == "set-aside"
-        else f"the mean loss on the pool's {draw.pool_size} rows",
-        estimate=(used_total + unused * mean) / draw.pool_size,
+        estimate=estimate,
         bound_on_unused=on_unused,
         labels=int(known.sum()),
         delta=spent,
         method=method,
-        vacuous=bool(bound >= (max_loss if trivial is None else trivial) * (1 - 1e-12)),
+        vacuous=bound >= trivial * (1 - 1e-12),
         target=None if target is None else float(target),
         stop=False,
         more_labels=None,
         total_delta=float(delta),
-        **verdict(premises),
+        certificate=certificate,
+        **certificate.in_words(),
     )
-    if (decided := decision(result)) is not None:
+    if decided := decision(result):
         return decided
-    needed = size_needed(result, draw, delta=spent, max_loss=max_loss * largest_weight, method=method)
-    return _advised(result, draw, needed, check, planned_checks)
+    needed = size_needed(result, draw, delta=spent, max_loss=most, method=method)
+    return advised_on_a_miss(result, draw, needed, check, planned_checks)
 
 
-def decision(result: Audit) -> Audit | None:
-    """`result` with `stop` and `advice` set. None if it is certified and misses its target."""
-    target, stop, advice = result.target, False, ""
-    if target is not None and result.guarantee != "certified":
-        advice = f"This audit cannot certify the target of {target:g}: see the first assumption."
-    elif target is not None:
-        if result.bound > target:
-            return None
-        stop, advice = True, f"You can stop: the target of {target:g} is met."
-    return dataclasses.replace(result, stop=stop, more_labels=0 if stop else None, advice=advice)
-
-
-def size_needed(result: Audit, draw: AuditDraw, *, delta: float, max_loss: float, method: str) -> int | None:
-    """The size of an audit like `result` that would certify its target; None if the model is too poor."""
-    assert result.target is not None
-    unused = draw.pool_size - len(draw.used)
-    used_total = result.bound * draw.pool_size - result.bound_on_unused * unused
-    # What the unused rows must show for the whole pool to meet the target, and what they showed.
-    room, mean = ((risk * draw.pool_size - used_total) / unused for risk in (result.target, result.estimate))
-    if room <= max(mean, 0.0):
-        return None
-    needed = labels_to_certify(room, max(mean, 0.0), delta=delta, max_loss=max_loss, method=method)
-    return min(needed or unused, unused) if draw.kind == "uniform" else needed
-
-
-def _advised(
-    result: Audit, draw: AuditDraw, needed: int | None, check: int | None, planned_checks: int | None
-) -> Audit:
-    """Advise only what δ still pays for. A size that was fixed beforehand cannot grow after a look."""
-    missed = f"The target of {result.target:g} is not certified."
-    if needed is not None and result.method == "anytime":
-        more = max(1, needed - result.labels)
-        advice = f"{missed} Label about {more} more rows of the same draw, and repeat this call."
-        return dataclasses.replace(result, more_labels=more, advice=advice)
-    cause = "It needs a better model." if needed is None else f"It would take an audit of {needed} or so."
-    if check == planned_checks:
-        way_on = (
-            "All of δ is spent, so a further look, at more rows or at another model, would add to the "
-            "chance of a false stop. A rule that looks more than once must number its checks from the first"
-            ' (check=1), and only method="anytime" lets an audit grow.'
-        )
-    else:
-        following = "as one of the planned checks" if check is None else f"with check={check + 1}"
-        where = "" if draw.kind == "set-aside" else ", on a new draw that has every labelled row as used"
-        way_on = f"Train further, and check the new model {following}{where}."
-    return dataclasses.replace(result, advice=f"{missed} {cause} {way_on}")
-
-
-def _with_worst_case(name: str, losses: Any, length: int, max_loss: float) -> tuple[np.ndarray, np.ndarray]:
+def _with_worst_case(
+    name: str, losses: TableLike | None, length: int, max_loss: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The losses with `max_loss` in place of NaN, and which of them were known."""
-    values = to_numpy(losses).astype(float)
+    values = np.full(length, np.nan) if losses is None else to_numpy(losses).astype(float)
     require(values.shape == (length,), f"{name} must have shape ({length},), got {values.shape}")
     known = ~np.isnan(values)
     return checked_losses(np.where(known, values, max_loss), max_loss, name), known
 
 
 def _premises(
-    draw: AuditDraw, trained_on: Any, max_loss: float, method: str, *, repeated: bool
-) -> list[Premise]:
-    premises = [
-        stated(f"the loss is 0 or {max_loss:g}" if method == "binomial" else f"no loss exceeds {max_loss:g}"),
-        stated("the audit's labels were given without sight of the model's answers"),
-        stated(COUNTED if repeated else "this is the only check, on these rows or on any others"),
-    ]
-    if method != "anytime":
-        premises.append(stated("the number of audit rows was fixed before their labels were seen"))
-    if draw.kind == "set-aside":
-        premises.append(stated("the pool's rows are independent draws from one population"))
-        premises.append(stated("the audit rows, features included, played no part in making the model"))
-    else:
-        premises.append(stated("the model owes nothing to the draw of the audit rows or to their labels"))
+    draw: Draws, trained_on: TableLike | None, max_loss: float, method: str, *, repeated: bool
+) -> tuple[Premise, ...]:
+    assumed = [(premises.ZERO_OR if method == "binomial" else premises.AT_MOST)(float(max_loss))]
+    assumed += [premises.BLIND_LABELS, premises.COUNTED if repeated else premises.ONLY_CHECK]
+    assumed += [premises.FIXED_SIZE] if method != "anytime" else []
+    late = draw.kind != "set-aside"
+    assumed += [premises.FINISHED_MODEL] if late else [premises.IID_ROWS, premises.UNSEEN_ROWS]
     if trained_on is not None:
         trained_on = as_positions("trained_on", trained_on, draw.pool_size)
         leaked = np.intersect1d(trained_on, draw.rows)
-        require(
-            leaked.size == 0,
-            lambda: (
-                f"{leaked.size} audit rows were used in training (row {leaked[0]} is one), "
-                "so they cannot audit this model; draw new ones"
-            ),
-        )
-        if draw.kind != "set-aside" and np.setdiff1d(trained_on, draw.used).size:
-            premises.append(unproved("the model was trained on rows that the draw did not count as used"))
-    return premises
+        if leaked.size:
+            raise ValueError(f"audit row {leaked[0]} was used in training, so it cannot audit this model")
+        if late and np.setdiff1d(trained_on, draw.used).size:
+            assumed.append(premises.UNCOUNTED_TRAINING)
+    return tuple(assumed)
+
+
+def draw_audit(
+    pool_size: int,
+    size: int,
+    *,
+    used: TableLike | set[int] = (),
+    q: TableLike | None = None,
+    set_aside: bool = False,
+    seed: int = 0,
+) -> AuditDraw:
+    """Draw rows to label for an audit. Draws from different rows are independent, whatever their seeds.
+
+    Args:
+        pool_size, size, seed: a larger `size` with the same seed extends the draw.
+        used: positions or a mask of the rows whose labels made the model. The draw is from the others.
+        q: weights to draw from with replacement. By default the draw is uniform and has no repeats.
+        set_aside: draw before anything else, and keep the rows out of scaling, selection and training. They
+            then serve every later model, and speak of the population behind an i.i.d. pool.
+    Returns: an `AuditDraw`, to keep for `audit`.
+    Raises: ValueError if too few rows are left, or `q` gives one of them no chance.
+
+    >>> draw = draw_audit(100, 5, used=range(90))
+    >>> bool((draw.rows >= 90).all()), draw.least_probability
+    (True, 0.1)
+    """
+    check_count("pool_size", pool_size)
+    check_count("size", size)
+    used = as_positions("used", used, pool_size)
+    left = np.setdiff1d(np.arange(pool_size), used)
+    require(
+        not set_aside or (used.size == 0 and q is None),
+        "rows can be set aside only uniformly and at the start: those left after selection are not "
+        "a sample of the population. Audit the finished model instead",
+    )
+    if not (size <= len(left) or (q is not None and len(left) > 0)):
+        raise ValueError(f"cannot draw {size} audit rows: {len(left)} are left")
+    # Each set of rows to draw from has a stream of its own. On a shared one, a draw would fall beside the
+    # rows of an earlier draw or split, and in a sorted table a model does best beside its training rows.
+    # Rows that are set aside need none: their bound takes the pool to be i.i.d.
+    stream = 1 if set_aside else int.from_bytes(hashlib.sha256(left.astype("<i8").tobytes()).digest()[:16])
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
+    if q is None:
+        rows, chance = rng.permutation(left)[:size], 1 / len(left)
+        kind = "set-aside" if set_aside else "uniform"
+        return AuditDraw(rows, np.full(size, chance), chance, pool_size, used, kind)
+    weights = to_numpy(q).astype(float)
+    check_weights("q", weights, pool_size)
+    if not weights[left].all():
+        raise ValueError(f"q is 0 in row {left[weights[left].argmin()]}; every row left needs a chance")
+    chances = weights[left] / weights[left].sum()
+    picks = rng.choice(len(left), size, p=chances)
+    return AuditDraw(left[picks], chances[picks], float(chances.min()), pool_size, used, "weighted")

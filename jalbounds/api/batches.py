@@ -1,7 +1,6 @@
 """Fill a batch of any size from the compiled selector, which sees padded arrays of a few fixed sizes."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
@@ -32,7 +31,7 @@ class Pool:
     doubt: np.ndarray
     """The model's guess of λ, from 0 to 1."""
     prices: np.ndarray
-    sharding: Any = None
+    sharding: jax.NamedSharding | None = None
 
 
 def fill_batch(

@@ -1,45 +1,47 @@
-"""`bound`: check the request, share out delta, and put a form's terms together."""
+"""`bound`: check the input, share out delta, call a theorem, and say what it rests on."""
 
 import dataclasses
-import functools
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from jalbounds.bounds import repaired
-from jalbounds.certify.certificate import Bound
-from jalbounds.certify.premises import DESIGNS, premises_of, stated, unproved, verdict
-from jalbounds.checks import Flag, as_array, check_choice, check_delta, check_weights, poison, require, widen
-from jalbounds.ipm.measures import LossShape, Measure, measure
-from jalbounds.models.setting import RADIUS_TOLERANCE, Setting
+from jalbounds.bounds.paper import theorem_1, theorem_2
+from jalbounds.bounds.repaired import chosen_bound, noise_free_bound, on_population, rounded_up, sampled_bound
+from jalbounds.certify import premises
+from jalbounds.certify.certificate import POPULATION, Bound, Certificate, Subject
+from jalbounds.certify.premises import Premise
+from jalbounds.certify.refute import repeats_premises, shift_premises
+from jalbounds.checks import as_array, check_choice, check_delta, check_weights, checked, require, widen
+from jalbounds.ipm.measures import Measure, as_measure, checked_smoothness
+from jalbounds.models.setting import RADIUS_TOLERANCE, Setting, loss_shape
 from jalbounds.numerics import as_float
-from jalbounds.pytrees import Params, Scalar
-from jalbounds.terms.complexity import COMPLEXITIES, mcdiarmid, pool_complexity
-from jalbounds.terms.labelled import check_smoothness, gather, rounding
-from jalbounds.transport.distances import underflow
+from jalbounds.pytrees import Array, ArrayLike, Params, Scalar
+from jalbounds.terms.complexity import Complexity, climbed_rademacher, jensen_rademacher, sampled_rademacher
+from jalbounds.terms.labelled import gather
 
 FORMS = ("published", "passive", "repaired")
 
 
+@checked
 def bound(
     setting: Setting,
     params: Params,
-    x: Any,
-    y: Any,
-    labelled: Any,
-    q: Any = None,
+    x: ArrayLike,
+    y: ArrayLike,
+    labelled: ArrayLike,
+    q: ArrayLike | None = None,
     *,
     key: jax.Array | None = None,
     form: str = "published",
     design: str | None = None,
     delta: Scalar = 0.05,
-    label_smoothness: Any = math.inf,
+    label_smoothness: ArrayLike | float = math.inf,
     shift: str | Measure | None = None,
-    counts: Any = None,
+    counts: ArrayLike | None = None,
     complexity: str = "closed-form",
     population: bool = False,
 ) -> Bound:
@@ -48,7 +50,8 @@ def bound(
     By default this is the paper's Theorem 2: R̂ + constant·IPM(pool, q) + 2·Rad + 4k·√(2·log(4/δ)/m).
 
     Args:
-        y: one label a row, read only where the mask `labelled` holds.
+        setting, params: the class and its loss, and one model of it.
+        x, y, labelled: the pool, `(n, d)`, and one label a row, read only where the mask holds.
         q: weights on the pool. In the published form, uniform on the labelled rows by default. In the
             repaired form, the distribution drawn from if `design="sampled"` (uniform by default), and
             otherwise the labelled rows' weights.
@@ -64,6 +67,8 @@ def bound(
         complexity: `"closed-form"`; `"monte-carlo"`, which spends part of `delta`; or `"estimate"`, which
             errs low.
         population: bound the risk on the distribution behind an i.i.d. pool, with part of `delta`.
+    Returns: a `Bound`: the four terms, their `total`, the `guarantee` word and its `assumptions`.
+    Raises: ValueError for rows, labels or `params` outside the setting, or options that do not go together.
 
     >>> from jalbounds.models.catalogue import setting
     >>> x = jnp.linspace(-1, 1, 1000)[:, None]
@@ -73,132 +78,127 @@ def bound(
     >>> [(round(float(b.total), 1), b.guarantee) for b in both]
     [(2.1, 'indicative'), (0.7, 'certified')]
     """
-    terms_of = _pick_form(form, design, q, shift, counts)
-    check_choice("complexity", complexity, COMPLEXITIES)
-    valid = setting.check_rows(x)
-    given_x, x, delta = x, as_float(x), widen(delta)
-    rows, features = x.shape
-    valid &= setting.check_labels(y, labelled, rows) & setting.check_params(params, features)
-    valid &= check_weights("q", q, rows) & check_delta(delta) & check_smoothness(label_smoothness, rows)
-    sample, usable = gather(y, labelled, counts)
-    q = None if q is None else as_array(q)
-    valid &= usable & check_support(q, as_array(labelled), form, design)
+    check_choice("form", form, FORMS)
+    check_choice("complexity", complexity, premises.COMPLEXITIES)
+    require(form != "passive" or (q is None and shift is None), "the passive form has no shift and no q")
+    setting.check_rows(x)
+    pool, delta = as_float(x), widen(delta)
+    setting.check_labels(y, labelled, len(pool))
+    setting.check_params(params, pool.shape[1])
+    check_delta(delta)
+    smooth, seen = checked_smoothness(label_smoothness, len(pool)), gather(y, labelled, counts)
+    q = checked_design(design, as_array(labelled), q, counts, weighs=form == "repaired")
+    known = setting.has_constants(pool.shape[1])
+    require(known or not population, "the step to the population needs a class that states its constants")
 
-    premises = [stated("the rows and labels lie within the setting's ranges")]
-    if not setting.has_constants(features):
-        require(not population, "the step to the population needs a class that states its constants")
-        premises.append(unproved("the class states no constants, so the model's own stand in for them"))
-        complexity = "estimate"
-    steps = [] if terms_of is repaired.noise_free else ["sample"] + ["signs"] * (complexity == "monte-carlo")
-    steps += ["pool"] * population
-    spent = {step: delta / len(steps) for step in steps}
-    for_the_class, for_the_model = _constants(setting, params, x, form == "repaired")
-    request = repaired.Request(
-        setting=setting,
-        params=params,
-        x=x,
-        given_x=given_x,
-        sample=sample,
-        q=q,
-        counted=counts is not None,
-        design=design,
-        smoothness=label_smoothness,
-        measure=None if shift is None else measure(shift),
-        complexity=complexity,
-        key=key,
-        spent=spent,
-        for_the_class=for_the_class,
-        for_the_model=for_the_model,
-    )
-    *terms, assumed = terms_of(request)
-    risk, moved, rich, lucky = map(as_float, terms)
-    k, subject = for_the_class.range, "the model's mean loss on the pool"
+    theorem = form if form != "repaired" else _repaired_form(design, counts)
+    complexity = complexity if known else "estimate"
+    noisy = theorem != "noise-free"
+    random = {"sample": noisy, "signs": noisy and complexity == "monte-carlo", "pool": population}
+    spent = {step: delta / sum(random.values()) for step in random if random[step]}
+    ipm = as_measure(shift) if shift is not None else setting.ipm if form == "published" else smooth
+    data, rad = (setting, params, pool, seen), _rademacher(complexity, key, spent)
+    if theorem == "passive":
+        terms = theorem_1(*data, spent["sample"], rad)
+    elif theorem == "published":
+        weights = seen.on_pool(seen.counts, len(pool)) if q is None else q
+        terms = theorem_2(*data, weights, spent["sample"], ipm, rad)
+    elif theorem == "sampled":
+        terms = sampled_bound(*data, q, spent["sample"], ipm, None if complexity == "closed-form" else rad)
+    elif theorem == "chosen":
+        nearest = q is None and shift is None and not smooth.assumes_nothing
+        terms = chosen_bound(*data, None if nearest else seen.weights(q), spent["sample"], ipm, rad)
+    else:
+        terms = noise_free_bound(*data, None if q is None and shift is None else seen.weights(q), ipm)
     if population:
-        rich += pool_complexity(setting, x)
-        lucky += mcdiarmid(2 * k / math.sqrt(rows), spent["pool"])
-        subject = "the model's mean loss on the population that the pool was drawn from"
-        premises.append(
-            stated("the pool is i.i.d., and the class and any scaling were fixed without seeing it")
-        )
+        terms = on_population(terms, setting, pool, spent["pool"])
+    # The paper's forms need no allowance: their confidence term is several times what the proof needs.
     if form == "repaired":
-        # Rounding in the losses, and the share by which norms may exceed their radii. The paper's forms
-        # need no allowance: their confidence term is several times what the proof needs.
-        lucky += rounding(features) * (k + for_the_model.lipschitz * setting.x_max)
-        lucky += jnp.minimum(k, _cast_error(setting, x, for_the_model, label_smoothness))
-        lucky += 10 * RADIUS_TOLERANCE * (moved + rich + lucky)
-    word = verdict(assumed + premises)
-    return poison(Bound(risk, moved, rich, lucky, trivial=k, spent=spent, subject=subject, **word), valid)
+        terms = rounded_up(terms, setting, params, pool, smooth.smoothness)
+
+    assumed = _sample_premises(theorem, design, complexity, q, counts)
+    if theorem != "passive" and (theorem != "sampled" or q is not None):
+        y_max = None if setting.n_classes else setting.y_max
+        assumed += shift_premises(ipm, x, seen, y_max, fixed=theorem != "chosen")
+    facts = {premises.WITHIN_RANGES: True, premises.NO_CONSTANTS: not known, premises.IID_POOL: population}
+    subject = Subject(scope=POPULATION if population else "the pool")
+    k = loss_shape(setting, params, pool).range
+    return Certificate(terms, (*assumed, *filter(facts.get, facts)), spent, k, subject).as_bound()
 
 
+def _repaired_form(design: str | None, counts: ArrayLike | None) -> str:
+    if design == "sampled" or counts is not None:
+        return "sampled"
+    return "noise-free" if design == "noise-free" else "chosen"
+
+
+def _rademacher(complexity: str, key: jax.Array | None, spent: dict[str, Scalar]) -> Complexity:
+    if complexity == "closed-form" or "sample" not in spent:
+        return jensen_rademacher
+    if key is None:
+        raise ValueError(f"the {complexity} complexity draws random signs, so it needs a key")
+    return climbed_rademacher(key) if complexity == "estimate" else sampled_rademacher(key, spent["signs"])
+
+
+def _sample_premises(
+    theorem: str, design: str | None, complexity: str, q: Array | None, counts: ArrayLike | None
+) -> list[Premise]:
+    covered = ["sampled"] if theorem in FORMS else [theorem]
+    if theorem == "published" and q is None:
+        # On the labelled rows' own weights, its terms are at least those of these two forms.
+        covered += ["chosen", "noise-free"]
+    assumed = [] if theorem == "noise-free" else [premises.COMPLEXITIES[complexity]]
+    repeats = repeats_premises(q, counted=counts is not None) if design == "sampled" else []
+    return [*assumed, premises.of_design(design, *covered), *repeats]
+
+
+def checked_design(
+    design: str | None, labelled: Array, q: ArrayLike | None, counts: ArrayLike | None, *, weighs: bool
+) -> Array | None:
+    """`q`, once the design could have given these rows. If q `weighs` them, it must give one some weight."""
+    premises.of_design(design)
+    require(
+        counts is None or design in (None, "sampled"), f"counts need a random draw, not the {design} design"
+    )
+    check_weights("q", q, len(labelled))
+    q = None if q is None else as_array(q)
+    if q is not None and design == "sampled":
+        require(((q > 0) | ~labelled).all(), "q is 0 on a labelled row, which it cannot have drawn")
+    elif q is not None and weighs:
+        require(((q > 0) & labelled).any(), "q gives no weight to any labelled row")
+    return q
+
+
+@checked
 def bound_over_radii(
-    settings: Sequence[Setting], params: Params, *data: Any, delta: Scalar = 0.05, **options: Any
+    settings: Sequence[Setting], params: Params, *data: ArrayLike, delta: Scalar = 0.05, **options: Any
 ) -> Bound:
-    """The bound for a model whose radius was learned from the labels.
+    """For a radius learned from the labels: the least `bound` at δ/len(settings) that holds `params`.
 
-    `settings` differ in their radii, and were fixed beforehand. Each gets δ/len(settings), and the result is
-    the least bound among those that hold `params`. The other arguments are those of `bound`.
+    Args:
+        settings: differ in their radii, and were fixed beforehand.
+        params, data, delta, options: as in `bound`.
+    Returns: that `Bound`, with all of `delta` spent.
+    Raises: ValueError as `bound` does, and if no setting holds the model.
+
+    >>> from jalbounds.models.catalogue import setting
+    >>> radii = [setting("logistic-log", radius=radius) for radius in (1.0, 3.0)]
+    >>> round(float(bound_over_radii(radii, {"w": jnp.array([2.0])}, [[1.0]], [1], [True]).trivial), 2)
+    3.05
     """
     require(len(settings) > 0, "settings must hold at least one setting")
-    valid, delta = check_delta(delta), widen(delta)
+    check_delta(delta)
     inside, bounds = [], []
     for setting in settings:
         norms = setting.hypothesis.overshoot(params).values()
-        holds = functools.reduce(
-            operator.and_,
-            (norm <= radius * (1 + RADIUS_TOLERANCE) for norm, radius in norms),
-            jnp.array(True),
-        )
-        stand_in = jax.tree.map(functools.partial(jnp.where, holds), params, setting.project(params))
-        inside.append(holds)
-        bounds.append(bound(setting, stand_in, *data, delta=delta / len(settings), **options))
-    valid &= require(jnp.stack(inside).any(), "the model lies outside the radius of every setting")
+        inside.append(jnp.array([norm <= radius * (1 + RADIUS_TOLERANCE) for norm, radius in norms]).all())
+        stand_in = optax.tree.where(inside[-1], params, setting.project(params))
+        bounds.append(bound(setting, stand_in, *data, delta=widen(delta) / len(settings), **options))
+    require(jnp.stack(inside).any(), "the model lies outside the radius of every setting")
     best = jnp.argmin(jnp.where(jnp.stack(inside), jnp.stack([b.total for b in bounds]), jnp.inf))
-    premises = [premise for b in bounds for premise in premises_of(b)]
-    word = verdict([*premises, stated(f"the {len(settings)} radii were fixed before the labels were seen")])
-    result = jax.tree.map(
-        lambda *leaves: jnp.stack(leaves)[best], *(dataclasses.replace(b, **word) for b in bounds)
-    )
-    spent = {step: share * len(settings) for step, share in result.spent.items()}
-    return poison(dataclasses.replace(result, spent=spent), valid)
-
-
-def _pick_form(
-    form: str, design: str | None, q: Any, shift: Any, counts: Any
-) -> Callable[[repaired.Request], repaired.Terms]:
-    check_choice("form", form, FORMS)
-    if design is not None:
-        check_choice("design", design, DESIGNS)
-    require(
-        counts is None or design in (None, "sampled"),
-        f"counts describe a random draw, not the {design} design",
-    )
-    if form == "passive":
-        require(q is None and shift is None, "the passive form has no shift, so it takes neither q nor shift")
-        return repaired.passive
-    if form == "published":
-        return repaired.published
-    if design == "sampled" or counts is not None:
-        return repaired.sampled
-    return repaired.noise_free if design == "noise-free" else repaired.chosen
-
-
-def check_support(q: Any, labelled: Any, form: str, design: str | None) -> Flag:
-    """`q` could have given the labelled rows, or can weigh them."""
-    if q is not None and design == "sampled":
-        return require(((q > 0) | ~labelled).all(), "q is 0 on a labelled row, which it cannot have drawn")
-    if q is not None and form == "repaired":
-        return require(((q > 0) & labelled).any(), "q gives no weight to any labelled row")
-    return True
-
-
-def _cast_error(setting: Setting, x: jax.Array, loss: LossShape, smoothness: Any) -> jax.Array:
-    """What a steep λ makes of the rows' own rounding, which can bring two rows closer than they are."""
-    smoothness = as_float(smoothness)
-    steepest = jnp.where(jnp.isinf(smoothness), 0.0, smoothness).max()
-    return loss.label_gap * steepest * (setting.x_max * jnp.finfo(x.dtype).eps + underflow(x))
-
-
-@functools.partial(jax.jit, static_argnames="fitted")
-def _constants(setting: Setting, params: Params, x: jax.Array, fitted: bool) -> tuple[LossShape, LossShape]:
-    for_the_class = setting.limits(params, x)[0]
-    return for_the_class, setting.limits(params, x, fitted=True)[0] if fitted else for_the_class
+    parts = [(b.plus(), b.spent, b.trivial) for b in bounds]
+    terms, spent, trivial = jax.tree.map(lambda *leaves: jnp.stack(leaves)[best], *parts)
+    assumed = (*(premise for b in bounds for premise in b.premises), premises.FIXED_RADII(len(settings)))
+    spent = {step: share * len(settings) for step, share in spent.items()}
+    result = Certificate(terms, assumed, spent, trivial).as_bound()
+    return dataclasses.replace(result, subject=bounds[0].subject)

@@ -1,52 +1,52 @@
-"""`joint`: the gradient of the whole bound trains a model and a soft query distribution together."""
+"""`joint`: the paper's objective, ready to descend. It checks its input, and `step` does the rest."""
 
-import dataclasses
-from typing import Any
+from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
 
-from jalbounds.bounds.objectives import Objective, PacBayes, UniformConvergence
-from jalbounds.certify.certificate import Bound
-from jalbounds.checks import (
-    Flag,
-    as_array,
-    check_choice,
-    check_count,
-    check_delta,
-    check_length,
-    check_positive,
-    is_concrete,
-    require,
-)
-from jalbounds.ipm.measures import Kantorovich, Measure, measure
+from jalbounds import checks
+from jalbounds.bounds.objectives import SoftTerms, pac_bayes_objective, rademacher_objective
+from jalbounds.certify import premises
+from jalbounds.certify.certificate import Bound, Certificate
+from jalbounds.checks import as_array, checked, is_concrete, require, widen
+from jalbounds.ipm.measures import Kantorovich, Measure, as_measure
 from jalbounds.models.linear import Linear
 from jalbounds.models.setting import Setting
-from jalbounds.numerics import as_float, bucket
-from jalbounds.optimize.descent import Engine
-from jalbounds.optimize.joint import Batch, Data, Driver
-from jalbounds.optimize.pool_print import fingerprint
-from jalbounds.optimize.state import JointState
-from jalbounds.pytrees import Params, Scalar, pytree
+from jalbounds.numerics import as_float, bucket, take
+from jalbounds.optimize.joint import Data, JointState, Parts, advance, begin, finish
+from jalbounds.pytrees import Array, ArrayLike, Params, Scalar, pytree
+from jalbounds.queries.kinds import Query, Slots, Softmax
 from jalbounds.shifts.soft import SoftShift
 from jalbounds.shifts.transport import Measured, Transport
 
 _TRACED_CAPACITY = 2048
+_KINDS = {"slots": Slots, "softmax": Softmax}
+
+
+@pytree
+class Batch:
+    """Distinct unlabelled rows, and the objective `J` on the whole pool if they are queried."""
+
+    indices: jax.Array
+    bound: Bound
 
 
 @pytree
 class Joint:
     """The optimiser that `joint` builds. Every method works under `jit`, `vmap` and `lax.scan`."""
 
-    driver: Driver
-    valid: Flag
+    parts: Parts
 
+    @checked
     def init(
         self,
         key: jax.Array,
-        x: Any,
-        y: Any,
-        labelled: Any,
+        x: ArrayLike,
+        y: ArrayLike,
+        labelled: ArrayLike,
         *,
         params: Params = None,
         start: str = "random",
@@ -58,87 +58,96 @@ class Joint:
         the mask is traced. Call `init` again, with `params=state.params`, after labelling a batch.
         The state holds positions in `x`, so the other methods need the same rows in the same order.
         """
-        check_choice("start", start, ("random", "greedy"))
-        require(
-            start == "random" or (isinstance(self.driver.engine.shift, Transport) and not self.driver.shared),
-            "a greedy start needs slots and shift='kantorovich'",
-        )
-        if max_labelled is None:
-            counted = is_concrete(labelled)
-            max_labelled = bucket(int(as_array(labelled).sum())) if counted else _TRACED_CAPACITY
-        capacity = min(max_labelled, len(x))
+        checks.check_choice("start", start, ("random", "greedy"))
+        greedy_works = isinstance(self.parts.shift, Transport) and self.parts.kind is Slots
+        require(start == "random" or greedy_works, "a greedy start needs slots and shift='kantorovich'")
+        room = bucket(int(as_array(labelled).sum())) if is_concrete(labelled) else _TRACED_CAPACITY
+        capacity = min(room if max_labelled is None else max_labelled, len(x))
         data = self._checked(x, y, labelled, capacity)
         if params is not None:
-            fits = self.driver.setting.check_params(params, data.x.shape[1])
-            data = dataclasses.replace(data, valid=data.valid & fits)
-        state = dataclasses.replace(
-            self.driver.init(key, data, params, start, capacity), pool=fingerprint(data.x)
-        )
+            self.parts.setting.check_params(params, data[0].shape[1])
+        state = begin(self.parts, key, data, params, start, capacity)
         # JAX may read a NumPy array later, by when its owner may have shuffled it in place.
         return jax.block_until_ready(state) if is_concrete(state) else state
 
-    def step(self, state: JointState, x: Any, y: Any, labelled: Any) -> tuple[JointState, Bound]:
+    def step(
+        self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike
+    ) -> tuple[JointState, Bound]:
         """One update of the model and the query, and the terms of `J` before it."""
-        return self.driver.advance(state, self._data(state, x, y, labelled), None)
+        return self.run(state, x, y, labelled, steps=None)
 
+    @checked
     def run(
-        self, state: JointState, x: Any, y: Any, labelled: Any, *, steps: int = 150
+        self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, *, steps: int | None = 150
     ) -> tuple[JointState, Bound]:
         """`steps` updates in one compiled loop, which computes the distances once. The terms are stacked."""
-        return self.driver.advance(state, self._data(state, x, y, labelled), steps)
+        state, terms = advance(self.parts, state, self._data(state, x, y, labelled), steps)
+        require(state.allowed.sum() >= self.parts.batch_size, "too few candidates are left; call init again")
+        return state, _as_bound(terms)
 
-    def round(self, state: JointState, x: Any, y: Any, labelled: Any) -> Batch:
+    def round(self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike) -> Batch:
         """Turn the soft query into distinct rows. After a greedy start, the better of the two is kept."""
-        return self.driver.round(state, self._data(state, x, y, labelled))
+        rows, bound = self._priced(state, x, y, labelled, None)
+        return Batch(jnp.where(jnp.isfinite(bound.total), rows, -1), bound)
 
-    def evaluate(self, state: JointState, x: Any, y: Any, labelled: Any, indices: Any) -> Bound:
+    def evaluate(
+        self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, indices: ArrayLike
+    ) -> Bound:
         """`J` for the state's model if the distinct unlabelled rows `indices` are queried."""
-        data, indices = self._data(state, x, y, labelled), as_array(indices)
-        valid = data.valid & require(
-            ((indices >= 0) & (indices < len(x))).all(), "indices must be positions in x"
-        )
-        repeats = (indices[:, None] == indices[None, :]).sum() > len(indices)
-        taken = (as_array(labelled) if is_concrete(indices) else data.labelled)[indices].any()
-        valid &= require(~(repeats | taken), "indices must be distinct unlabelled rows")
-        return self.driver.evaluate(state, dataclasses.replace(data, valid=valid), indices)
+        return self._priced(state, x, y, labelled, as_array(indices))[1]
 
-    def _checked(self, x: Any, y: Any, labelled: Any, capacity: int) -> Data:
-        setting, size = self.driver.setting, self.driver.batch_size
-        valid = self.valid & setting.check_rows(x) & setting.check_labels(y, labelled, len(x))
-        for name, values in _per_row(self.driver.engine).items():
-            check_length(name, values, len(x))
+    @checked
+    def _priced(
+        self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, rows: Array | None
+    ) -> tuple[jax.Array, Bound]:
+        data = self._data(state, x, y, labelled)
+        if rows is not None:
+            require(((rows >= 0) & (rows < len(x))).all(), "indices must be positions in x")
+            repeats = (rows[:, None] == rows[None, :]).sum() > len(rows)
+            taken = take(as_array(labelled), rows).any()
+            require(~(repeats | taken), "indices must be distinct unlabelled rows")
+        found, terms = finish(self.parts, state, data, rows)
+        require((found >= 0).all(), "too few candidates are left; call init again")
+        return found, _as_bound(terms)
+
+    def _checked(self, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, capacity: int) -> Data:
+        parts, size = self.parts, self.parts.batch_size
+        checks.check_delta(parts.traced_options["delta"])
+        parts.setting.check_rows(x)
+        parts.setting.check_labels(y, labelled, len(x))
+        smoothness = parts.shift.smoothness if isinstance(parts.shift, Transport) else None
+        for name, values in {"label_smoothness": smoothness, **parts.traced_options}.items():
+            if np.ndim(values):
+                checks.check_length(name, values, len(x))
         count = as_array(labelled).sum()
         left = len(x) - count
-        valid &= require(
-            size <= left, lambda: f"cannot pick a batch of {size}: {left} unlabelled rows are left"
-        )
-        valid &= require(
-            count <= capacity,
-            lambda: f"{count} rows are labelled, but there is room for {capacity}; call init again",
-        )
-        return Data(as_float(x), as_float(y), as_float(labelled) > 0, valid)
+        require(size <= left, lambda: f"cannot pick a batch of {size}: {left} unlabelled rows are left")
+        require(count <= capacity, f"there is room for only {capacity} labelled rows; call init again")
+        return as_float(x), as_float(y), as_float(labelled) > 0
 
-    def _data(self, state: JointState, x: Any, y: Any, labelled: Any) -> Data:
-        require(len(x) == state.pool_size, f"the state is for a pool of {state.pool_size} rows, got {len(x)}")
+    def _data(self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike) -> Data:
+        rows = len(state.pool.sketch)
+        require(len(x) == rows, f"the state is for a pool of {rows} rows, got {len(x)}")
         data = self._checked(x, y, labelled, state.capacity)
-        features = data.x.shape[1]
+        features = data[0].shape[1]
         require(features == state.features, f"the state is for {state.features} features, got {features}")
-        same_rows = True if state.pool is None else state.pool.check(data.x)
-        return dataclasses.replace(data, valid=data.valid & same_rows)
+        state.pool.check(data[0])
+        return data
 
 
+@checked
 def joint(
     setting: Setting,
     optimizer: optax.GradientTransformation,
     batch_size: int = 10,
     *,
-    query: str = "slots",
+    query: str | Callable[[jax.Array, int], Query] = "slots",
     weights: str = "uniform",
     shift: str | Measure | None = None,
     objective: str = "rademacher",
-    label_smoothness: Any = 0.0,
+    label_smoothness: ArrayLike | float = 0.0,
     fitted: bool = False,
-    importance: Any = None,
+    importance: ArrayLike | None = None,
     temperature: Scalar = 0.05,
     delta: Scalar = 0.05,
     n_signs: int = 64,
@@ -150,9 +159,10 @@ def joint(
     `ℓ̃` is an unlabelled row's worst loss over labels. `J` is an objective, so its word is `indicative`.
 
     Args:
+        setting, batch_size: the class and its loss, and how many rows to pick.
         optimizer: any optax optimiser. It sees the pytree `{"params": ..., "query": ...}`.
         query: `"slots"`, one softmax for each row of the batch, or `"softmax"`, one for all draws. The
-            plain softmax tends to passive sampling.
+            plain softmax tends to passive sampling. Or a function from `(allowed, batch_size)` to a `Query`.
         weights: `"uniform"`, as in the paper's empirical risk, or `"free"`.
         shift: a measure of shift or its name, in place of the setting's. Total variation cannot tell
             batches apart; `"kantorovich"` can.
@@ -163,6 +173,8 @@ def joint(
         temperature: smooths the transport, relative to the mean cost to the nearest site.
         max_candidates: the slots range over a shortlist of at most this many rows.
         max_rows: steps estimate the transport from this many weighted rows. `round` reads them all.
+    Returns: an optimiser with the methods `init`, `step`, `run`, `round` and `evaluate`.
+    Raises: ValueError for an unknown option, or options that do not go together.
 
     >>> import jalbounds as jb
     >>> x = jax.random.ball(jax.random.key(0), 2, shape=(100,))
@@ -172,49 +184,38 @@ def joint(
     >>> bool(history.total[-1] < history.total[0]), state.q.shape
     (True, (100,))
     """
-    check_choice("query", query, ("slots", "softmax"))
-    check_choice("weights", weights, ("uniform", "free"))
-    check_choice("objective", objective, ("rademacher", "pac-bayes"))
-    check_count("batch_size", batch_size)
-    check_count("n_signs", n_signs)
-    check_count("max_candidates", max_candidates)
-    check_count("max_rows", max_rows)
-    valid = check_delta(delta) & check_positive("temperature", temperature)
-    valid &= check_positive("label_smoothness", label_smoothness, allow_zero=True)
+    if isinstance(query, str):
+        checks.check_choice("query", query, _KINDS)
+    checks.check_choice("weights", weights, ("uniform", "free"))
+    checks.check_choice("objective", objective, ("rademacher", "pac-bayes"))
+    counts = dict(batch_size=batch_size, n_signs=n_signs, max_candidates=max_candidates, max_rows=max_rows)
+    for name, count in counts.items():
+        checks.check_count(name, count)
+    checks.check_delta(delta)
+    checks.check_positive("temperature", temperature)
+    checks.check_positive("label_smoothness", label_smoothness, allow_zero=True)
 
-    shared, free, used = (
-        query == "softmax",
-        weights == "free",
-        measure(setting.ipm if shift is None else shift),
-    )
-    soft_shift: SoftShift = Measured(used, each_candidate=shared or used.geometric)
-    if transport := isinstance(used, Kantorovich):
-        soft_shift = Transport(as_float(label_smoothness), free=free and not shared, each_candidate=shared)
-
-    terms: Objective = UniformConvergence(setting, delta, n_signs, fitted)
+    kind = _KINDS[query] if isinstance(query, str) else query
+    shared = kind is Softmax
+    free = weights == "free"
+    ipm = as_measure(setting.ipm if shift is None else shift)
+    soft: SoftShift = Measured(ipm, each_candidate=shared or ipm.geometric)
+    if transport := isinstance(ipm, Kantorovich):
+        soft = Transport(as_float(label_smoothness), free=free and not shared, each_candidate=shared)
+    named: tuple = rademacher_objective, {"delta": widen(delta)}, (("n_signs", n_signs), ("fitted", fitted))
     require(importance is None or objective == "pac-bayes", "importance needs objective='pac-bayes'")
     if objective == "pac-bayes":
         linear = isinstance(setting.hypothesis, Linear) and setting.n_classes is not None
         require(linear, "the PAC-Bayes objective needs a linear classifier")
         require(not free, "the PAC-Bayes objective needs uniform weights")
-        if importance is not None:
-            valid &= check_positive("importance", importance)
-        terms = PacBayes(setting, delta, None if importance is None else as_float(importance))
-    driver = Driver(
-        setting,
-        Engine(terms, soft_shift, temperature, optimizer),
-        batch_size=int(batch_size),
-        shared=shared,
-        learned_weights=free and (shared or not transport),
-        max_candidates=max(max_candidates, 2 * batch_size),
-        max_rows=max_rows if transport else None,
-    )
-    return Joint(driver, valid)
+        checks.check_positive("importance", 1.0 if importance is None else importance)
+        ratios = None if importance is None else as_float(importance)
+        named = pac_bayes_objective, {"delta": widen(delta), "importance": ratios}, ()
+    sizes = max(max_candidates, 2 * batch_size), max_rows if transport else None
+    learned = free and (shared or not transport)
+    return Joint(Parts(setting, *named, soft, temperature, optimizer, kind, int(batch_size), learned, *sizes))  # type: ignore[call-arg]
 
 
-def _per_row(engine: Engine) -> dict[str, jax.Array]:
-    options = {
-        "label_smoothness": getattr(engine.shift, "smoothness", None),
-        "importance": getattr(engine.objective, "importance", None),
-    }
-    return {name: values for name, values in options.items() if values is not None and values.ndim}
+def _as_bound(terms: SoftTerms) -> Bound:
+    assumed = premises.OBJECTIVE, premises.WORST_LOSS
+    return Certificate(terms, assumed, {}, as_float(terms.trivial)).as_bound()

@@ -5,22 +5,23 @@ fresh draws: from q, or, when rows do not repeat, from the pool without the firs
 """
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jalbounds.api.labelled_pool import LabelledPool
 from jalbounds.bounds.audit import audit_bound
-from jalbounds.bounds.pac_bayes import majority_vote, pac_bayes
-from jalbounds.certify.certificate import Bound
-from jalbounds.inputs.labelled_pool import LabelledPool
+from jalbounds.bounds.pac_bayes import kl_bound, vote_bound
+from jalbounds.certify.draws import Draws
+from jalbounds.certify.premises import Premise
+from jalbounds.ipm.divergences import total_variation
 from jalbounds.ipm.measures import MEASURES, Divergence, LossShape
-from jalbounds.ipm.total_variation import total_variation
 from jalbounds.learners.kernel_model import KernelFeatures, fit_ridge, fit_softmax, minimise
 from jalbounds.models.gibbs import gaussian_kl, gibbs_dissent, gibbs_losses
-from jalbounds.numerics import bucket, matmul, normalise
-from jalbounds.terms.labelled import rounding
+from jalbounds.numerics import bucket, matmul, normalise, rounding_error
+from jalbounds.pytrees import Array, Scalar
+from jalbounds.terms.terms import Terms
 
 # Softmax weights times this leave most rows several standard deviations from the prior's boundary.
 _PRIOR_SHARPNESS = 6.0
@@ -31,40 +32,35 @@ class Candidate:
     """A bound, and its model's predictions."""
 
     form: str
-    bound: Bound
-    predictions: Any
+    terms: Terms
+    spent: dict[str, Scalar]
+    predictions: Array | None
+    premises: tuple[Premise, ...] = ()
     aside: str | None = None
     """Names a model whose bound comes free with another's. It is shown, but is never the result."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Draws:
-    """Labelled rows in a random order."""
-
-    rows: np.ndarray
-    distinct: bool
-    """Whether this was a uniform draw without replacement."""
-    q: np.ndarray | None
-
-    def split(self, size: int, pool_size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The first part, the rest, and a mask of the rows that the rest were drawn from."""
-        scope = np.ones(pool_size, dtype=bool)
-        scope[self.rows[: size if self.distinct else 0]] = False
-        return self.rows[:size], self.rows[size:], scope
-
-    def shift(self, risk_under_q: Any, max_loss: float) -> float:
-        """The least shift that assumes nothing. All hold with certainty, so choosing costs no delta."""
-        if self.q is None:
-            return 0.0
-        p, loss = normalise(None, len(self.q)), LossShape(np.inf, max_loss, np.inf)
-        divergences = [measure for measure in MEASURES.values() if isinstance(measure, Divergence)]
-        shifts = [measure.shift(None, p, self.q, loss, risk_under_q) for measure in divergences]
-        return float(min(max_loss / 2 * (total_variation(p, self.q) + rounding(0)), *shifts))
+def _split(draws: Draws, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first part, the rest, and a mask of the rows that the rest were drawn from."""
+    scope = np.ones(draws.pool_size, dtype=bool)
+    scope[draws.rows[: size if draws.kind == "uniform" else 0]] = False
+    return draws.rows[:size], draws.rows[size:], scope
 
 
-def holdout(pool: LabelledPool, features: KernelFeatures, draws: Draws, delta: float) -> list[Candidate]:
+def _least_shift(q: np.ndarray | None, risk_under_q: Scalar, max_loss: float) -> float:
+    """Of the shifts that assume nothing. All hold with certainty, so choosing costs no delta."""
+    if q is None:
+        return 0.0
+    p, loss = normalise(None, len(q)), LossShape(np.inf, max_loss, np.inf)
+    shifts = [m.shift(p, p, q, loss, risk_under_q) for m in MEASURES.values() if isinstance(m, Divergence)]
+    return float(min(max_loss / 2 * (total_variation(p, q) + rounding_error(0)), *shifts))
+
+
+def holdout(
+    pool: LabelledPool, features: KernelFeatures, draws: Draws, q: np.ndarray | None, delta: float
+) -> list[Candidate]:
     """Audit a model of the first half on the second. Retraining on all costs how far predictions move."""
-    first, rest, scope = draws.split(len(draws.rows) // 2, len(pool.y))
+    first, rest, scope = _split(draws, len(draws.rows) // 2)
     audited, final = (predict(pool, features, rows) for rows in (first, draws.rows))
     classes = pool.task == "classification"
 
@@ -73,30 +69,23 @@ def holdout(pool: LabelledPool, features: KernelFeatures, draws: Draws, delta: f
 
     max_loss = 1.0 if classes else 1.0 + float(np.abs(audited).max())
     losses = distance(audited[rest], pool.y[rest])
-    upper = audit_bound(
-        losses,
-        delta=delta,
-        max_loss=max_loss,
-        method="binomial" if classes else "betting",
-        drawn_from=int(scope.sum()) if draws.distinct else None,
-    )
+    method, rows = "binomial" if classes else "betting", int(scope.sum()) if draws.kind == "uniform" else None
     risk = float(losses.mean())
-    before = Bound(risk, draws.shift(upper, max_loss), 0.0, max(upper - risk, 0.0), spent={"sample": delta})
-    after = dataclasses.replace(before, complexity=float(distance(audited, final)[scope].mean()))
+    upper = audit_bound(losses, delta=delta, max_loss=max_loss, method=method, drawn_from=rows)
+    before = Terms(risk, _least_shift(q, upper, max_loss), 0.0, max(upper - risk, 0.0))
+    after = before.plus(complexity=float(distance(audited, final)[scope].mean()))
     before = _on_the_pool(before, distance(audited[first], pool.y[first]), scope)
-    return [
-        Candidate("holdout", _on_the_pool(after, distance(final[first], pool.y[first]), scope), final),
-        Candidate(
-            "holdout", before, audited, aside="the model before retraining, made from half of the labels"
-        ),
-    ]
+    after = _on_the_pool(after, distance(final[first], pool.y[first]), scope)
+    earlier = "the model before retraining, made from half of the labels"
+    retrained = Candidate("holdout", after, {"sample": delta}, final)
+    return [retrained, Candidate("holdout", before, {}, audited, aside=earlier)]
 
 
 def learned_prior(
-    pool: LabelledPool, features: KernelFeatures, draws: Draws, delta: float
+    pool: LabelledPool, features: KernelFeatures, draws: Draws, q: np.ndarray | None, delta: float
 ) -> list[Candidate]:
     """PAC-Bayes with a prior from the first third, and the posterior that minimises the bound on the rest."""
-    first, rest, scope = draws.split(len(draws.rows) // 3, len(pool.y))
+    first, rest, scope = _split(draws, len(draws.rows) // 3)
     # Only the first part's classes get a score: the prior must know nothing of the other labels.
     weights, classes = fit_softmax(features[first], pool.y[first])
     prior = np.float32(_PRIOR_SHARPNESS) * weights.astype(np.float32)
@@ -110,20 +99,16 @@ def learned_prior(
     data = padded(rest)
     posterior = minimise(lambda mean: _objective(mean, prior, data, delta), prior).astype(np.float32)
     randomised = _randomised(posterior, prior, data, delta)
-    allowance = rounding(len(prior)) * (1 + np.linalg.norm(posterior, axis=0).max())
-    randomised = dataclasses.replace(randomised, confidence=randomised.confidence + allowance)
-    randomised = dataclasses.replace(randomised, shift=draws.shift(randomised.total, 1.0))
+    allowance = rounding_error(len(prior)) * (1 + np.linalg.norm(posterior, axis=0).max())
+    randomised = randomised.plus(confidence=allowance)
+    randomised = randomised.plus(shift=_least_shift(q, randomised.total, 1.0))
 
     found = features.apply(lambda block: np.asarray(_vote(posterior, block)))
-    votes, dissent = classes[found[:, 0].astype(int)], found[:, 1]
-    vote = _on_the_pool(majority_vote(randomised, dissent[scope]), votes[first] != pool.y[first], scope)
-    first_losses = np.asarray(_losses(posterior, padded(first)))[: len(first)]
-    return [
-        Candidate("pac-bayes", vote, votes),
-        Candidate(
-            "pac-bayes", _on_the_pool(randomised, first_losses, scope), None, aside="a randomised model"
-        ),
-    ]
+    votes, dissent = classes[found[:, 0].astype(int)], found[:, 1].clip(0, 0.5)
+    vote = _on_the_pool(vote_bound(randomised, dissent[scope]), votes[first] != pool.y[first], scope)
+    randomised = _on_the_pool(randomised, np.asarray(_losses(posterior, padded(first)))[: len(first)], scope)
+    aside = Candidate("pac-bayes", randomised, {}, None, aside="a randomised model")
+    return [Candidate("pac-bayes", vote, {"sample": delta}, votes), aside]
 
 
 def predict(pool: LabelledPool, features: KernelFeatures, rows: np.ndarray) -> np.ndarray:
@@ -135,29 +120,29 @@ def predict(pool: LabelledPool, features: KernelFeatures, rows: np.ndarray) -> n
     return classes[features.apply(lambda block: (block @ weights).argmax(axis=1))]
 
 
-def _on_the_pool(result: Bound, first_losses: np.ndarray, scope: np.ndarray) -> Bound:
+def _on_the_pool(result: Terms, first_losses: np.ndarray, scope: np.ndarray) -> Terms:
     """Add the first part back. That never lowers the bound: rows a model has learned earn no credit."""
     excess = max(0.0, float(first_losses.mean()) - float(result.total))
-    return dataclasses.replace(result, risk=result.risk + float(1 - scope.mean()) * excess)
+    return result.plus(risk=float(1 - scope.mean()) * excess)
 
 
 @jax.jit
-def _losses(posterior: Any, data: tuple[jax.Array, ...]) -> jax.Array:
+def _losses(posterior: Array, data: tuple[jax.Array, ...]) -> jax.Array:
     x, y, has_score, _ = data
     return jnp.where(has_score, gibbs_losses(posterior, x, y), 1.0)
 
 
 @jax.jit
-def _randomised(posterior: Any, prior: Any, data: tuple[jax.Array, ...], delta: float) -> Bound:
+def _randomised(posterior: Array, prior: Array, data: tuple[jax.Array, ...], delta: float) -> Terms:
     real = data[-1]
     risk = jnp.sum(_losses(posterior, data) * real) / real.sum()
-    return pac_bayes(risk, gaussian_kl(posterior, prior), real.sum(), delta=delta)
+    return kl_bound(risk, gaussian_kl(posterior, prior), real.sum(), delta)
 
 
 _objective = jax.jit(jax.value_and_grad(lambda *arguments: _randomised(*arguments).total))
 
 
 @jax.jit
-def _vote(posterior: Any, x: Any) -> jax.Array:
+def _vote(posterior: Array, x: Array) -> jax.Array:
     scores = matmul(x, posterior)
     return jnp.stack([scores.argmax(axis=1).astype(scores.dtype), gibbs_dissent(posterior, x)], axis=1)

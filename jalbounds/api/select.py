@@ -3,19 +3,18 @@
 import dataclasses
 import math
 import numbers
-from typing import Any
 
 import jax
 import numpy as np
 
 from jalbounds.api.batches import Pool, fill_batch
-from jalbounds.certify.draws import as_positions
 from jalbounds.checks import check_choice, check_length, require
 from jalbounds.inputs import scaling
-from jalbounds.inputs.arrays import Targets, as_features, as_labels, as_targets, count_rows, to_numpy
-from jalbounds.inputs.geometry import as_geometry
-from jalbounds.inputs.missing import MINUS_ONE_ADVICE, is_missing
+from jalbounds.inputs.arrays import TableLike, as_columns, as_features, as_positions, count_rows, to_numpy
+from jalbounds.inputs.missing import MINUS_ONE_ADVICE, Mark, is_missing
+from jalbounds.inputs.scaling import as_geometry
 from jalbounds.inputs.sparse import is_reduced
+from jalbounds.inputs.targets import Targets, as_labels, as_targets
 from jalbounds.learners import guesses
 from jalbounds.numerics import with_auto_axes
 from jalbounds.optimize.selection import Recipe
@@ -37,27 +36,28 @@ class Selection:
 
 
 def select(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: TableLike | None,
     batch_size: int,
     *,
     task: str | None = None,
     seed: int = 0,
-    skip: Any = None,
-    probabilities: Any = None,
-    predictions: Any = None,
-    embeddings: Any = None,
+    skip: TableLike | None = None,
+    probabilities: TableLike | None = None,
+    predictions: TableLike | None = None,
+    embeddings: TableLike | None = None,
     metric: str = "euclidean",
     standardise: bool | None = None,
-    costs: Any = None,
+    costs: TableLike | None = None,
     budget: float | None = None,
-    missing_label: Any = None,
+    missing_label: Mark = None,
 ) -> Selection:
-    """Pick the `batch_size` unlabelled rows that lower the bound's shift term most.
+    """Pick the `batch_size` unlabelled rows that most lower the shift, `Σ_i p_i·cost(row i, its sites)`.
 
     Args:
         X: an array, a sparse matrix or a frame of numbers.
         y: one entry a row, NaN or None where unlabelled; classes may be text. None if no row has a label.
+        batch_size, seed: how many rows to pick, and the seed of the shortlist that they come from.
         task: `"classification"` or `"regression"`; by default inferred.
         skip: a mask or positions of rows not to pick. They still count as part of the pool.
         probabilities: your model's, `(n, classes)` or `(n,)` for two classes, in place of the built-in
@@ -69,6 +69,8 @@ def select(
         costs: each row's price. Rows are then picked by their gain for that price.
         budget: the most that the batch may cost; it may then hold fewer than `batch_size` rows.
         missing_label: one more value that means no label, such as -1; NaN to say that there is none.
+    Returns: a `Selection`, whose `indices` are positions in `X`, the most useful first.
+    Raises: ValueError for features that are not finite numbers, or a batch larger than the rows left.
 
     >>> X = np.repeat([[0.0], [10.0], [20.0]], 5, axis=0) + np.arange(15)[:, None] / 100
     >>> sorted((select(X, None, 3).indices // 5).tolist())
@@ -82,7 +84,7 @@ def select(
     if embeddings is None:
         x = as_features(X, "X", scale)
     else:
-        x = guesses.as_columns(embeddings, count_rows(X), "embeddings", scale)
+        x = as_columns(embeddings, count_rows(X), "embeddings", scale)
     if task is None and probabilities is not None:
         task = "classification"
     targets = as_targets(y, len(x), task, missing_label)
@@ -113,11 +115,15 @@ def select(
 
 
 def _holds_minus_one(targets: Targets) -> bool:
-    return bool(is_missing(np.array(targets.classes or targets.values), -1).any())
+    return bool(is_missing(np.array(targets.classes or targets.y), -1).any())
 
 
 def _steer(
-    x: np.ndarray, targets: Targets, probabilities: Any, predictions: Any, rng: np.random.Generator
+    x: np.ndarray,
+    targets: Targets,
+    probabilities: TableLike | None,
+    predictions: TableLike | None,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows as the selector sees them, and the guess of λ for each."""
     if targets.task == "classification":
@@ -130,14 +136,14 @@ def _steer(
     if predictions is None:
         return x, np.ones(len(x))
     # Rows whose predictions differ are far apart, and rows on which an ensemble disagrees weigh more.
-    members, _ = scaling.moderate(scaling.tame(guesses.as_columns(predictions, len(x), "predictions")))
+    members, _ = scaling.moderate(scaling.tame(as_columns(predictions, len(x), "predictions")))
     predicted = scaling.standardise(members.mean(axis=1, keepdims=True)) * np.float32(x.shape[1] ** 0.5 / 2)
     spread = members.std(axis=1)
     spread += 0.1 * spread.mean() or 1.0
     return np.column_stack([x, predicted]), spread / spread.max()
 
 
-def _prices(costs: Any, budget: float | None, open_: np.ndarray) -> tuple[np.ndarray, float]:
+def _prices(costs: TableLike | None, budget: float | None, open_: np.ndarray) -> tuple[np.ndarray, float]:
     """Prices and the budget, in units of the dearest open row."""
     if costs is None:
         require(budget is None, "a budget needs costs, one for each row")
@@ -152,7 +158,7 @@ def _prices(costs: Any, budget: float | None, open_: np.ndarray) -> tuple[np.nda
     return np.where(open_, prices / unit, 1.0), budget / unit
 
 
-def _row_sharding(X: Any) -> Any:
+def _row_sharding(X: TableLike) -> jax.NamedSharding | None:
     """How `X` spreads its rows over devices, if it does."""
     sharding = with_auto_axes(X).sharding if isinstance(X, jax.Array) else None
     if not isinstance(sharding, jax.NamedSharding) or sharding.num_devices == 1:

@@ -4,11 +4,11 @@ This is NumPy in float64, because a bound on one fixed model needs no gradient.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from jalbounds.checks import check_choice, check_delta, check_positive, require
+from jalbounds.pytrees import ArrayLike
 
 METHODS = ("betting", "anytime", "binomial")
 
@@ -22,24 +22,23 @@ _LOSS_ROUNDING = 5e-7
 
 
 def audit_bound(
-    losses: Any,
+    losses: ArrayLike,
     *,
     delta: float = 0.05,
     max_loss: float = 1.0,
     method: str = "betting",
     drawn_from: int | None = None,
 ) -> float:
-    """A number that the mean loss exceeds with probability at most `delta`.
+    """A number that one model's mean loss exceeds with probability at most `delta`.
 
-    `losses` lie in [0, max_loss], are i.i.d. and in the order drawn, and belong to one model that
-    was made without them. With `drawn_from=N` they are instead a uniform draw without replacement
-    from N rows, and the bound is on the mean of those N.
-
-    - `"betting"`: the least μ at which the capital Π (1 + λ_t·(μ − loss_t)) ever reaches 1/δ, with each
-      bet λ_t set before its draw. The number of losses is fixed beforehand.
-    - `"anytime"`: the same with bets that ignore that number, so you may stop whenever you like.
-    - `"binomial"`: the exact bound of Clopper and Pearson, for a loss that is 0 or `max_loss` by
-      definition and a number of losses fixed beforehand.
+    Args:
+        losses: from 0 to `max_loss`, i.i.d. and in the order drawn, of a model that was made without them.
+        method: `"betting"`, the least μ at which the capital Π (1 + λ_t·(μ − loss_t)) reaches 1/δ, for a
+            number of losses fixed beforehand; `"anytime"`, with bets that let you stop when you like; or
+            `"binomial"`, Clopper and Pearson's exact bound, for a fixed number that are 0 or `max_loss`.
+        drawn_from: N, if the losses are a uniform draw without replacement from N rows, to bound their mean.
+    Returns: the upper confidence bound.
+    Raises: ValueError for a loss outside its range, or one that the method cannot take.
 
     >>> round(audit_bound([0] * 97 + [1] * 3, method="binomial"), 4)
     0.0757
@@ -47,29 +46,26 @@ def audit_bound(
     check_choice("method", method, METHODS)
     check_delta(delta)
     shares = checked_losses(losses, max_loss) / float(max_loss)
-    require(
-        drawn_from is None or drawn_from >= len(shares),
-        f"{len(shares)} distinct rows cannot be drawn from {drawn_from}",
-    )
-    if method == "binomial":
-        require(
-            np.isin(shares, (0.0, 1.0)).all(),
-            f'method="binomial" needs every loss to be 0 or {max_loss:g}; use method="betting"',
-        )
-        share = _exact_bound(int(shares.sum()), len(shares), float(delta), drawn_from)
-    else:
-        planned = len(shares) if method == "betting" else None
-        share = betting_bound(shares, float(delta), drawn_from=drawn_from, planned=planned)
-    return float(max_loss) * share
+    if not (drawn_from is None or drawn_from >= len(shares)):
+        raise ValueError(f"{len(shares)} distinct rows cannot be drawn from {drawn_from}")
+    return float(max_loss) * mean_bound(shares, float(delta), method, drawn_from, len(shares))
 
 
-def checked_losses(losses: Any, max_loss: float, name: str = "losses") -> np.ndarray:
+def mean_bound(shares: np.ndarray, delta: float, method: str, drawn_from: int | None, planned: int) -> float:
+    """`audit_bound` for losses in [0, 1]. Bets are sized for `planned` of them, but may stop sooner."""
+    if method != "binomial":
+        return _betting_bound(shares, delta, drawn_from, planned if method == "betting" else None)
+    if not (np.isin(shares, (0, 1)).all()):
+        raise ValueError('method="binomial" needs losses of 0 or 1 times max_loss')
+    return _exact_bound(int(shares.sum()), len(shares), delta, drawn_from)
+
+
+def checked_losses(losses: ArrayLike, max_loss: float, name: str = "losses") -> np.ndarray:
     """`losses` as a float64 vector, once each is known to lie in [0, max_loss]."""
     check_positive("max_loss", max_loss)
     values = np.asarray(losses, dtype=np.float64)
-    require(
-        values.ndim == 1 and values.size > 0, f"{name} must be a non-empty vector, got shape {values.shape}"
-    )
+    if not (values.ndim == 1 and values.size > 0):
+        raise ValueError(f"{name} must be a non-empty vector, got shape {values.shape}")
     clipped = np.clip(values, 0, float(max_loss))
     outside = np.flatnonzero(~(np.abs(values - clipped) <= _LOSS_ROUNDING * float(max_loss)))
     require(
@@ -100,9 +96,8 @@ def _exact_bound(errors: int, draws: int, delta: float, rows: int | None) -> flo
     return plausible / rows
 
 
-def betting_bound(shares: np.ndarray, delta: float, *, drawn_from: int | None, planned: int | None) -> float:
-    """The bound for losses in [0, 1], with bets sized for `planned` of them. It holds at any earlier stop."""
-    count, rows, goal = len(shares), drawn_from, -math.log(delta)
+def _betting_bound(shares: np.ndarray, delta: float, rows: int | None, planned: int | None) -> float:
+    count, goal = len(shares), -math.log(delta)
     steps = np.arange(1, count + 1)
     seen = np.cumsum(shares) - shares
     surprises = (shares - (0.5 + seen) / steps) ** 2

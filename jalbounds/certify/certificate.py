@@ -1,33 +1,66 @@
-"""What every form of the bound returns."""
+"""The one certificate. `Bound`, `Report` and `Audit` are views of it, in words."""
 
 import dataclasses
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jalbounds.pytrees import Scalar, pytree, static
+from jalbounds.certify.premises import GUARANTEES, Premise
+from jalbounds.numerics import as_float
+from jalbounds.pytrees import Scalar, T, pytree, static
+from jalbounds.terms.terms import TERMS, Terms
 
-TERMS = ("risk", "shift", "complexity", "confidence")
+
+class Subject(NamedTuple):
+    """What is bounded."""
+
+    metric: str = "mean loss"
+    model: str = "the model"
+    scope: str = "the pool"
+
+
+METRICS = {"classification": "error rate", "regression": "mean absolute error"}
+POPULATION = "the population that the pool was drawn from"
+
+
+@dataclasses.dataclass(frozen=True)
+class Certificate:
+    """If the `premises` hold, the `subject` exceeds `terms.total` with at most the probability `spent`."""
+
+    terms: Terms
+    premises: tuple[Premise, ...]
+    spent: dict[str, Scalar]
+    trivial: Scalar
+    subject: Subject = dataclasses.field(default_factory=Subject)
+
+    def assuming(self, *more: Premise) -> "Certificate":
+        return dataclasses.replace(self, premises=(*self.premises, *more))
+
+    def in_words(self, *, brief: bool = False) -> dict[str, Any]:
+        """The fields that every view has, with the weakest premises first."""
+        ranked = sorted(dict.fromkeys(self.premises), key=lambda one: -GUARANTEES.index(one.allows))
+        metric, model, scope = self.subject
+        measured = f"{model}'s {metric}" if brief else f"the {metric}" + f" of {model}" * bool(model)
+        subject, assumptions = f"{measured} on {scope}", tuple(map(str, ranked))
+        return {"subject": subject, "guarantee": ranked[0].allows, "assumptions": assumptions}
+
+    def as_bound(self) -> "Bound":
+        fields = self.in_words(brief=True)
+        fields |= {name: as_float(getattr(self.terms, name)) for name in TERMS}
+        return Bound(trivial=self.trivial, spent=self.spent, premises=self.premises, **fields)
 
 
 @pytree
-class Bound:
-    """An upper bound on a risk: total = risk + shift + complexity + confidence.
+class Bound(Terms):
+    """The four `Terms`, and what their total is worth.
 
     >>> b = Bound(risk=0.25, shift=0.5, complexity=0.25, confidence=0.125, trivial=1.0)
     >>> float(b.total), bool(b.vacuous), b.guarantee
     (1.125, True, 'indicative')
     """
 
-    risk: Scalar
-    """The loss seen on the labelled rows."""
-    shift: Scalar
-    """The price of labelling other rows than the pool's."""
-    complexity: Scalar
-    """The price of choosing the model on those labels."""
-    confidence: Scalar
-    """The price of chance in the rows and labels."""
     trivial: Scalar = math.inf
     """What is known with no label: the loss's range, or chance for an error rate."""
     spent: dict[str, Scalar] = dataclasses.field(default_factory=dict)
@@ -36,13 +69,18 @@ class Bound:
     """`certified`, `conditional` or `indicative`."""
     assumptions: tuple[str, ...] = static(default=())
     subject: str = static(default="the model's mean loss on the pool")
-    """The quantity that is bounded."""
+    premises: tuple[Premise, ...] = static(default=(), repr=False, compare=False)
 
     @property
     def total(self) -> jax.Array:
-        return jnp.asarray(self.risk + self.shift + self.complexity + self.confidence)
+        return jnp.asarray(super().total)
 
     @property
     def vacuous(self) -> jax.Array:
         """Whether the bound says no more than the trivial one. A NaN bound says nothing."""
         return ~(self.total < self.trivial)
+
+
+def restated(view: T, certificate: Certificate) -> T:
+    """A `Report` or an `Audit` of the same numbers, for a certificate whose premises or subject differ."""
+    return dataclasses.replace(view, certificate=certificate, **certificate.in_words())  # type: ignore[type-var]

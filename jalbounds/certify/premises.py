@@ -1,69 +1,138 @@
-"""The one rule for the guarantee word: a bound is as strong as its weakest premise."""
+"""Everything that a bound can rest on. A certificate is as strong as its weakest premise."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Any
+import functools
 
 from jalbounds.checks import check_choice
 
 GUARANTEES = ("certified", "conditional", "indicative")
 """From the strongest to the weakest."""
 
-DESIGNS = {
-    "sampled": "the labelled rows were drawn at random (uniformly, or with replacement from the stated "
-    "distribution), and their number was fixed before their labels were seen",
-    "chosen": "all labelled rows and their weights were fixed before any of their labels was seen, "
-    "and labels are independent given the features; the risk is a mean over that noise",
-    "noise-free": "each row has one fixed label; the rows may have been picked in any way",
-    "adaptive": "later rows were picked with the help of earlier labels",
-}
-
 
 @dataclasses.dataclass(frozen=True)
 class Premise:
-    """Something that a bound rests on, and the strongest word that it allows."""
+    """The strongest word that a premise allows, its wording, and the `details` that calling it fills in."""
 
-    text: str
     allows: str
+    wording: str
+    details: tuple[str | float, ...] = ()
+
+    def __call__(self, *details: str | float) -> "Premise":
+        return dataclasses.replace(self, details=details)
+
+    def __str__(self) -> str:
+        return self.wording.format(*self.details)
 
 
-def stated(text: str) -> Premise:
-    """A fact about the design or a range, which the user is in a position to know."""
-    return Premise(text, "certified")
+# A fact that the user can know; an assumption on labels that data can only refute; a gap in the proof.
+_stated, _assumed = (functools.partial(Premise, word) for word in GUARANTEES[:2])
 
 
-def unconfirmable(text: str) -> Premise:
-    """An assumption on the labels that data can refute and never confirm."""
-    return Premise(text, "conditional")
+def _unproved(wording: str) -> Premise:
+    return Premise("indicative", f"not proved: {wording}")
 
 
-def unproved(text: str) -> Premise:
-    """A gap in the proof: a design it does not cover, an estimate that errs low, a refuted assumption."""
-    return Premise(f"not proved: {text}", "indicative")
+DESIGNS = {
+    "sampled": _stated(
+        "the labelled rows were drawn at random (uniformly, or with replacement from the stated "
+        "distribution), and their number was fixed before their labels were seen"
+    ),
+    "chosen": _stated(
+        "all labelled rows and their weights were fixed before any of their labels was seen, "
+        "and labels are independent given the features; the risk is a mean over that noise"
+    ),
+    "noise-free": _stated("each row has one fixed label; the rows may have been picked in any way"),
+    "adaptive": _stated("later rows were picked with the help of earlier labels"),
+}
+"""A design is a way of picking the rows to label."""
 
 
-def design_premise(design: str | None, covered: Iterable[str]) -> Premise:
-    """What `design` gives a form whose proof covers the designs in `covered`."""
+def of_design(design: str | None, *covered: str) -> Premise:
+    """What `design` gives a theorem whose proof has `covered` these."""
     if design is None:
-        return unproved("how the labelled rows were picked is unknown")
+        return _unproved("how the labelled rows were picked is unknown")
     check_choice("design", design, DESIGNS)
-    if design not in covered:
-        return unproved(f"this form does not cover the {design} design ({DESIGNS[design]})")
-    return stated(DESIGNS[design])
+    uncovered = _unproved("this form does not cover the {} design ({})")
+    return DESIGNS[design] if design in covered else uncovered(design, str(DESIGNS[design]))
 
 
-def verdict(premises: Iterable[Premise]) -> dict[str, Any]:
-    """The `guarantee` and `assumptions` fields of a result, with the weakest premises first.
+# Bounds over a class.
+WITHIN_RANGES = _stated("the rows and labels lie within the setting's ranges")
+COMPLEXITIES = {
+    "closed-form": _stated("the class was fixed before the labels were seen"),
+    "monte-carlo": _stated("the class and the key were fixed before the labels were seen"),
+    "estimate": _unproved("the complexity is an estimate that errs low"),
+}
+NO_CONSTANTS = _unproved("the class states no constants, so the model's own stand in for them")
+IID_POOL = _stated("the pool is i.i.d., and the class and any scaling were fixed without seeing it")
+FIXED_RADII = _stated("the {} radii were fixed before the labels were seen")
+UNCOUNTED = _unproved("rows drawn from a q that is not uniform need their counts")
+OF_MEASURE = _assumed("{}")
+SAME_LABELS = _unproved("this shift treats the labels as if their distribution were the same at every row")
+SMOOTH = _assumed("two rows' {} differ by at most label_smoothness times their distance")
+ROUGH_PAIR = _unproved("label_smoothness is refuted: the labels of rows {} and {} differ by more")
+ROUGH_HALVES = _unproved(
+    "label_smoothness is refuted: two halves of the labels differ by more, beyond chance"
+)
+NO_POSSIBLE_LABEL = _unproved("label_smoothness is refuted: it leaves some row no possible label")
+LABELS_IN_RANGE = _stated("the labels lie within their range")
+OBJECTIVE = _unproved("this is the objective J, and the query is steered by the model and the labels")
+WORST_LOSS = _stated("an unlabelled row counts with its worst loss over labels")
 
-    >>> verdict([stated("a uniform draw"), unconfirmable("labels change slowly")])
-    {'guarantee': 'conditional', 'assumptions': ('labels change slowly', 'a uniform draw')}
-    """
-    ranked = sorted(dict.fromkeys(premises), key=lambda premise: -GUARANTEES.index(premise.allows))
-    return {"guarantee": ranked[0].allows, "assumptions": tuple(premise.text for premise in ranked)}
+# PAC-Bayes.
+FIXED_PRIOR = _stated("the prior was fixed without the labels that the empirical risk uses")
+BELOW_MAX_LOSS = _stated("no loss exceeds max_loss")
+EXACT_RISK = _stated(
+    "the empirical risk is the exact mean over the posterior, not an estimate from drawn models "
+    "(declare one with posterior_draws)"
+)
+SAMPLED_RISK = _stated(
+    "the empirical risk is the mean over posterior_draws independent models, each scored on all m rows, "
+    "and drawn once, after the posterior, m and their number were fixed"
+)
+RECORDED_CHANCES = _stated("each row was drawn at random, with a recorded chance of at least p/max_weight")
+FIXED_BET = _stated("eta and max_weight were fixed before the first draw, and no loss exceeds max_loss")
+ABOVE_ERROR_RATE = _stated("the loss that was bounded is at least the 0/1 loss")
+WHOLE_VOTE = _stated("the vote is that of the whole posterior, not of some models drawn from it")
+EXACT_DISSENT = _stated("the dissent is exact, and is that of every row of the pool")
 
+# A user's table.
+FIXED_FEATURES = _stated("the features and the seed were fixed before the labels were seen")
+NO_OTHER_CLASS = _stated("the pool has no class but these {}")
+STATED_RANGE = _stated("no label lies outside {:.6g} to {:.6g}")
+RANGE_SEEN = _assumed("no label lies outside {:.6g} to {:.6g}, the range seen")
+RANGE_REFUTED = _unproved("the range {:.6g} to {:.6g} is refuted: labels run from {:.6g} to {:.6g}")
+REAL_LABEL = _assumed("{} is a real label{}")
 
-def premises_of(result: Any) -> list[Premise]:
-    """The premises of a finished result, for a step that builds on it."""
-    return [Premise(text, result.guarantee) for text in result.assumptions] or [
-        Premise("the bound that this one builds on holds", result.guarantee)
-    ]
+# Audits.
+ZERO_OR = _stated("the loss is 0 or {:g}")
+AT_MOST = _stated("no loss exceeds {:g}")
+BLIND_LABELS = _stated("the audit's labels were given without sight of the model's answers")
+ONLY_CHECK = _stated("this is the only check, on these rows or on any others")
+COUNTED = _stated("every check is counted, and earlier checks decided only whether to stop")
+FIXED_SIZE = _stated("the number of audit rows was fixed before their labels were seen")
+IID_ROWS = _stated("the pool's rows are independent draws from one population")
+UNSEEN_ROWS = _stated("the audit rows, features included, played no part in making the model")
+FINISHED_MODEL = _stated("the model owes nothing to the draw of the audit rows or to their labels")
+UNCOUNTED_TRAINING = _unproved("the model was trained on rows that the draw did not count as used")
+
+# A loop's history.
+FRESH = "`jalbounds audit --fresh --sheet`"
+LOOP_COUNTED = _stated("every check is counted, and decided only whether to stop, train on or audit on")
+LEFTOVERS = _unproved(
+    "the audit rows were set aside from only those that had no label, which may be the easy ones; "
+    f"draw new ones with {FRESH}"
+)
+OUTDATED = _unproved(f"training went on after the audit was drawn; draw a new one with {FRESH}")
+LIMIT_READ_OFF = _assumed("the largest possible error, {:g}, was read off the data; state it with --max-loss")
+LIMIT_REFUTED = _unproved("the prediction for row {} {}, which exceeds the limit of {:g}; raise --max-loss")
+LABELS_IN_TABLE = _unproved(
+    "audit rows have labels in the table's target column, so they may have been used in training; "
+    "draw new ones with --fresh"
+)
+LATE_PREDICTIONS = _stated("these predictions, shown after the audit had labels, were made without those")
+FAIR_AUDIT_CORRECTIONS = _assumed(
+    "{} label(s) that were replaced in the model's favour, such as row {}'s, were corrected without regard "
+    "to its answers; an audit drawn with --fresh needs no such trust"
+)
+FAIR_CORRECTIONS = _assumed("{} replaced label(s) were corrected without regard to any model's answers")

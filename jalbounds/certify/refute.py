@@ -1,11 +1,12 @@
-"""Look in the labelled rows for evidence against a stated smoothness λ of the labels."""
-
-from typing import Any
+"""The premises that depend on the data, such as a stated λ that the labelled rows refute."""
 
 import numpy as np
 
-from jalbounds.certify.premises import Premise, unconfirmable, unproved
+from jalbounds.certify import premises
+from jalbounds.certify.premises import Premise
 from jalbounds.checks import is_concrete
+from jalbounds.ipm.measures import Measure, Repaired
+from jalbounds.pytrees import Array, ArrayLike, Scalar
 from jalbounds.terms.labelled import Labelled
 
 _BLOCK_ROWS = 512
@@ -15,35 +16,34 @@ _MOST_DIRECTIONS = 32
 _MOST_CLASSES = 32
 
 
-def assumes_nothing(smoothness: Any) -> bool:
-    """Whether λ is known to be infinite on every row."""
-    return is_concrete(smoothness) and bool(np.isinf(smoothness).all())
-
-
-def smoothness_premises(
-    x: Any, sample: Labelled, smoothness: Any, *, fixed: bool, classes: bool, y_max: Any
+def shift_premises(
+    ipm: Measure, x: ArrayLike, seen: Labelled, y_max: Scalar | None, *, fixed: bool
 ) -> list[Premise]:
-    """What a bound that uses λ rests on. Traced data cannot be searched, so there λ stays an assumption."""
-    if assumes_nothing(smoothness):
-        return []
-    of_what = "labels" if fixed else "label distributions"
-    premises = [unconfirmable(f"two rows' {of_what} differ by at most label_smoothness times their distance")]
-    if not is_concrete(x, sample, smoothness, y_max):
-        return premises
-    rows = np.asarray(sample.sites)[sample.real]
-    points, y = np.asarray(x)[rows].astype(float), np.asarray(sample.y, dtype=float)[sample.real]
-    rates = np.broadcast_to(np.asarray(smoothness, dtype=float), (len(x),))[rows]
+    """What a shift by `ipm` rests on. `y_max` is None for classes, and `fixed` labels have no noise."""
+    if not isinstance(ipm, Repaired):
+        assumption = getattr(ipm, "assumption", None)
+        return [premises.OF_MEASURE(assumption)] if assumption else [premises.SAME_LABELS] * ipm.geometric
+    smooth = [premises.SMOOTH("labels" if fixed else "label distributions")] * (not ipm.assumes_nothing)
+    # Traced data cannot be searched, so there λ stays an assumption.
+    if not smooth or not is_concrete(x, seen, ipm, y_max):
+        return smooth
+    rows = np.asarray(seen.sites)[seen.real]
+    points, y = np.asarray(x)[rows].astype(float), np.asarray(seen.y, dtype=float)[seen.real]
+    rates = np.broadcast_to(np.asarray(ipm.smoothness, dtype=float), (len(x),))[rows]
     if fixed:
-        evidence = _pair_against(rows, points, y, rates, classes=classes)
-    else:
-        evidence = _halves_against(points, y, rates, classes=classes, y_max=float(y_max))
-    return premises if evidence is None else [unproved(f"label_smoothness is refuted: {evidence}"), *premises]
+        return _pair_against(rows, points, y, rates, classes=y_max is None) + smooth
+    return _halves_against(points, y, rates, y_max) + smooth
+
+
+def repeats_premises(q: Array | None, *, counted: bool) -> list[Premise]:
+    """A mask forgets repeats. That is harmless only for a uniform draw: its distinct rows are uniform too."""
+    return [] if counted or q is None or (is_concrete(q) and np.ptp(q) == 0) else [premises.UNCOUNTED]
 
 
 def _pair_against(
     rows: np.ndarray, x: np.ndarray, y: np.ndarray, smoothness: np.ndarray, *, classes: bool
-) -> str | None:
-    """For fixed labels: a pair of rows whose labels differ by more than λ·distance, in words.
+) -> list[Premise]:
+    """For fixed labels: a pair of rows whose labels differ by more than λ·distance.
 
     All arguments hold the labelled rows only. Different classes differ by 1.
     """
@@ -60,13 +60,13 @@ def _pair_against(
         excess = gaps - smoothness[block, None] * distances
         if excess.max() > 0:
             i, j = np.unravel_index(excess.argmax(), excess.shape)
-            return f"the labels of rows {rows[start + i]} and {rows[j]} differ by more than it allows"
-    return None
+            return [premises.ROUGH_PAIR(int(rows[start + i]), int(rows[j]))]
+    return []
 
 
 def _halves_against(
-    x: np.ndarray, y: np.ndarray, smoothness: np.ndarray, *, classes: bool, y_max: float
-) -> str | None:
+    x: np.ndarray, y: np.ndarray, smoothness: np.ndarray, y_max: Scalar | None
+) -> list[Premise]:
     """For noisy labels: two halves of the rows whose mean labels differ by more than λ and chance allow.
 
     Rows are split at the median of each principal direction, and matched in order along it. The
@@ -74,12 +74,12 @@ def _halves_against(
     """
     half = len(x) // 2
     if half == 0:
-        return None
-    if classes:
+        return []
+    if y_max is None:
         seen, counts = np.unique(y, return_counts=True)
         values, width, tests = 1.0 * (y[:, None] == seen[np.argsort(-counts)[:_MOST_CLASSES]]), 1.0, len(seen)
     else:
-        values, width, tests = y[:, None], 2 * y_max, 1
+        values, width, tests = y[:, None], 2 * float(y_max), 1
     centred = x - x.mean(axis=0)
     directions = np.linalg.svd(centred, full_matrices=False)[2][:_MOST_DIRECTIONS]
     by_chance = width * np.sqrt(np.log(2 * len(directions) * tests / _FALSE_ALARM) / half)
@@ -89,5 +89,5 @@ def _halves_against(
         distances = np.linalg.norm(x[low] - x[high], axis=1) + np.finfo(float).tiny
         allowed = np.minimum(width, np.minimum(smoothness[low], smoothness[high]) * distances).mean()
         if np.abs(values[low].mean(axis=0) - values[high].mean(axis=0)).max() > allowed + by_chance:
-            return "the labels in two halves of the labelled rows differ by more than it and chance allow"
-    return None
+            return [premises.ROUGH_HALVES]
+    return []

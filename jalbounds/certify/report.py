@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.certify.certificate import TERMS, Bound
-from jalbounds.certify.sentences import at_most, confidence_level
+from jalbounds.certify.certificate import Certificate
+from jalbounds.certify.sentences import at_most, claim, confidence_level, listed, plain_fields
+from jalbounds.terms.terms import TERMS, Terms
 
 _MEANINGS = {
     "certified": "proved from the stated design and ranges",
@@ -52,6 +53,7 @@ class Report:
     others: tuple[Figure, ...]
     predictions: np.ndarray = dataclasses.field(repr=False, compare=False)
     """The bounded model's prediction for each row. `to_dict` leaves them out."""
+    certificate: Certificate = dataclasses.field(kw_only=True, default=None, repr=False, compare=False)  # type: ignore[assignment]
 
     @property
     def vacuous(self) -> bool:
@@ -64,40 +66,23 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""
-        return _without_predictions(self) | {
-            "assumptions": list(self.assumptions),
-            "advice": list(self.advice),
-            "others": [_without_predictions(figure) for figure in self.others],
-            "vacuous": self.vacuous,
-            "dominant": self.dominant,
-        }
+        others = [plain_fields(figure) for figure in self.others]
+        return plain_fields(self) | {"others": others, "vacuous": self.vacuous, "dominant": self.dominant}
 
     def __str__(self) -> str:
-        claim = f"{self.subject} is at most {at_most(self.bound)}."
-        if self.guarantee == "indicative":
-            opening = f"The formula suggests that {claim}"
-        else:
-            chance = f"probability {confidence_level(self.delta)}" if self.spent else "certainty"
-            opening = f"With {chance}, {claim}"
-        lines = [opening, f"This is {self.guarantee}: {_MEANINGS[self.guarantee]}."]
+        chance = f"probability {confidence_level(self.delta)}" if self.spent else "certainty"
+        lines = [f"{claim(self, chance)}.", f"This is {self.guarantee}: {_MEANINGS[self.guarantee]}."]
         if self.vacuous:
             lines.append(f"It is vacuous: no better than {self.trivial:.4g}, which needs no labels.")
         lines.append(f"Terms of the {self.form} form, from {self.labels} labelled rows of {self.rows}:")
-        lines += [
-            f"  {name:<11}{value:>10.4g}{'  (largest)' * (name == self.dominant)}"
-            for name, value in self.terms.items()
-        ]
-        sections = {
-            "It assumes:": self.assumptions,
-            "Also computed:": [f"{at_most(o.bound)} for {o.model} ({o.form})" for o in self.others],
-            "To do better:": self.advice,
-        }
-        for title, entries in sections.items():
-            lines += [title, *(f"  - {entry}" for entry in entries)] if entries else []
-        return "\n".join(lines)
+        for name, value in self.terms.items():
+            lines.append(f"  {name:<11}{value:>10.4g}{'  (largest)' * (name == self.dominant)}")
+        others = [f"{at_most(o.bound)} for {o.model} ({o.form})" for o in self.others]
+        lines += listed("It assumes:", self.assumptions) + listed("Also computed:", others)
+        return "\n".join(lines + listed("To do better:", self.advice))
 
 
-def terms_in_units(result: Bound, unit: float) -> dict[str, float]:
+def terms_in_units(result: Terms, unit: float) -> dict[str, float]:
     """The four terms as plain numbers, where a loss of 1 is `unit` to the user."""
     return {name: float(getattr(result, name)) * unit for name in TERMS}
 
@@ -160,7 +145,3 @@ def _on_the_largest_term(report: Report, smooth: bool) -> str:
         "the shift dominates, since any unlabelled row may have the worst loss; "
         "if you know how fast labels can change, without looking at them, state the label smoothness"
     )
-
-
-def _without_predictions(result: Any) -> dict[str, Any]:
-    return {field.name: getattr(result, field.name) for field in dataclasses.fields(result) if field.repr}

@@ -1,6 +1,25 @@
-"""Numbers for people, rounded so that a printed guarantee stays true."""
+"""A certificate for people, with numbers that are rounded so that it stays true."""
 
+import dataclasses
 import decimal
+from collections.abc import Sequence
+from typing import Any
+
+
+def claim(view: Any, chance: str) -> str:
+    """What a `Report` or an `Audit` claims with `chance`, with no full stop."""
+    opening = "The formula suggests that" if view.guarantee == "indicative" else f"With {chance},"
+    return f"{opening} {view.subject} is at most {at_most(view.bound)}"
+
+
+def listed(title: str, entries: Sequence[str]) -> list[str]:
+    return [title, *(f"  - {entry}" for entry in entries)] if entries else []
+
+
+def plain_fields(view: Any) -> dict[str, Any]:
+    """The fields that a result prints, with lists for tuples."""
+    shown = {field.name: getattr(view, field.name) for field in dataclasses.fields(view) if field.repr}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in shown.items()}
 
 
 def at_most(value: float) -> str:

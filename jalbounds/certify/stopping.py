@@ -1,4 +1,4 @@
-"""When to stop labelling: the share of delta for each check, and how many audit labels a target takes."""
+"""The stopping rule, each check's share of delta, and how many audit labels a target takes."""
 
 import math
 
@@ -8,6 +8,11 @@ from jalbounds.bounds.audit import METHODS
 from jalbounds.checks import check_choice, check_count, check_delta, check_positive, require
 
 _MOST_LABELS = 10**7
+
+
+def may_stop(guarantee: str, bound: float, target: float | None) -> bool:
+    """The stopping rule. `bound` must have been computed with this check's share of δ."""
+    return target is not None and guarantee == "certified" and bound <= target
 
 
 def delta_for_check(delta: float, check: int | None, planned_checks: int | None = None) -> float:
@@ -24,11 +29,20 @@ def delta_for_check(delta: float, check: int | None, planned_checks: int | None 
             check_count(name, count)
     if planned_checks is None:
         return delta if check is None else delta / (check * (check + 1))
-    require(
-        check is None or check <= planned_checks,
-        f"this is check {check}, but delta was spent on the {planned_checks} that were planned",
-    )
+    if check and check > planned_checks:
+        raise ValueError(f"this is check {check}, but delta was spent on the {planned_checks} planned")
     return delta / planned_checks
+
+
+def discount(check: int, *, on_plan: bool) -> float:
+    """In a loop, the factor on a check's δ/(t·(t+1)).
+
+    After a miss, the result decides whether the model or the audit changes next, so δ must cover every
+    way on: the checks on the plan take 5/6 of it, and each of four kinds of others 1/24.
+    """
+    if check == 1:
+        return 1.0
+    return (1.0 if check == 2 else 1 / 2) if on_plan else 1 / 12
 
 
 def labels_to_certify(
@@ -40,11 +54,14 @@ def labels_to_certify(
     max_loss: float = 1.0,
     method: str = "binomial",
 ) -> int | None:
-    """The audit size at which a model whose risk is `expected_loss` is certified at `target`.
+    """The least n at which an audit of n rows certifies `target` with probability `power`.
 
-    The audit then succeeds with probability `power`. This is exact for `"binomial"`. For the betting
-    methods it is an estimate for the most variable loss with that mean. None means that the model is
-    not good enough: no audit of up to ten million labels would do.
+    Args:
+        target, expected_loss: the risk to certify, and the model's true one.
+        delta, max_loss, method: as in `audit_bound`. For the betting methods n is an estimate, for the most
+            variable loss with that mean.
+    Returns: n, or None if the model is not good enough: no audit of up to ten million labels would do.
+    Raises: ValueError for a `delta` or `power` outside 0 to 1, or a negative loss.
 
     >>> labels_to_certify(0.01, 0.0), labels_to_certify(0.1, 0.05), labels_to_certify(0.1, 0.2)
     (299, 179, None)

@@ -14,10 +14,9 @@ from jalbounds.cli.bound import bound
 from jalbounds.cli.compare import compare
 from jalbounds.cli.demo import demo
 from jalbounds.cli.export import export
-from jalbounds.cli.label import label
+from jalbounds.cli.label import label, status
 from jalbounds.cli.output import note, plain_warnings
 from jalbounds.cli.query import query
-from jalbounds.cli.status import status
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None

@@ -1,15 +1,14 @@
 """`jalbounds bound`."""
 
-import dataclasses
 import enum
 import math
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from jalbounds.api.evaluate import evaluate
-from jalbounds.certify.premises import premises_of, verdict
+from jalbounds.certify.certificate import restated
+from jalbounds.certify.premises import DESIGNS
 from jalbounds.cli import options
 from jalbounds.cli.opening import Options, open_study
 from jalbounds.cli.output import emit
@@ -18,12 +17,7 @@ from jalbounds.loop.study import PICKED, Study
 from jalbounds.models import catalogue
 from jalbounds.progress import progress
 
-
-class Design(enum.StrEnum):
-    sampled = "sampled"
-    chosen = "chosen"
-    adaptive = "adaptive"
-    noise_free = "noise-free"
+Design = enum.StrEnum("Design", {name: name for name in DESIGNS})  # type: ignore[misc]
 
 
 def bound(
@@ -57,13 +51,9 @@ def bound(
         implied = "classification" if catalogue.setting(setting).n_classes else "regression"
     study = open_study(file, target, loop, Options(task=task or implied, missing=missing, ignore=ignore))
     if not study.for_training.any():
-        raise ValueError(
-            f"no row has a training label in column {study.target!r}, so there is nothing to bound"
-        )
+        raise ValueError(f"no row has a training label in column {study.target!r}, so nothing is bounded")
     known, pool, features = _design(study, design), study.in_pool, study.features
-    counts = (
-        np.bincount(study.picked, minlength=len(pool))[pool] if study.design == known == "sampled" else None
-    )
+    counts = study.record.draws.counts[pool] if study.design == known == "sampled" else None
     with progress("Computing the bound"):
         report = evaluate(
             features.values[pool],
@@ -78,12 +68,8 @@ def bound(
             y_range=y_range,
             seed=seed,
         )
-    report = dataclasses.replace(report, **verdict(premises_of(report) + of_training_labels(study)))
-    aside = (
-        ""
-        if pool.all()
-        else f"\nThe pool is the table without the {(~pool).sum()} rows set aside for audits."
-    )
+    report = restated(report, report.certificate.assuming(*of_training_labels(study)))
+    aside = f"\nThe pool is the table without the {(~pool).sum()} rows set aside." if not pool.all() else ""
     emit(as_json, {**report.to_dict(), "columns": features.to_dict()}, f"{features}{aside}", report)
 
 
@@ -92,10 +78,10 @@ def _design(study: Study, declared: Design | None) -> str | None:
     recorded = study.design
     if declared is None:
         return recorded
-    if declared in (Design.sampled, Design.chosen) and study.picked and declared != recorded:
+    if declared in ("sampled", "chosen") and study.picked and declared != recorded:
         shown = recorded or "unknown, as the labelled rows are not exactly those that were asked for"
         raise ValueError(f"--design {declared} contradicts the loop's record, by which the design is {shown}")
     picked = set(study.exported(PICKED)[study.for_training].tolist())
-    if declared in (Design.sampled, Design.chosen) and (other := picked & {*Design} - {declared}):
+    if declared in ("sampled", "chosen") and (other := picked & {*Design} - {declared}):
         raise ValueError(f"--design {declared} contradicts the column {PICKED!r}, which says {min(other)}")
     return declared.value

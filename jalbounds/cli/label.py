@@ -1,4 +1,4 @@
-"""`jalbounds label`."""
+"""`jalbounds label` and `jalbounds status`, which both end by saying how the loop stands."""
 
 import dataclasses
 from pathlib import Path
@@ -37,3 +37,20 @@ def label(
         except ValueError as error:
             raise ValueError(f"the labels are on record, but there is no model to check: {error}") from None
     emit(as_json, {"taken": dataclasses.asdict(receipt), **state.to_dict()}, receipt, state)
+
+
+def status(
+    file: options.File,
+    target: options.Target = None,
+    goal: options.Goal = None,
+    max_loss: options.MaxLoss = None,
+    task: options.Task = None,
+    missing: options.Missing = None,
+    loop: options.Loop = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say how the labelling stands, and whether to stop."""
+    stated = Options(task=task, goal=goal, max_loss=max_loss, missing=missing)
+    with changing_study(file, target, loop, stated) as study, progress("Checking the model"):
+        features, state = study.features, standing(study)
+    emit(as_json, {**state.to_dict(), "columns": features.to_dict()}, features, state)

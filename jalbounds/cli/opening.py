@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from jalbounds.checks import warn
 from jalbounds.loop.goals import check_goal
 from jalbounds.loop.study import AUDIT_LABEL, Study
 from jalbounds.sheets.answers import check_readings
@@ -80,11 +80,7 @@ def open_study(
     if stated.goal or stated.max_loss:
         check_goal(record, study.task)
     if unused := np.count_nonzero((study.exported(AUDIT_LABEL) != "") & ~study.labelled):
-        warnings.warn(
-            f"{unused} labels in the column {AUDIT_LABEL!r} are not used; to train on them, copy them "
-            f"into {name!r}",
-            stacklevel=2,
-        )
+        warn(f"{unused} labels in the column {AUDIT_LABEL!r} are not used until copied into {name!r}")
     return study
 
 
@@ -102,9 +98,6 @@ def _restated(record: Record, stated: Options) -> Record:
     }
     if stated.max_loss:
         if (stated.task or record.task) == "classification":
-            raise ValueError(
-                "--max-loss is for regression, but the task is classification; leave it out, or pass "
-                "--task regression"
-            )
+            raise ValueError("--max-loss is for regression; leave it out, or pass --task regression")
         changes["task"] = "regression"
     return msgspec.structs.replace(record, **{key: value for key, value in changes.items() if value})

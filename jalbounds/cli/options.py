@@ -31,9 +31,7 @@ def _figure_path(path: Path | None) -> Path | None:
     return path
 
 
-FigurePath = Annotated[
-    Path | None, typer.Option(callback=_figure_path, help="Save the figure: .png, .svg or .pdf.")
-]
+FigurePath = Annotated[Path | None, typer.Option(callback=_figure_path, help="Save as .png, .svg or .pdf.")]
 File = Annotated[Path, typer.Argument(help="The table: CSV or TSV (plain or .gz), Parquet or .npy.")]
 Target = Annotated[
     str | None,
@@ -43,9 +41,7 @@ Target = Annotated[
         "labelled yet. A loop remembers it.",
     ),
 ]
-Task = Annotated[
-    TaskName | None, typer.Option(case_sensitive=False, help="By default, inferred from the labels.")
-]
+Task = Annotated[TaskName | None, typer.Option(case_sensitive=False, help="By default, from the labels.")]
 Ignore = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN", help="Keep a column out of the features. Repeat for more."),

@@ -7,7 +7,7 @@ import numpy as np
 
 from jalbounds.api.select import select
 from jalbounds.experiments.replay import Strategy
-from jalbounds.inputs.arrays import as_targets
+from jalbounds.inputs.targets import as_targets
 from jalbounds.learners import guesses
 
 

@@ -1,16 +1,19 @@
 """`compare`: does active learning beat random picks on this table?"""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from jalbounds.certify.certificate import METRICS
 from jalbounds.checks import check_count, require
 from jalbounds.experiments.baselines import usual_strategies
 from jalbounds.experiments.replay import Dataset, Strategy, judged_error, pool_and_test, replay
-from jalbounds.inputs.arrays import as_features, as_targets
-from jalbounds.inputs.scaling import moderate, tame
+from jalbounds.inputs.arrays import TableLike, as_features
+from jalbounds.inputs.missing import Mark
+from jalbounds.inputs.scaling import tame
+from jalbounds.inputs.targets import as_targets
 from jalbounds.progress import progress
 
 
@@ -26,7 +29,7 @@ class Comparison:
 
     @property
     def measure(self) -> str:
-        return "error rate" if self.task == "classification" else "mean absolute error"
+        return METRICS[self.task]
 
     def curve(self, strategy: str) -> tuple[np.ndarray, np.ndarray]:
         """The mean error after each round, and its standard error."""
@@ -54,12 +57,7 @@ class Comparison:
                 "relative_standard_error": spread,
             }
         repeats = len(self.errors["random"])
-        return {
-            "task": self.task,
-            "labels": self.labels.tolist(),
-            "repeats": repeats,
-            "strategies": strategies,
-        }
+        return dict(task=self.task, labels=self.labels.tolist(), repeats=repeats, strategies=strategies)
 
     def __str__(self) -> str:
         from scipy.stats import t
@@ -81,31 +79,38 @@ class Comparison:
 
 
 def compare(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: TableLike,
     *,
     task: str | None = None,
     batch_size: int = 10,
     rounds: int = 9,
     repeats: int = 5,
     seed: int = 0,
-    strategies: Mapping[str, Callable[[np.ndarray, np.ndarray, int], Any]] | None = None,
-    missing_label: Any = None,
+    strategies: Mapping[str, Strategy] | None = None,
+    missing_label: Mark = None,
 ) -> Comparison:
     """Replay active learning on a fully labelled table, against random picks and the usual baselines.
 
-    Each repeat splits the rows into a pool and a test set, labels one random batch, and then lets each
-    strategy pick `rounds` more. A logistic or kernel ridge regression is trained and tested after each.
+    Each repeat splits the rows into a pool and a test set, and labels one random batch. After each further
+    batch, a logistic or kernel ridge regression is trained and tested.
 
-    `strategies` adds your own by name: functions from the standardised pool, its labels (NaN for none,
-    classes numbered) and the batch size to row positions. `missing_label` is that of `select`.
+    Args:
+        X, y, task, missing_label: as in `select`.
+        batch_size, rounds, repeats, seed: the rows in a batch, the batches picked, and the replays.
+        strategies: your own, by name: functions from the standardised pool, its labels (NaN for none, classes
+            numbered) and the batch size to row positions.
+    Returns: a `Comparison` of the learning curves.
+    Raises: ValueError if a label is missing, or the table is too small for so many rounds.
+
+    >>> X = np.random.default_rng(0).normal(size=(90, 2))
+    >>> compare(X, X[:, 0] > 0, batch_size=5, rounds=2, repeats=2).labels.tolist()
+    [10, 15]
     """
-    x, _ = moderate(tame(as_features(X)), axis=0)
+    x = tame(as_features(X))
     targets = as_targets(y, len(x), task, missing_label)
-    require(
-        targets.labelled.all(),
-        f"a replay needs every label, but row {targets.labelled.argmin()} has none; leave it out",
-    )
+    if not targets.labelled.all():
+        raise ValueError(f"a replay needs every label, but row {targets.labelled.argmin()} has none")
     check_count("batch_size", batch_size)
     check_count("rounds", rounds)
     check_count("repeats", repeats, least=2)
@@ -121,9 +126,7 @@ def compare(
     errors: dict[str, list[list[float]]] = {}
     with progress("Replaying", repeats) as advance:
         for run in range(seed, seed + repeats):
-            pool, test = pool_and_test(
-                Dataset(x, targets.values, targets.task), run, max(2000, 10 * labels[-1])
-            )
+            pool, test = pool_and_test(Dataset(x, targets.y, targets.task), run, max(2000, 10 * labels[-1]))
             contenders: dict[str, Strategy] = {**usual_strategies(pool.task, run), **(strategies or {})}
             for name, strategy in contenders.items():
                 masks = replay(strategy, pool, batch_size, batch_size, rounds)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from jalbounds.api.bound import bound
+from jalbounds.api.labelled_pool import fit_labelled
 from jalbounds.api.select import select
 from jalbounds.bounds.audit import audit_bound
 from jalbounds.certify.certificate import Bound
 from jalbounds.experiments.replay import Dataset, judged_error, pool_and_test, replay
-from jalbounds.inputs.labelled_pool import fit_labelled
 from jalbounds.models.catalogue import setting
 
 ROUNDS, BATCH, RANDOM_RUNS = 9, 6, 20

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jalbounds.inputs.scaling import Scale
+
 Strategy = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
 """From the pool, its labels with NaN for none, and a batch size, to row positions."""
 
@@ -28,11 +30,8 @@ def pool_and_test(data: Dataset, seed: int, most_rows: int = 2000) -> tuple[Data
     order = np.random.default_rng(seed).permutation(len(data.y))
     size = min(most_rows, len(order) * 2 // 3)
     pool, test = order[:size], order[size : size + most_rows]
-    centre, spread = data.x[pool].mean(axis=0), data.x[pool].std(axis=0)
-    spread = np.where((np.ptp(data.x[pool], axis=0) > 0) & (spread > 0), spread, 1.0)
-    first, second = (
-        Dataset((data.x[rows] - centre) / spread, data.y[rows], data.task) for rows in (pool, test)
-    )
+    scale = Scale.of(data.x[pool])
+    first, second = (Dataset(scale(data.x[rows]), data.y[rows], data.task) for rows in (pool, test))
     return first, second
 
 

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from jalbounds.api.bound import bound
-from jalbounds.certify.draws import as_positions
+from jalbounds.api.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
 from jalbounds.certify.report import terms_in_units
 from jalbounds.checks import require
-from jalbounds.inputs.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
+from jalbounds.inputs.arrays import TableLike, as_positions
+from jalbounds.inputs.missing import Mark
 from jalbounds.models.setting import Setting
 from jalbounds.numerics import as_float, support
 from jalbounds.transport.kantorovich import cheapest_sites
@@ -47,22 +48,24 @@ class StrategyScores:
 
 
 def score_strategies(
-    X: Any,
-    y: Any,
-    picks: Mapping[str, Any],
+    X: TableLike,
+    y: TableLike,
+    picks: Mapping[str, TableLike],
     *,
     task: str | None = None,
     setting: str | Setting | None = None,
     delta: float = 0.05,
     seed: int = 0,
-    missing_label: Any = None,
+    missing_label: Mark = None,
 ) -> StrategyScores:
-    """Fit one model to each strategy's `picks` (row positions or a mask), and compare the bound's terms.
+    """Fit one model to each strategy's rows, and compare the terms of the paper's bound.
 
-    Every picked row needs a label in `y`. Features are standardised and quantities scaled to ±1, unless
-    `setting` is a `Setting`. Beside the paper's terms stands `nearest`, the mean distance from a pool row to
-    its nearest pick: the Kantorovich distance when the picks' weights are free. `missing_label` is that of
-    `select`.
+    Args:
+        X, y, task, missing_label: as in `select`. Every picked row needs a label.
+        picks: for each strategy's name, row positions or a mask.
+        setting, delta, seed: as in `evaluate`. Unless it is a `Setting`, features and quantities are scaled.
+    Returns: each strategy's terms, and `nearest`: the mean distance from a row to its nearest pick.
+    Raises: ValueError if a strategy picked no rows, or rows without a label.
 
     >>> X = np.linspace([0, 0], [1, 1], 40)
     >>> score_strategies(X, X[:, 0] > 0.5, {"one end": range(8), "spread": range(2, 40, 5)}).ranking("shift")
@@ -84,10 +87,6 @@ def score_strategies(
         params = fit_labelled(setting, x, pool.y, mask, seed)
         result = bound(setting, params, x, pool.y, mask, key=jax.random.key(seed), delta=delta)
         nearest, _ = cheapest_sites(as_float(x), np.ones(len(x)), *support(mask), 1.0, np.inf)
-        terms[str(name)] = {
-            "labels": len(rows),
-            **terms_in_units(result, 1.0),
-            "total": float(result.total),
-            "nearest": float(nearest),
-        }
+        figures = terms_in_units(result, 1.0) | {"total": float(result.total), "nearest": float(nearest)}
+        terms[str(name)] = {"labels": len(rows), **figures}
     return StrategyScores(terms, setting.name)

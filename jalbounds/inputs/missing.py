@@ -8,6 +8,9 @@ import numpy as np
 
 from jalbounds.checks import require
 
+Mark = float | str | None
+"""One more value that means no label."""
+
 MINUS_ONE_ADVICE = (
     "If -1 means no label, as in scikit-learn, pass missing_label=-1 (or --missing -1); "
     'if it is a real label, pass missing_label=np.nan (or --missing "")'
@@ -17,9 +20,9 @@ MINUS_ONE_ADVICE = (
 _PLAIN_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]*))(\.[0-9]*)?")
 
 
-def is_missing(values: np.ndarray, mark: Any = None) -> np.ndarray:
+def is_missing(values: np.ndarray, mark: Mark = None) -> np.ndarray:
     """Where `values` holds NaN, None, blank text or `mark`."""
-    require(np.ndim(mark) == 0, f"missing_label must be one number or text, got {mark!r}")
+    require(np.asarray(mark).ndim == 0, f"missing_label must be one number or text, got {mark!r}")
     if values.dtype.kind == "f":
         missing = np.isnan(values)
     elif values.dtype.kind in "OUTMm":

@@ -1,5 +1,7 @@
 """Bring columns of any size, with or without wild values, to a common scale."""
 
+import dataclasses
+
 import numpy as np
 
 _LARGEST_SAFE_EXPONENT = 40
@@ -9,17 +11,32 @@ _WILD_GAP = 10
 _MOST_WILD = 1 / 8
 
 
-def standardise(features: np.ndarray, *, each_column: bool = True) -> np.ndarray:
-    """Centre in float64, scale to a mean variance of 1 a column, and return float32."""
-    features, _ = moderate(features, axis=0 if each_column else None)
-    centred = features - features.mean(axis=0, dtype=np.float64)
-    # The range goes first, so that no square overflows or underflows.
-    ranges = np.ptp(features, axis=0).astype(float)
-    centred /= np.where(ranges > 0, ranges if each_column else ranges.max(), np.inf)
-    variance = np.einsum("ij,ij->j", centred, centred) / len(centred)
-    scale = np.sqrt(variance if each_column else variance.mean())
-    centred /= np.where(scale > 0, scale, 1.0)
-    return centred.astype(np.float32)
+@dataclasses.dataclass(frozen=True)
+class Scale:
+    """Centres columns, and gives each a variance of 1 or them all a mean variance of 1. New rows fit too."""
+
+    power: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, *, each_column: bool = True) -> "Scale":
+        x, power = moderate(x, axis=0 if each_column else None)
+        # The mean of equal numbers can round, which would leave a constant column a tiny spread.
+        centre = np.where(np.ptp(x, axis=0) > 0, x.mean(axis=0, dtype=float), x[0])
+        centred = x - centre
+        variance = np.einsum("ij,ij->j", centred, centred) / len(x)
+        spread = np.sqrt(variance if each_column else variance.mean())
+        return cls(power, centre, np.where(spread > 0, spread, 1.0))
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        centred = (x if (self.power == 1).all() else x / self.power) - self.centre
+        return np.divide(centred, self.spread, out=centred)
+
+
+def standardise(x: np.ndarray, *, each_column: bool = True) -> np.ndarray:
+    """`x` on its own `Scale`, as float32."""
+    return Scale.of(x, each_column=each_column)(x).astype(np.float32)
 
 
 def moderate(x: np.ndarray, axis: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -65,3 +82,37 @@ def _ceiling(values: np.ndarray, floor: float) -> float:
     ranges = np.maximum(top[:-1] - values[few], floor)
     wild = (ranges > 0) & (np.diff(top) > _WILD_GAP * ranges)
     return (top[:-1] + ranges)[wild.argmax()] if wild.any() else values[-1]
+
+
+_SMALLEST_GROUP = 0.02
+_SMALLEST_GAP = 0.2  # In standard deviations of the column.
+
+
+def as_geometry(x: np.ndarray, metric: str, *, each_column: bool, keep_groups: bool) -> np.ndarray:
+    """Centred float32 rows with a mean variance of 1 a column.
+
+    A column that falls into separate groups has a large variance, so scaling by it would hide the groups
+    among the other columns. With `keep_groups`, it is scaled by its spread within them.
+    """
+    if each_column:
+        x = standardise(tame(x))
+        if keep_groups:
+            x /= np.array([_spread_within_groups(column) for column in surveyed(x).T], np.float32)
+        elif metric == "euclidean":
+            return x
+    if metric == "cosine":
+        x, _ = moderate(x, axis=1)
+        lengths = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))[:, None]
+        x = x / np.where(lengths > 0, lengths, 1.0)
+    return standardise(x if each_column else tame(x, each_column=False), each_column=False)
+
+
+def _spread_within_groups(column: np.ndarray) -> float:
+    """For a standardised column; 1 if it has no gaps, or holds codes and counts, which are all gaps."""
+    values, least = np.sort(column), max(int(_SMALLEST_GROUP * len(column)), 3)
+    cuts = np.flatnonzero(np.diff(values) > _SMALLEST_GAP) + 1
+    cuts = cuts[(cuts >= least) & (cuts <= len(values) - least)]
+    if len(cuts) == 0 or len(np.unique(values)) < len(values) / 2:
+        return 1.0
+    variance = sum(group.var() * len(group) for group in np.split(values, cuts)) / len(values)
+    return max(float(variance) ** 0.5, 0.01)

@@ -11,7 +11,7 @@ MOST_COLUMNS = 100
 _MOST_HASHED_COLUMNS = 2**15
 
 
-def as_sparse(X: Any) -> Any:
+def as_sparse(X: Any) -> scipy.sparse.sparray | None:
     """`X` as a SciPy matrix if it is one or a frame of sparse columns, else None."""
     if scipy.sparse.issparse(X):
         return X
@@ -27,7 +27,7 @@ def is_reduced(X: Any) -> bool:
     return as_sparse(X) is not None and X.shape[-1] > MOST_COLUMNS
 
 
-def reduce_sparse(X: Any, name: str, scale: str | None) -> np.ndarray:
+def reduce_sparse(X: scipy.sparse.sparray, name: str, scale: str | None) -> np.ndarray:
     """Each row's coordinates on the leading singular vectors; in a narrow matrix, on its own columns.
 
     Before a reduction, `scale` brings each of the `"columns"` within ±1, or the `"rows"` to length 1.
@@ -41,7 +41,7 @@ def reduce_sparse(X: Any, name: str, scale: str | None) -> np.ndarray:
     if not np.isfinite(values).all():
         at = np.isfinite(values).argmin()
         raise ValueError(
-            f"{name} has {values[at]} in row {rows[at]}, column {columns[at]}; features must be finite"
+            f"{name} has {values[at]} in row {rows[at]}, column {columns[at]}; it must be finite"
         )
     if not is_reduced(X):
         return entries @ np.eye(X.shape[1])

@@ -1,13 +1,13 @@
 """A pool query strategy for scikit-activeml. It needs the `activeml` extra."""
 
-from typing import Any
-
 import numpy as np
 from skactiveml.base import SingleAnnotatorPoolQueryStrategy, SkactivemlClassifier
 from skactiveml.utils import MISSING_LABEL, check_equal_missing_label, check_type, is_labeled
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from jalbounds.api.select import select
+from jalbounds.inputs.arrays import TableLike
+from jalbounds.inputs.missing import Mark
 
 __all__ = ["BoundSampling"]
 
@@ -19,8 +19,8 @@ class BoundSampling(SingleAnnotatorPoolQueryStrategy):
         self,
         task: str | None = None,
         metric: str = "euclidean",
-        missing_label: Any = MISSING_LABEL,
-        random_state: Any = None,
+        missing_label: Mark = MISSING_LABEL,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         super().__init__(missing_label=missing_label, random_state=random_state)
         self.task = task
@@ -28,20 +28,24 @@ class BoundSampling(SingleAnnotatorPoolQueryStrategy):
 
     def query(
         self,
-        X: Any,
-        y: Any,
-        candidates: Any = None,
+        X: TableLike,
+        y: TableLike,
+        candidates: TableLike | None = None,
         batch_size: int = 1,
         return_utilities: bool = False,
         *,
-        clf: Any = None,
+        clf: SkactivemlClassifier | None = None,
         fit_clf: bool = True,
-    ) -> Any:
-        """The rows to label next: positions in `X`, or in `candidates` if those are rows of features.
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """The rows to label next, with the arguments and errors of scikit-activeml's own strategies.
 
-        With a scikit-activeml classifier `clf`, its probabilities steer the picks. The batch is optimised
-        as a whole, so row `t` of the utilities holds the scores of pick `t` and the later ones, 0 for
-        other candidates, and NaN for earlier picks and rows that are no candidates.
+        Args:
+            clf, fit_clf: a classifier whose probabilities steer the picks, and whether to fit it first.
+        Returns: positions in `X`, or in `candidates` if those are rows. Row `t` of the utilities holds the
+            scores of pick `t` and later ones, 0 for other candidates, and NaN for all else.
+
+        >>> BoundSampling().query([[0.0], [1.0], [2.0]], [np.nan] * 3).tolist()
+        [1]
         """
         X, y, candidates, batch_size, return_utilities = self._validate_data(
             X, y, candidates, batch_size, return_utilities, reset=True
@@ -77,7 +81,7 @@ class BoundSampling(SingleAnnotatorPoolQueryStrategy):
         utilities[:, picks] = np.where(np.tri(batch_size, k=-1, dtype=bool), np.nan, scores)
         return picks, utilities
 
-    def _fitted(self, clf: Any, fit_clf: bool, X: np.ndarray, y: np.ndarray) -> Any:
+    def _fitted(self, clf: BaseEstimator, fit_clf: bool, X: np.ndarray, y: np.ndarray) -> BaseEstimator:
         check_type(fit_clf, "fit_clf", bool)
         # Only a fit needs a classifier that knows of missing labels.
         if clf is None or (not fit_clf and hasattr(clf, "predict_proba") and hasattr(clf, "classes_")):

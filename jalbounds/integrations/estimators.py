@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from scipy.special import expit, softmax
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
-from jalbounds.inputs.arrays import to_numpy
+from jalbounds.inputs.arrays import TableLike, to_numpy
 from jalbounds.inputs.sparse import as_sparse
 
 
-def classifies(estimator: Any) -> bool:
+def classifies(estimator: BaseEstimator) -> bool:
     """Whether it predicts classes. It need not inherit from scikit-learn."""
     tagged = hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator)
     return tagged or hasattr(estimator, "predict_proba") or hasattr(estimator, "classes_")
 
 
-def features_of(estimators: list[Any], parts: list[Any], *, transformed: bool) -> Any:
+def features_of(estimators: list[BaseEstimator], parts: list[TableLike], *, transformed: bool) -> TableLike:
     """The parts as one matrix: as given if they are numbers, else as the pipelines encode them, else None."""
     given = _stacked(parts)
     if given is not None and not transformed:
@@ -33,7 +33,9 @@ def features_of(estimators: list[Any], parts: list[Any], *, transformed: bool) -
     return np.hstack(blocks) if blocks else given
 
 
-def steering(estimators: list[Any], parts: list[Any], task: str, options: dict[str, Any]) -> dict[str, Any]:
+def steering(
+    estimators: list[BaseEstimator], parts: list[TableLike], task: str, options: dict
+) -> dict[str, Any]:
     """The `probabilities` or `predictions` of `select`; neither if an estimator is not fitted."""
     try:
         if task == "regression":
@@ -49,7 +51,7 @@ def steering(estimators: list[Any], parts: list[Any], task: str, options: dict[s
     return {"predictions": np.unique(each, axis=0, return_inverse=True)[1].reshape(len(estimators), -1).T}
 
 
-def _stacked(parts: list[Any]) -> Any:
+def _stacked(parts: list[TableLike]) -> TableLike:
     """One row of numbers for each row of the parts, with gaps filled; None if they are not numbers."""
     try:
         blocks = [_flat(part) if (block := as_sparse(part)) is None else block for part in parts]
@@ -65,21 +67,21 @@ def _stacked(parts: list[Any]) -> Any:
     return SimpleImputer(keep_empty_features=True).fit_transform(matrix) if np.isnan(values).any() else matrix
 
 
-def _flat(part: Any) -> np.ndarray:
+def _flat(part: TableLike) -> np.ndarray:
     # NumPy would pad every text of a list to the length of the longest.
     array = np.array(part, dtype=float) if isinstance(part, list) else to_numpy(part)
     array = array if array.dtype.kind == "f" else array.astype(float)
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
 
 
-def _encoders(estimator: Any) -> list[Any]:
+def _encoders(estimator: BaseEstimator) -> list:
     """The steps before the last of each pipeline in `estimator`."""
     estimator = getattr(estimator, "best_estimator_", estimator)
     inner = [estimator] if isinstance(estimator, Pipeline) else getattr(estimator, "estimators_", [])
     return [one[:-1] for one in inner if isinstance(one, Pipeline) and len(one) > 1]
 
 
-def _encoded(steps: Any, parts: list[Any]) -> list[Any]:
+def _encoded(steps: BaseEstimator, parts: list[TableLike]) -> list:
     with contextlib.suppress(NotFittedError):
         return [steps.transform(part) for part in parts]
     # Before any label, a copy learns the pool. Steps that need labels cannot.
@@ -88,7 +90,7 @@ def _encoded(steps: Any, parts: list[Any]) -> list[Any]:
     return parts
 
 
-def _quantities(estimator: Any, x: Any, options: dict[str, Any]) -> np.ndarray:
+def _quantities(estimator: BaseEstimator, x: TableLike, options: dict) -> np.ndarray:
     """The mean over the targets; from a model that knows its error, that much below and above."""
     try:
         mean, spread = estimator.predict(x, return_std=True, **options)
@@ -98,7 +100,7 @@ def _quantities(estimator: Any, x: Any, options: dict[str, Any]) -> np.ndarray:
     return np.column_stack([(mean + sign * spread).reshape(len(mean), -1).mean(axis=1) for sign in (-1, 1)])
 
 
-def _consensus(estimators: list[Any], x: Any, options: dict[str, Any]) -> np.ndarray:
+def _consensus(estimators: list[BaseEstimator], x: TableLike, options: dict) -> np.ndarray:
     """The mean probabilities. For several targets, two that lie as far apart as theirs do on average."""
     each = [_chances(one, x, options) for one in estimators]
     if len(each[0]) > 1:
@@ -112,7 +114,7 @@ def _consensus(estimators: list[Any], x: Any, options: dict[str, Any]) -> np.nda
     return np.mean([p @ np.equal.outer(own, every) for own, (p,) in zip(names, each, strict=True)], axis=0)
 
 
-def _chances(estimator: Any, x: Any, options: dict[str, Any]) -> list[np.ndarray]:
+def _chances(estimator: BaseEstimator, x: TableLike, options: dict) -> list[np.ndarray]:
     """For each target, the probabilities of its classes."""
     if hasattr(estimator, "predict_proba"):
         found = estimator.predict_proba(x, **options)

@@ -3,38 +3,46 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from jalbounds.api.select import select
-from jalbounds.inputs.arrays import as_labels, as_targets, count_rows
-from jalbounds.inputs.missing import is_missing
+from jalbounds.inputs.arrays import TableLike, count_rows
+from jalbounds.inputs.missing import Mark, is_missing
 from jalbounds.inputs.sparse import as_sparse
+from jalbounds.inputs.targets import as_labels, as_targets
 from jalbounds.integrations.estimators import classifies, features_of, steering
 
 __all__ = ["bound_sampling"]
 
 
 def bound_sampling(
-    learner: Any,
-    X_pool: Any,
+    learner: BaseEstimator,
+    X_pool: TableLike,
     n_instances: int = 1,
     random_tie_break: bool = False,
     *,
     task: str | None = None,
     seed: int = 0,
     metric: str = "euclidean",
-    missing_label: Any = None,
+    missing_label: Mark = None,
     n_jobs: int | None = None,
     **predict_options: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Positions in `X_pool` and their scores, the most useful first.
-
-    The rows that the learner or committee was taught count as labelled, and its estimators steer the picks.
+    """`select` as a query strategy.
 
     Args:
+        learner: a learner or committee. Its rows count as labelled, and its estimators steer the picks.
+        X_pool, n_instances: the rows to pick from, and how many.
         random_tie_break: shuffle the pool first, with NumPy's global generator as modAL does.
         task, seed, metric, missing_label: as in `select`.
         n_jobs: taken by modAL's batch strategy; it has no effect here.
         predict_options: passed to the estimators' `predict_proba` or `predict`.
+    Returns: positions in `X_pool` and their scores, the most useful first. It raises as `select` does.
+
+    >>> from modAL.models import ActiveLearner
+    >>> from sklearn.linear_model import Ridge
+    >>> bound_sampling(ActiveLearner(Ridge()), np.array([[0.0], [1.0], [2.0]]))[0].tolist()
+    [1]
     """
     members = getattr(learner, "learner_list", [learner])
     estimators = [member.estimator for member in members]
@@ -68,11 +76,11 @@ def bound_sampling(
     return order[selection.indices], selection.scores
 
 
-def _count(X: Any) -> int:
+def _count(X: TableLike) -> int:
     return count_rows(next(iter(X.values())) if isinstance(X, dict) else X)
 
 
-def _labelled(y: Any, task: str, missing_label: Any) -> np.ndarray:
+def _labelled(y: TableLike, task: str, missing_label: Mark) -> np.ndarray:
     """Which taught rows have a label, or at least one of several."""
     if as_sparse(y) is not None:
         return np.ones(y.shape[0], bool)

@@ -1,4 +1,4 @@
-"""φ-divergences, and the largest mean that one of them allows.
+"""Total variation and other φ-divergences, and the largest mean that one of them allows.
 
 For g in [0, 1], data processing gives D(Bernoulli(E_p g) ‖ Bernoulli(E_q g)) ≤ D(p ‖ q). Solving this for
 E_p g bounds the pool's risk with no assumption on the labels.
@@ -9,9 +9,11 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jalbounds.numerics import as_float, safe_sqrt, with_gradient_of
-from jalbounds.pytrees import Scalar
+from jalbounds.checks import check_weights, checked
+from jalbounds.numerics import as_float, normalise, safe_sqrt, with_gradient_of
+from jalbounds.pytrees import ArrayLike, Scalar
 
 Summand = Callable[[jax.Array, jax.Array], jax.Array]
 """q·φ(p/q), entry by entry, with φ ≥ 0 so that the sum cancels nothing."""
@@ -80,3 +82,25 @@ def largest_mean(
     newton_step = (jnp.where(inside, budget, 0.0) - distance(at_start, at_root)) / slope
     value = jnp.where(jnp.isnan(fixed_start + fixed_budget), jnp.nan, jnp.minimum(root + 8 * eps, 1.0))
     return with_gradient_of(value, jnp.where(inside, newton_step, 0.0))
+
+
+@checked
+def total_variation(p: ArrayLike, q: ArrayLike) -> jax.Array:
+    """`Σ|p_i − q_i|`.
+
+    Args:
+        p, q: weights on the same rows, which are normalised.
+    Returns: a number from 0 to 2: twice the usual convention.
+    Raises: ValueError for weights of different lengths, or that are negative or all 0.
+
+    >>> float(total_variation([1, 1], [1, 0]))
+    1.0
+    """
+    check_weights("p", p, np.size(p))
+    check_weights("q", q, np.size(p))
+    return _total_variation(as_float(p), as_float(q))
+
+
+@jax.jit
+def _total_variation(p: jax.Array, q: jax.Array) -> jax.Array:
+    return jnp.abs(normalise(p, len(p)) - normalise(q, len(q))).sum()

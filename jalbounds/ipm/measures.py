@@ -5,18 +5,20 @@ something of the labels, it says so in words in an attribute `assumption`, and i
 A geometric measure that names no assumption leaves a gap in the proof, and its bounds are `indicative`.
 """
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jalbounds.checks import check_choice, check_positive, is_concrete, poison
+from jalbounds import checks
+from jalbounds.checks import as_array, checked, is_concrete, require
 from jalbounds.ipm import divergences
+from jalbounds.ipm.divergences import total_variation
 from jalbounds.ipm.kernels import GaussianKernel
-from jalbounds.ipm.total_variation import total_variation
-from jalbounds.numerics import as_float, normalise, safe_sqrt, support
-from jalbounds.pytrees import Scalar, pytree, static
-from jalbounds.transport.kantorovich import kantorovich
+from jalbounds.numerics import as_float, normalise, safe_sqrt, support, take
+from jalbounds.pytrees import Array, ArrayLike, Scalar, pytree, static
+from jalbounds.transport.kantorovich import kantorovich, repaired_transport
 
 
 @pytree
@@ -39,7 +41,7 @@ class Measure(Protocol):
         """Whether it relies on nearby rows having similar losses."""
         ...
 
-    def shift(self, x: Any, p: jax.Array, q: Any, loss: LossShape, risk: Scalar) -> jax.Array:
+    def shift(self, x: jax.Array, p: jax.Array, q: Array, loss: LossShape, risk: Scalar) -> jax.Array:
         """The shift term for weights `p` and `q` on the rows `x`, given that `Σ q·g <= risk`."""
         ...
 
@@ -51,13 +53,46 @@ class Kantorovich:
     rtol: Scalar = 0.01
     geometric: bool = static(default=True)
 
-    def shift(self, x: Any, p: jax.Array, q: Any, loss: LossShape, risk: Scalar) -> jax.Array:
+    def shift(self, x: jax.Array, p: jax.Array, q: Array, loss: LossShape, risk: Scalar) -> jax.Array:
         if not is_concrete(q):
             return loss.lipschitz * kantorovich(x, x, p, q, rtol=self.rtol).upper
         sites, real = support(q > 0)
-        return (
-            loss.lipschitz * kantorovich(x, x[sites], p, jnp.asarray(q)[sites] * real, rtol=self.rtol).upper
-        )
+        return loss.lipschitz * kantorovich(x, x[sites], p, take(q, sites) * real, rtol=self.rtol).upper
+
+
+@pytree
+class Repaired:
+    """The cheapest way to move p to q at the cost min(k, (L + ρ_y·λ_i)·d_ij), where λ is `smoothness`."""
+
+    smoothness: Array
+    geometric: bool = static(default=True)
+
+    @property
+    def assumes_nothing(self) -> bool:
+        """Whether λ is known to be infinite on every row."""
+        return is_concrete(self.smoothness) and bool(np.isinf(self.smoothness).all())
+
+    def slope(self, loss: LossShape) -> jax.Array:
+        """L + ρ_y·λ: how fast a row's loss can grow with distance. Infinite λ leaves gradients finite."""
+        free = jnp.isinf(smoothness := as_float(self.smoothness))
+        return jnp.where(free, jnp.inf, loss.lipschitz + loss.label_gap * jnp.where(free, 0.0, smoothness))
+
+    def shift(self, x: jax.Array, p: jax.Array, q: Array, loss: LossShape, risk: Scalar) -> jax.Array:
+        without_geometry = loss.range / 2 * total_variation(p, q)
+        if self.assumes_nothing:
+            return without_geometry
+        sites, real = support(q > 0) if is_concrete(q) else (jnp.arange(len(x)), True)
+        moved = repaired_transport(x, p, sites, take(q, sites) * real, self.slope(loss), loss.range)
+        return jnp.minimum(moved.upper, without_geometry)
+
+
+def checked_smoothness(smoothness: ArrayLike | float, rows: int) -> Repaired:
+    """The measure for a user's λ: one number or one for each row, from 0 to infinity."""
+    smoothness = as_array(smoothness)
+    if smoothness.ndim:
+        checks.check_length("label_smoothness", smoothness, rows)
+    require((smoothness >= 0).all(), "label_smoothness must not be negative or NaN")
+    return Repaired(smoothness)
 
 
 @pytree
@@ -66,7 +101,7 @@ class TotalVariation:
 
     geometric: bool = static(default=False)
 
-    def shift(self, x: Any, p: jax.Array, q: Any, loss: LossShape, risk: Scalar) -> jax.Array:
+    def shift(self, x: jax.Array, p: jax.Array, q: Array, loss: LossShape, risk: Scalar) -> jax.Array:
         return loss.range * total_variation(p, q)
 
 
@@ -77,14 +112,14 @@ class Divergence:
     D is the φ-divergence Σ summand(p_i, q_i). It assumes nothing about the labels.
 
     >>> p, q, loss = jnp.array([0.5, 0.5]), jnp.array([0.9, 0.1]), LossShape(1.0, 1.0, 1.0)
-    >>> round(float(measure("kl").shift(None, p, q, loss, 0.1)), 3)
+    >>> round(float(MEASURES["kl"].shift(None, p, q, loss, 0.1)), 3)
     0.4
     """
 
     summand: divergences.Summand = static()
     geometric: bool = static(default=False)
 
-    def shift(self, x: Any, p: jax.Array, q: Any, loss: LossShape, risk: Scalar) -> jax.Array:
+    def shift(self, x: jax.Array, p: jax.Array, q: Array, loss: LossShape, risk: Scalar) -> jax.Array:
         p, q = normalise(p, len(p)), normalise(q, len(p))
         return loss.range * divergences.largest_rise(self.summand, p, q, risk / loss.range)
 
@@ -102,10 +137,11 @@ class MMD:
     geometric: bool = static(default=True)
     assumption: str = static(default="the mean loss, as a function of x, has at most the stated RKHS norm")
 
-    def shift(self, x: Any, p: jax.Array, q: Any, loss: LossShape, risk: Scalar) -> jax.Array:
-        valid = check_positive("norm", self.norm, allow_zero=True)
-        valid &= check_positive("bandwidth", self.bandwidth)
-        return poison(self.norm * _mmd_upper(as_float(x), as_float(p), as_float(q), self.bandwidth), valid)
+    @checked
+    def shift(self, x: jax.Array, p: jax.Array, q: Array, loss: LossShape, risk: Scalar) -> jax.Array:
+        checks.check_positive("norm", self.norm, allow_zero=True)
+        checks.check_positive("bandwidth", self.bandwidth)
+        return self.norm * _mmd_upper(as_float(x), as_float(p), as_float(q), self.bandwidth)
 
 
 MEASURES: dict[str, Measure] = {
@@ -117,13 +153,20 @@ MEASURES: dict[str, Measure] = {
 }
 
 
-def measure(name: "str | Measure") -> Measure:
+def pool_shift(ipm: Measure, x: jax.Array, q: Array, loss: LossShape, risk: Scalar) -> jax.Array:
+    """shift(p, q) for the pool's uniform weights p, given that the risk under `q` is at most `risk`."""
+    if isinstance(ipm, Repaired):
+        return ipm.shift(x, jnp.ones(len(x)), q, loss, risk)
+    return ipm.shift(x, normalise(None, len(x)), q / q.sum(), loss, risk)
+
+
+def as_measure(name: "str | Measure") -> Measure:
     """The measure of this name; a measure passes through."""
     if not isinstance(name, str):
         return name
     if name == "mmd":
         raise ValueError("the MMD needs a bound on an RKHS norm: pass MMD(norm, bandwidth) as the measure")
-    check_choice("measure of shift", name, MEASURES)
+    checks.check_choice("measure of shift", name, MEASURES)
     return MEASURES[name]
 
 

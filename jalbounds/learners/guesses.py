@@ -1,12 +1,10 @@
 """Guess where labels change fast: λ for each row, from a model. It steers selection and nothing else."""
 
-from typing import Any
-
 import numpy as np
 
 from jalbounds.checks import require
-from jalbounds.inputs.arrays import Targets, as_features, as_labels, as_targets, to_numpy
-from jalbounds.inputs.sparse import as_sparse
+from jalbounds.inputs.arrays import TableLike, as_columns
+from jalbounds.inputs.targets import Targets, as_labels, as_targets
 from jalbounds.learners.kernel_model import softmax_weights
 
 # No row is ever written off, since the model may be sure and wrong.
@@ -24,7 +22,7 @@ def from_labels(x: np.ndarray, targets: Targets, rng: np.random.Generator) -> np
         return np.ones(len(x))
     rows = _some(np.flatnonzero(targets.labelled), rng)
     # Classes are numbered as they appear, so that their names cannot change a pick.
-    _, first, codes = np.unique(targets.values[rows], return_index=True, return_inverse=True)
+    _, first, codes = np.unique(targets.y[rows], return_index=True, return_inverse=True)
     wanted = np.eye(max(len(first), 2))[first.argsort().argsort()[codes]]
     features = np.column_stack([x[rows], np.ones(len(rows))])
     # Two classes have two opposite weight vectors; count their difference once. The bias is all but free.
@@ -34,32 +32,28 @@ def from_labels(x: np.ndarray, targets: Targets, rng: np.random.Generator) -> np
     return np.concatenate([_doubt(softmax(block @ weights[:-1] + weights[-1], axis=1)) for block in blocks])
 
 
-def from_probabilities(probabilities: Any, rows: int) -> np.ndarray:
+def from_probabilities(probabilities: TableLike, rows: int) -> np.ndarray:
     """From one probability for each row and class or, with two classes, for each row."""
     values = as_columns(probabilities, rows, "probabilities")
     values = np.column_stack([values, 1 - values]) if values.shape[1] == 1 else values
     faulty = (values < 0).any(axis=1) | (np.abs(values.sum(axis=1) - 1) > 0.02)
-    require(
-        not faulty.any(),
-        lambda: f"probabilities must lie in [0, 1] and sum to 1 in each row, unlike row {faulty.argmax()}",
-    )
+    if faulty.any():
+        raise ValueError(f"probabilities must lie in [0, 1] and sum to 1, unlike row {faulty.argmax()}")
     return _doubt(values)
 
 
-def from_predicted_classes(x: np.ndarray, predictions: Any, rng: np.random.Generator) -> np.ndarray:
+def from_predicted_classes(x: np.ndarray, predictions: TableLike, rng: np.random.Generator) -> np.ndarray:
     """From the votes of several models or, for one model, from its classes on each row's neighbours."""
     predictions = as_labels(predictions)
-    require(
-        predictions.ndim in (1, 2) and len(predictions) == len(x),
-        f"predictions must have {len(x)} rows, as X does, got shape {predictions.shape}",
-    )
+    if not (predictions.ndim in (1, 2) and len(predictions) == len(x)):
+        raise ValueError(f"predictions must have {len(x)} rows, as X does, got shape {predictions.shape}")
     parsed = as_targets(predictions.ravel(), predictions.size, "classification", np.nan)
     require(parsed.labelled.all(), "predictions has a missing entry")
     require(
         all(not isinstance(name, float) or name.is_integer() for name in parsed.classes),
         "predictions must be classes; pass probabilities as `probabilities`, or state task='regression'",
     )
-    votes = parsed.values.reshape(len(x), -1)
+    votes = parsed.y.reshape(len(x), -1)
     if votes.shape[1] == 1:
         from sklearn.neighbors import NearestNeighbors
 
@@ -69,15 +63,6 @@ def from_predicted_classes(x: np.ndarray, predictions: Any, rng: np.random.Gener
     shares = [np.mean(votes == code, axis=1) for code in range(max(len(parsed.classes), 2))]
     # Votes are coarse, so agreement counts for less than certainty.
     return np.maximum(_doubt(np.column_stack(shares)), 1 / votes.shape[1])
-
-
-def as_columns(values: Any, rows: int, name: str, scale: str | None = None) -> np.ndarray:
-    """A finite matrix with `rows` rows; a vector becomes one column."""
-    if as_sparse(values) is None and (array := to_numpy(values)).ndim == 1:
-        values = array[:, None]
-    matrix = as_features(values, name, scale)
-    require(len(matrix) == rows, f"{name} must have {rows} rows, as X does, got shape {matrix.shape}")
-    return matrix
 
 
 def _doubt(probabilities: np.ndarray) -> np.ndarray:

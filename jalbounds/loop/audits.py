@@ -4,10 +4,13 @@ import dataclasses
 
 import numpy as np
 
-from jalbounds.api.audit import COUNTED, Audit, audit, decision
-from jalbounds.certify.draws import AuditDraw
-from jalbounds.certify.premises import Premise, premises_of, unproved, verdict
-from jalbounds.certify.stopping import delta_for_check
+from jalbounds.api.audit import audit
+from jalbounds.certify import premises
+from jalbounds.certify.audit import Audit, decision
+from jalbounds.certify.certificate import METRICS, Subject, restated
+from jalbounds.certify.draws import Draws
+from jalbounds.certify.premises import Premise
+from jalbounds.certify.stopping import delta_for_check, discount
 from jalbounds.loop import goals, history
 from jalbounds.loop.models import Predictor
 from jalbounds.loop.rounds import is_leftover
@@ -15,25 +18,12 @@ from jalbounds.loop.study import Study
 from jalbounds.store.fingerprint import digest
 from jalbounds.store.record import StoredAudit
 
-_COUNTED = "every check is counted, and earlier ones decided only whether to stop, train on or audit on"
-
 
 def note_if_blind(study: Study, model: Predictor) -> None:
     """Remember predictions that were made while the audit had no label, and so cannot have learned one."""
     blind = study.record.blind_models
     if not study.labelled[study.in_audit].any() and model.digest not in blind:
         blind.append(model.digest)
-
-
-def discount(check: int, *, on_plan: bool) -> float:
-    """The factor on a check's δ/(t·(t+1)).
-
-    After a miss, the result decides whether the model or the audit changes next, so δ must cover every
-    way on: the checks on the plan take 5/6 of it, and each of four kinds of others 1/24.
-    """
-    if check == 1:
-        return 1.0
-    return (1.0 if check == 2 else 1 / 2) if on_plan else 1 / 12
 
 
 def check_model(study: Study, model: Predictor, delta: float = 0.05) -> Audit | None:
@@ -47,7 +37,7 @@ def check_model(study: Study, model: Predictor, delta: float = 0.05) -> Audit | 
     used_losses = history.worst_losses(study, model, draw.used.tolist())
     max_loss, overshoot, assumed = history.loss_range(study, model)
     # The exact binomial bound needs a size that no label has influenced, and an answer for every row.
-    fixed = len(rows.sizes) == 1 and not study.still_open(rows.asked)
+    fixed = draw.at_once and not study.still_open(rows.asked)
     method = "anytime" if not fixed else "binomial" if model.task == "classification" else "betting"
     # Filling a gap changes the later bets, which makes it another check.
     known = ~np.isnan(losses)
@@ -71,9 +61,8 @@ def check_model(study: Study, model: Predictor, delta: float = 0.05) -> Audit | 
 
     result = max(map(within, {max_loss, max_loss + overshoot}), key=lambda one: one.bound)
     assumed = [*stale, *assumed, *history.corrections(study, model, rows), *history.leaks(study, model)]
-    result = dataclasses.replace(
-        _in_users_terms(model, result, assumed), total_delta=delta, target=record.goal
-    )
+    result = dataclasses.replace(result, total_delta=delta, target=record.goal)
+    result = _in_users_terms(model, result, assumed)
     if void := goals.why_void(record, model.task):
         result = dataclasses.replace(result, advice=f"The goal cannot be used: {void}.")
     else:
@@ -106,20 +95,15 @@ def _next_deltas(study: Study, delta: float) -> dict[str, float]:
     return {way: delta_for_check(delta * discount(check, on_plan=plan), check) for way, plan in ways.items()}
 
 
-def _as_draw(study: Study, rows: StoredAudit, model: Predictor) -> tuple[AuditDraw, list[Premise]]:
+def _as_draw(study: Study, rows: StoredAudit, model: Predictor) -> tuple[Draws, list[Premise]]:
     """The draw, and why it can certify this model no longer, if so."""
-    kind, used, stale = rows.kind, rows.used, []
-    blind = model.digest in study.record.blind_models
+    draw = rows.draws(len(study.table))
     if is_leftover(study, rows):
         # Count the labelled rows too, so that the figure speaks of the whole table.
-        kind, used = "uniform", np.flatnonzero(study.for_training).tolist()
-        cause = "the audit rows were set aside from only those that had no label, which may be the easy ones"
-        stale = [unproved(f"{cause}; draw new ones with {goals.FRESH}")]
-    elif kind == "uniform" and not blind and study.for_training[~study.mask(used)].any():
-        stale = [unproved(f"training went on after the audit was drawn; draw a new one with {goals.FRESH}")]
-    asked, chance = np.array(rows.asked), rows.probability
-    draw = AuditDraw(asked, np.full(len(asked), chance), chance, len(study.table), np.array(used, int), kind)
-    return draw, stale
+        used = np.flatnonzero(study.for_training)
+        return dataclasses.replace(draw, kind="uniform", used=used), [premises.LEFTOVERS]
+    trained_on = draw.kind == "uniform" and study.for_training[~study.mask(rows.used)].any()
+    return draw, [premises.OUTDATED] if trained_on and model.digest not in study.record.blind_models else []
 
 
 def _error_of_guessing(study: Study, model: Predictor) -> float:
@@ -131,7 +115,7 @@ def _error_of_guessing(study: Study, model: Predictor) -> float:
 
 
 def _in_users_terms(model: Predictor, result: Audit, assumed: list[Premise]) -> Audit:
-    loss = "the error rate" if model.task == "classification" else "the mean absolute error"
-    subject = result.subject.replace("pool", "table").replace("the mean loss", f"{loss} of {model.name}")
-    own = [dataclasses.replace(p, text=_COUNTED) if p.text == COUNTED else p for p in premises_of(result)]
-    return dataclasses.replace(result, subject=subject, **verdict(own + assumed))
+    found = result.certificate
+    subject = Subject(METRICS[model.task], model.name, found.subject.scope.replace("pool", "table"))
+    own = [premises.LOOP_COUNTED if one == premises.COUNTED else one for one in found.premises]
+    return restated(result, dataclasses.replace(found, subject=subject, premises=(*own, *assumed)))

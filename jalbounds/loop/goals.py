@@ -2,16 +2,15 @@
 
 import collections
 import dataclasses
-import warnings
 
 import numpy as np
 
-from jalbounds.api.audit import Audit, size_needed
-from jalbounds.certify.draws import AuditDraw
+from jalbounds.certify.audit import Audit, size_needed
+from jalbounds.certify.draws import Draws
+from jalbounds.certify.premises import FRESH
+from jalbounds.checks import warn
 from jalbounds.loop.study import Study
 from jalbounds.store.record import Record
-
-FRESH = "`jalbounds audit --fresh --sheet`"
 
 
 def why_void(record: Record, task: str | None) -> str | None:
@@ -49,13 +48,11 @@ def warn_if_a_constant_does_as_well(study: Study, rows: list[int], losses: np.nd
         outcome = "is within the goal as well"
     else:
         return
-    warnings.warn(
-        f"always predicting {constant} {outcome}: its error on the audit is {error:.3g}", stacklevel=2
-    )
+    warn(f"always predicting {constant} {outcome}: its error on the audit is {error:.3g}")
 
 
 def advised(
-    study: Study, result: Audit, draw: AuditDraw, max_loss: float, next_deltas: dict[str, float]
+    study: Study, result: Audit, draw: Draws, max_loss: float, next_deltas: dict[str, float]
 ) -> Audit:
     """The step after a certified miss. `next_deltas` is what a `grown` or a `fresh` audit would spend."""
     rows = study.record.audit

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jalbounds.certify.premises import Premise, stated, unconfirmable, unproved
+from jalbounds.certify import premises
+from jalbounds.certify.premises import Premise
 from jalbounds.loop.models import Predictor
 from jalbounds.loop.study import Study
 from jalbounds.store.record import StoredAudit
@@ -13,40 +14,26 @@ def loss_range(study: Study, model: Predictor) -> tuple[float, float, list[Premi
     """The largest loss, and how far a prediction outside the labels' range may carry an error past it."""
     if model.task == "classification":
         return 1.0, 0.0, []
-    limit, premises = study.record.max_loss, []
+    limit, assumed = study.record.max_loss, []
     if limit is None:
         limit = float(np.ptp(np.append(study.labels[study.for_training], model.predictions))) or 1.0
-        text = f"the largest possible error, {limit:g}, was read off the labels and predictions"
-        premises.append(unconfirmable(f"{text}; state it with --max-loss"))
+        assumed.append(premises.LIMIT_READ_OFF(limit))
     labels = study.labels[study.labelled]
     outside = np.abs(model.predictions - np.clip(model.predictions, labels.min(), labels.max()))
     errors = np.where(study.labelled, np.abs(model.predictions - study.labels), outside)
     row = int(errors.argmax())
     if errors[row] <= limit:
-        return limit, float(outside.max()), premises
-    found = (
-        f"has an error of {errors[row]:g}"
-        if study.labelled[row]
-        else f"is {errors[row]:g} from any label seen"
-    )
-    refuted = f"the prediction for row {row} {found}, which exceeds the limit of {limit:g}; raise --max-loss"
-    return float(errors[row]), 0.0, [unproved(refuted)]
+        return limit, float(outside.max()), assumed
+    found = "has an error of {:g}" if study.labelled[row] else "is {:g} from any label seen"
+    return float(errors[row]), 0.0, [premises.LIMIT_REFUTED(row, found.format(errors[row]), limit)]
 
 
 def leaks(study: Study, model: Predictor) -> list[Premise]:
     """Whether somebody else's model may have learned the audit's labels."""
     if model.is_own or model.digest in study.record.blind_models:
         return []
-    if (study.ledger.given[study.in_audit] != "").any():
-        return [
-            unproved(
-                "audit rows have labels in the table's target column, so they may have been used in "
-                "training; draw new ones with --fresh"
-            )
-        ]
-    return [
-        stated("these predictions, first shown after the audit had labels, were made without those labels")
-    ]
+    in_table = (study.ledger.given[study.in_audit] != "").any()
+    return [premises.LABELS_IN_TABLE if in_table else premises.LATE_PREDICTIONS]
 
 
 def witness(study: Study, audit: StoredAudit) -> None:
@@ -81,22 +68,12 @@ def corrections(study: Study, model: Predictor, audit: StoredAudit) -> list[Prem
     rows = audit.asked
     gains = worst_losses(study, model, rows, audit.corrections) - model.losses(rows, study.labels[rows])
     helped = np.array(rows)[gains > 0].tolist()
-    if not helped:
-        return []
-    return [
-        unconfirmable(
-            f"{len(helped)} label(s) that were replaced in the model's favour, such as row {min(helped)}'s, "
-            "were corrected without regard to its answers; an audit drawn with --fresh needs no such trust"
-        )
-    ]
+    return [premises.FAIR_AUDIT_CORRECTIONS(len(helped), min(helped))] if helped else []
 
 
 def of_training_labels(study: Study) -> list[Premise]:
     """What a bound from the training labels must take on trust."""
-    assumed = []
-    if suspect := study.ledger.suspect:
-        assumed.append(unconfirmable(f"{suspect} is a real label{study.ledger.hint()}"))
-    if replaced := {row for row, _ in study.record.replaced if study.for_training[row]}:
-        text = f"{len(replaced)} replaced label(s) were corrected without regard to any model's answers"
-        assumed.append(unconfirmable(text))
-    return assumed
+    suspect = study.ledger.suspect
+    replaced = {row for row, _ in study.record.replaced if study.for_training[row]}
+    assumed = [premises.REAL_LABEL(suspect, study.ledger.hint())] if suspect else []
+    return assumed + [premises.FAIR_CORRECTIONS(len(replaced))] * bool(replaced)

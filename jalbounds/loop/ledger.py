@@ -1,14 +1,15 @@
 """The labels of a table's own column and of its loop's record, as one column."""
 
 import collections
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 
+from jalbounds.checks import warn
 from jalbounds.store.record import Record
 from jalbounds.tables import labels
 from jalbounds.tables.cells import TEXT, distinct
+from jalbounds.tables.labels import without_marks
 from jalbounds.tables.quantities import number_text, parse_quantity
 from jalbounds.tables.table import Table
 
@@ -32,10 +33,7 @@ class Ledger:
         """A label that may be meant as the mark for none."""
         if self.suspect:
             count = np.count_nonzero(self.given == self.suspect)
-            warnings.warn(
-                f"{self.suspect!r} counts as a label, in {count} rows of {self._column}{self.hint()}",
-                stacklevel=2,
-            )
+            warn(f"{self.suspect!r} counts as a label, in {count} rows of {self._column}{self.hint()}")
 
     def hint(self) -> str:
         """For a message about a column with no gaps: how to mark a row as not labelled."""
@@ -48,9 +46,7 @@ class Ledger:
     def read(self, in_audit: np.ndarray, origins: Mapping[int, str]) -> tuple[np.ndarray, labels.Labels]:
         """Each row's label as it was typed, and what the labels mean."""
         record, texts, numbers = self._record, self.given.copy(), self._numbers.copy()
-        answers = zip(
-            record.labels, labels.without_marks(record.labels.values(), record.missing), strict=True
-        )
+        answers = zip(record.labels, without_marks(record.labels.values(), record.missing), strict=True)
         rows = [row for row, text in answers if text]
         texts[rows] = np.array([record.labels[row] for row in rows], dtype=TEXT)
         numbers[rows] = labels.column_numbers(texts[rows], record.task, None, str)

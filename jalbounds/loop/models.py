@@ -3,10 +3,11 @@
 import dataclasses
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from jalbounds.checks import warn
+from jalbounds.inputs.scaling import Scale
 from jalbounds.loop.study import OWN_PREFIX, Study
 from jalbounds.store.fingerprint import digest, fingerprints
 from jalbounds.tables.cells import TEXT, distinct
@@ -71,23 +72,17 @@ def _clips(study: Study) -> bool:
 
 
 def _predict(study: Study, x: np.ndarray, y: np.ndarray, new_x: np.ndarray) -> np.ndarray:
-    predicted = _fit(x, y, str(study.task)).predict(new_x)
-    return np.clip(predicted, y.min(), y.max()) if _clips(study) else predicted
-
-
-def _fit(x: np.ndarray, y: np.ndarray, task: str) -> Any:
-    from sklearn.dummy import DummyClassifier, DummyRegressor
     from sklearn.linear_model import LogisticRegression, RidgeCV
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
 
     if len(np.unique(y)) < 2:
-        return (DummyRegressor() if task == "regression" else DummyClassifier()).fit(x, y)
-    last = RidgeCV(np.logspace(-2, 3, 11)) if task == "regression" else LogisticRegression(max_iter=1000)
-    with warnings.catch_warnings():
-        # An audit judges the model as it is, converged or not.
-        warnings.simplefilter("ignore")
-        return make_pipeline(StandardScaler(), last).fit(x, y)
+        return np.full(len(new_x), y[0])
+    scale = Scale.of(x)
+    ridge, logistic = RidgeCV(np.logspace(-2, 3, 11)), LogisticRegression(max_iter=1000)
+    model = ridge if study.task == "regression" else logistic
+    # An audit judges the model as it is, converged or not.
+    with warnings.catch_warnings(action="ignore"):
+        predicted = model.fit(scale(x), y).predict(scale(new_x))
+    return np.clip(predicted, y.min(), y.max()) if _clips(study) else predicted
 
 
 def own_model(study: Study) -> Predictor | None:
@@ -97,9 +92,7 @@ def own_model(study: Study) -> Predictor | None:
     x, y, task = _training_set(study)
     rows = np.flatnonzero(study.for_training)
     labels = list(map(_as_text, (y if task == "regression" else study.texts[rows]).tolist()))
-    name = "clipped " * _clips(study) + (
-        "ridge regression" if task == "regression" else "logistic regression"
-    )
+    name = "clipped " * _clips(study) + ("ridge" if task == "regression" else "logistic") + " regression"
     identity = digest(name if _clips(study) else task, study.features.used, rows.astype("<i8"), labels)
     predictions = _predict(study, x, y, study.features.values)
     return Predictor(f"the loop's {name}", task, predictions, identity, is_own=True)
@@ -170,9 +163,7 @@ def _check_order(study: Study, other: Table) -> None:
         if len(found) != 1 or why_left_out(column, study.in_pool) not in ("identifier", "row number"):
             continue
         if fingerprints([read_column(other, found[0])]) != fingerprints([column]):
-            raise ValueError(
-                f"column {column.name!r} of {other.path} differs from the table's; sort them alike"
-            )
+            raise ValueError(f"{other.path} differs from the table in {column.name!r}; sort them alike")
 
 
 def _check_classes(study: Study, predictions: np.ndarray, source: str) -> None:
@@ -187,8 +178,7 @@ def _check_classes(study: Study, predictions: np.ndarray, source: str) -> None:
             "give predicted classes, not probabilities, or pass --task regression"
         )
     if unknown:
-        warnings.warn(
+        warn(
             f"{source} predicts {unknown[0]!r} for {np.count_nonzero(predictions == unknown[0])} rows, "
-            "but no label has that class; if it is another spelling of one, it counts as an error",
-            stacklevel=2,
+            "but no label has that class; if it is another spelling of one, it counts as an error"
         )

@@ -1,12 +1,12 @@
 """Pick the next rows to label, for training or for an audit, and note in the record how."""
 
 import dataclasses
-import warnings
 
 import numpy as np
 
+from jalbounds.api.audit import draw_audit
 from jalbounds.api.select import select
-from jalbounds.certify.draws import draw_audit
+from jalbounds.checks import warn
 from jalbounds.loop.study import AUDIT_LABEL, Study
 from jalbounds.store.fingerprint import digest
 from jalbounds.store.record import StoredAudit, StoredBatch
@@ -76,9 +76,8 @@ def next_round(study: Study, size: int, *, seed: int = 0) -> Round:
     rows = pool[np.asarray(selection.indices)].tolist()
     record.batches.append(StoredBatch("adaptive" if study.labelled.any() else "chosen", rows, None))
     scores = [None] * len(carried) + np.asarray(selection.scores, float).tolist()
-    return Round(
-        carried + rows, scores, len(carried), selection.task if study.for_training.any() else record.task
-    )
+    task = selection.task if study.for_training.any() else record.task
+    return Round(carried + rows, scores, len(carried), task)
 
 
 def random_round(study: Study, size: int, *, seed: int = 0) -> Round:
@@ -118,12 +117,9 @@ def audit_round(study: Study, size: int, *, seed: int = 0, fresh: bool = False) 
         audit.rows += _draw_more(study, audit, size, seed)
     done = len(audit.asked)
     if done == len(audit.rows):
-        raise ValueError(
-            f"all {done} rows that were set aside have been asked for; "
-            "--fresh draws a new audit from the rest of the table"
-        )
+        raise ValueError(f"all {done} rows that were set aside have been asked for; --fresh draws others")
     if done + size > len(audit.rows):
-        warnings.warn(f"only {len(audit.rows) - done} set-aside rows are left", stacklevel=2)
+        warn(f"only {len(audit.rows) - done} set-aside rows are left")
     audit.sizes.append(min(done + size, len(audit.rows)))
     return study.still_open(record.audits[-1].asked)
 
@@ -144,9 +140,7 @@ def _begin_audit(study: Study, size: int, seed: int) -> StoredAudit:
         raise ValueError(f"no unlabelled rows are left to draw an audit from{study.ledger.hint()}")
     draw = draw_audit(len(study.table), size, used=used, seed=_audit_seed(study, seed))
     rows, so_far = draw.rows.tolist(), (len(record.replaced), len(record.checks))
-    record.audits.append(
-        StoredAudit("uniform", rows, draw.least_probability, draw.used.tolist(), [], *so_far)
-    )
+    record.audits.append(StoredAudit("uniform", rows, 1 / draw.unused, draw.used.tolist(), [], *so_far))
     record.blind_models = []
     return record.audits[-1]
 

@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Any
 
-from jalbounds.api.audit import Audit
+from jalbounds.certify.audit import Audit
+from jalbounds.certify.certificate import METRICS
 from jalbounds.loop.audits import check_model
 from jalbounds.loop.models import cross_validated_error, own_model
 from jalbounds.loop.study import Study
@@ -40,15 +41,12 @@ class Standing:
         if self.audit:
             lines += [str(self.audit)]
             if not self.audit.advice:
-                lines.append(
-                    "To be told when to stop, state the error you can accept: `jalbounds status --goal`."
-                )
+                lines.append("To be told when to stop, state an error to reach: `jalbounds status --goal`.")
             return "\n".join(lines)
         if self.estimate is not None:
-            loss = "mean absolute error" if self.task == "regression" else "error rate"
             lines.append(
-                f"The model's cross-validated {loss} is {self.estimate:.3g}. That is no guarantee: "
-                "picked rows are often harder than the rest."
+                f"The model's cross-validated {METRICS[str(self.task)]} is {self.estimate:.3g}. "
+                "That is no guarantee: picked rows are often harder than the rest."
             )
         if self.advice:
             return "\n".join([*lines, self.advice])

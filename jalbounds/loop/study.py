@@ -94,9 +94,7 @@ class Study:
     @functools.cached_property
     def exported_checks(self) -> int:
         """The checks of the loop that this table was exported from. Their shares of δ stay spent."""
-        counts = [
-            int(found[0]) for text in set(self.exported(CHECKS)) if (found := re.match(r"\d{1,6}", text))
-        ]
+        counts = [int(one[0]) for text in set(self.exported(CHECKS)) if (one := re.match(r"\d{1,6}", text))]
         return max([*counts, int((self.exported(AUDIT_LABEL) != "").any())])
 
     @property
@@ -111,7 +109,7 @@ class Study:
     @property
     def picked(self) -> list[int]:
         """Every row that a batch asked for, in order, with repeats."""
-        return [row for batch in self.record.batches for row in batch.rows]
+        return self.record.draws.rows.tolist()
 
     @property
     def used(self) -> np.ndarray:
@@ -126,14 +124,11 @@ class Study:
     @property
     def design(self) -> str | None:
         """How the training rows were picked; None if that is unknown."""
-        batches = self.record.batches
-        # That a second batch was wanted at all, and its size, may depend on the first one's labels.
-        if len(batches) > 1 or any(batch.design == "adaptive" for batch in batches):
-            return "adaptive"
-        # So may the choice of which rows to leave blank or skip.
-        complete = bool(batches) and np.array_equal(self.for_training, self.mask(self.picked))
+        draws = self.record.draws
+        # The choice of which rows to leave blank or skip may depend on labels.
+        complete = len(draws.rows) and np.array_equal(self.for_training, draws.counts > 0)
         same_pool = not any(audit.kind == "set-aside" for audit in self.record.audits[:-1])
-        return batches[0].design if complete and same_pool else None
+        return draws.design if draws.design == "adaptive" or (complete and same_pool) else None
 
     @functools.cached_property
     def features(self) -> Features:

@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
-from jalbounds.checks import check_choice, check_positive, is_concrete, poison, require, widen
+from jalbounds.checks import check_choice, check_positive, checked, is_concrete, require, widen
 from jalbounds.ipm.measures import Kantorovich, Measure, TotalVariation
 from jalbounds.models import losses
 from jalbounds.models.gaussian import GaussianSum
@@ -20,6 +21,7 @@ from jalbounds.pytrees import Scalar
 _Parts = tuple[Hypothesis, losses.Loss, int | None, Measure]
 
 
+@checked
 def setting(
     name: str,
     *,
@@ -39,6 +41,8 @@ def setting(
         hypothesis: your own class or `Model`, to pair with this setting's loss and IPM.
         options: `bias_radius` (all but `gaussian-l1`); `width` and `n_centres` (`gaussian-l1`);
             `hidden` and `layer_radius` (networks); `n_classes` (classifiers).
+    Returns: a `Setting`: a class of models, a loss, an IPM and the ranges of the data.
+    Raises: ValueError for an unknown name or option, or a radius or range that is not positive.
 
     >>> setting("logistic-log", x_max=2.0).hypothesis.radius == math.log(math.e - 1) / 2
     True
@@ -47,18 +51,18 @@ def setting(
     build = _BUILDERS[name]
     for option in options:
         check_choice(f"option of {name}", option, list(inspect.signature(build).parameters)[3:])
-    radius, x_max, y_max = map(widen, (radius, x_max, y_max))
+    radius, x_max, y_max = widen(radius), widen(x_max), widen(y_max)
     options = {option: widen(value) for option, value in options.items()}
-    valid = True
     for option, value in {"radius": radius, "x_max": x_max, "y_max": y_max, **options}.items():
         if value is not None:
-            valid &= check_positive(option, value, allow_zero=option == "bias_radius")
+            check_positive(option, value, allow_zero=option == "bias_radius")
     if hypothesis is not None:
         require(radius is None, "radius belongs to the named class; your hypothesis states its own")
         radius = 1.0
     named, loss, n_classes, ipm = build(radius, x_max, y_max, **options)
+    loss = losses.ClippedHinge(loss) if "clipped" in name else loss
     hypothesis = named if hypothesis is None else hypothesis
-    return poison(Setting(hypothesis, loss, x_max, y_max, n_classes, ipm, name), valid)
+    return Setting(hypothesis, loss, x_max, y_max, n_classes, ipm, name)
 
 
 def _linear_l1(radius: Scalar | None, x_max: Scalar, y_max: Scalar, bias_radius: Scalar = 1.0) -> _Parts:
@@ -94,8 +98,8 @@ def _logistic_log(
         # The largest score at which the loss is 1. With more classes it is log(classes) > 1 at score 0.
         score = math.log(math.e - 1) - (0.0 if bias_radius is None else bias_radius)
         require(not outputs, "no model for several classes has a log loss below 1; give a radius")
-        valid = require(score > 0, "this bias_radius alone breaks the paper's condition; give a radius")
-        radius = poison(score / x_max, valid)
+        require(score > 0, "this bias_radius alone breaks the paper's condition; give a radius")
+        radius = score / x_max
     loss = losses.CrossEntropy(float(n_classes)) if outputs else losses.Logistic()
     return Linear(radius, bias_radius, outputs), loss, n_classes, TotalVariation()
 
@@ -120,19 +124,10 @@ def _mlp_hinge(
 ) -> _Parts:
     """`radius` bounds the product of the layers' norms."""
     require(isinstance(hidden, tuple | list) and len(hidden) > 0, "hidden must list the layers' widths")
-    linear: Any
     linear, loss, _, ipm = _svm_hinge(radius, x_max, y_max, bias_radius, n_classes)
+    assert isinstance(linear, Linear)
     head = Linear(linear.radius / layer_radius ** len(hidden), bias_radius, linear.outputs)
     return ReluNetwork(head, layer_radius, bias_radius, tuple(hidden)), loss, n_classes, ipm
-
-
-def _clipped(build: Callable[..., _Parts]) -> Callable[..., _Parts]:
-    def build_clipped(*ranges: Any, **options: Any) -> _Parts:
-        hypothesis, loss, n_classes, ipm = build(*ranges, **options)
-        return hypothesis, losses.ClippedHinge(loss), n_classes, ipm
-
-    build_clipped.__signature__ = inspect.signature(build)  # type: ignore[attr-defined]
-    return build_clipped
 
 
 def _outputs(n_classes: int) -> tuple[int, ...]:
@@ -140,7 +135,7 @@ def _outputs(n_classes: int) -> tuple[int, ...]:
     return () if n_classes == 2 else (n_classes,)
 
 
-def _choose(condition: Any, first: Scalar, second: Scalar) -> Scalar:
+def _choose(condition: bool | jax.Array, first: Scalar, second: Scalar) -> Scalar:
     # Plain numbers stay plain, so that they can still be checked inside a caller's trace.
     return (first if condition else second) if is_concrete(condition) else jnp.where(condition, first, second)
 
@@ -152,8 +147,8 @@ _BUILDERS: dict[str, Callable[..., _Parts]] = {
     "logistic-log": _logistic_log,
     "svm-hinge": _svm_hinge,
     "mlp-hinge": _mlp_hinge,
-    "svm-clipped-hinge": _clipped(_svm_hinge),
-    "mlp-clipped-hinge": _clipped(_mlp_hinge),
+    "svm-clipped-hinge": _svm_hinge,
+    "mlp-clipped-hinge": _mlp_hinge,
 }
 
 SETTINGS = tuple(_BUILDERS)

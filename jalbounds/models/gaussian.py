@@ -40,16 +40,12 @@ class GaussianSum(Hypothesis):
         weights = optax.projections.projection_l1_ball(widen(params["w"]), self.radius)
         # After a long step the projection cancels large numbers, and can miss the ball.
         weights *= self.radius / jnp.maximum(jnp.abs(weights).sum(), self.radius)
-        return {
-            "w": weights,
-            "centres": jax.vmap(onto_ball, (0, None))(params["centres"], self.centre_radius),
-        }
+        centres = jax.vmap(onto_ball, (0, None))(params["centres"], self.centre_radius)
+        return {"w": weights, "centres": centres}
 
     def overshoot(self, params: Params) -> dict[str, tuple[jax.Array, Scalar]]:
-        return {
-            "w": (jnp.abs(widen(params["w"])).sum(), self.radius),
-            "centres": (safe_norm(params["centres"], axis=1).max(), self.centre_radius),
-        }
+        mass, reach = jnp.abs(widen(params["w"])).sum(), safe_norm(params["centres"], axis=1).max()
+        return {"w": (mass, self.radius), "centres": (reach, self.centre_radius)}
 
     def limits(self, x_max: Scalar, features: int, params: Params = None) -> ScoreLimits:
         mass = self.radius if params is None else jnp.abs(widen(params["w"])).sum()

@@ -1,20 +1,23 @@
 """The randomised linear classifier N(params, I), whose error and KL term have closed forms."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtr
 
 from jalbounds.numerics import as_float, matmul
-from jalbounds.pytrees import Params
+from jalbounds.pytrees import ArrayLike, Params
 
 
-def gibbs_losses(weights: Any, x: Any, y: Any, *, bias: Any = None) -> jax.Array:
-    """For each row, the chance that a model drawn from N((weights, bias), I) errs.
+def gibbs_losses(
+    weights: ArrayLike, x: ArrayLike, y: ArrayLike, *, bias: ArrayLike | None = None
+) -> jax.Array:
+    """Φ(−margin/‖x‖): the chance that a linear classifier drawn from N((weights, bias), I) errs.
 
-    With `weights` of shape (d,) and labels 0 and 1 it is Φ(−margin/‖x‖), where x gains a coordinate 1 if
-    there is a `bias`. With shape (d, classes) it is a union bound over the other classes, capped at 1.
+    Args:
+        weights: `(d,)` for the classes 0 and 1, or `(d, classes)`, which gives a union bound over the rivals.
+        x, y: the rows and their classes.
+        bias: if given, x gains a coordinate 1.
+    Returns: one chance a row. Shapes that do not fit raise `TypeError`.
 
     >>> gibbs_losses(jnp.array([1.0, 0.0]), jnp.array([[3.0, 0.0], [0.0, 2.0]]), jnp.array([1, 0])).round(2)
     Array([0.16, 0.5 ], dtype=float32)
@@ -31,7 +34,7 @@ def gibbs_losses(weights: Any, x: Any, y: Any, *, bias: Any = None) -> jax.Array
     return jnp.where(has_direction, losses, 1.0)
 
 
-def gibbs_dissent(weights: Any, x: Any, *, bias: Any = None) -> jax.Array:
+def gibbs_dissent(weights: ArrayLike, x: ArrayLike, *, bias: ArrayLike | None = None) -> jax.Array:
     """For each row, the chance that a drawn model prefers the runner-up to the class of the mean model."""
     scores, _ = _standard_scores(weights, x, bias)
     if scores.ndim == 1:
@@ -41,7 +44,11 @@ def gibbs_dissent(weights: Any, x: Any, *, bias: Any = None) -> jax.Array:
 
 
 def gaussian_kl(params: Params, prior: Params = None) -> jax.Array:
-    """KL(N(params, I) ‖ N(prior, I)) = ‖params − prior‖²/2. The prior's mean is 0 by default.
+    """KL(N(params, I) ‖ N(prior, I)) = ‖params − prior‖²/2.
+
+    Args:
+        params, prior: the two means, as pytrees. The prior's is 0 by default.
+    Returns: the divergence in nats. Pytrees of different structure raise `ValueError`.
 
     >>> float(gaussian_kl({"w": jnp.array([3.0, 4.0])}))
     12.5
@@ -51,7 +58,7 @@ def gaussian_kl(params: Params, prior: Params = None) -> jax.Array:
     return jnp.asarray(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(moved))) / 2
 
 
-def _standard_scores(weights: Any, x: Any, bias: Any) -> tuple[jax.Array, jax.Array]:
+def _standard_scores(weights: ArrayLike, x: ArrayLike, bias: ArrayLike | None) -> tuple[jax.Array, jax.Array]:
     """Scores in units of the noise in a margin, and which rows have any noise."""
     weights, x = as_float(weights), as_float(x)
     scores = matmul(x, weights) + (0.0 if bias is None else as_float(bias)[None])

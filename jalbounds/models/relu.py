@@ -30,13 +30,10 @@ class ReluNetwork(Hypothesis):
         head_key, *keys = jax.random.split(key, len(self.hidden) + 1)
         draw = jax.nn.initializers.orthogonal()
         # Distinct singular values keep the spectral norm differentiable at the start.
-        layers = [
-            {
-                "w": self.layer_radius * draw(key, shape) * jnp.linspace(0.9, 0.7, shape[1])[None, :],
-                "b": jnp.zeros(shape[1]),
-            }
-            for key, shape in zip(keys, self._shapes(features), strict=True)
-        ]
+        layers = []
+        for key, shape in zip(keys, self._shapes(features), strict=True):
+            weights = self.layer_radius * draw(key, shape) * jnp.linspace(0.9, 0.7, shape[1])[None, :]
+            layers.append({"w": weights, "b": jnp.zeros(shape[1])})
         return {"layers": layers, "head": self.head.init(head_key, self.hidden[-1])}
 
     def score(self, params: Params, x: jax.Array) -> jax.Array:
@@ -45,13 +42,10 @@ class ReluNetwork(Hypothesis):
         return self.head.score(params["head"], x)
 
     def project(self, params: Params) -> Params:
-        layers = [
-            {
-                "w": _clip_singular_values(layer["w"], self.layer_radius),
-                "b": onto_ball(layer["b"], self.bias_radius),
-            }
-            for layer in params["layers"]
-        ]
+        def inside(w: jax.Array, b: jax.Array) -> Params:
+            return {"w": _clip_singular_values(w, self.layer_radius), "b": onto_ball(b, self.bias_radius)}
+
+        layers = [inside(**layer) for layer in params["layers"]]
         return {"layers": layers, "head": self.head.project(params["head"])}
 
     def overshoot(self, params: Params) -> dict[str, tuple[jax.Array, Scalar]]:

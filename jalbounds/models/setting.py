@@ -1,28 +1,18 @@
 """A setting: a hypothesis class, a loss, a measure of shift and the ranges of the data."""
 
 import functools
-from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.checks import (
-    Flag,
-    as_array,
-    check_length,
-    check_points,
-    check_weights,
-    namespace,
-    require,
-    widen,
-)
+from jalbounds.checks import as_array, check_length, check_points, check_weights, namespace, require, widen
 from jalbounds.ipm.measures import Kantorovich, LossShape, Measure
 from jalbounds.models.hypothesis import Hypothesis, ScoreLimits
 from jalbounds.models.losses import Loss, LossLimits
 from jalbounds.numerics import as_float, safe_norm
-from jalbounds.pytrees import Params, Scalar, pytree, static
+from jalbounds.pytrees import ArrayLike, Params, Scalar, pytree, static
 
 RADIUS_TOLERANCE = 1e-5
 """A norm may exceed its radius by this share, since a float32 projection cannot be exact."""
@@ -51,7 +41,7 @@ class Setting:
         """The nearest parameters inside the class."""
         return self.hypothesis.project(params)
 
-    def score(self, params: Params, x: Any) -> jax.Array:
+    def score(self, params: Params, x: ArrayLike) -> jax.Array:
         """The model's real-valued output for each row."""
         x = as_float(x)
         scores = widen(self.hypothesis.score(params, x))
@@ -61,18 +51,18 @@ class Setting:
         require(scores.shape == wanted, f"the model's scores must have shape {wanted}, got {scores.shape}")
         return scores
 
-    def predict(self, params: Params, x: Any) -> jax.Array:
+    def predict(self, params: Params, x: ArrayLike) -> jax.Array:
         """The predicted quantity or class for each row."""
         scores = self.score(params, x)
         if self.n_classes is None:
             return scores
         return (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)
 
-    def losses(self, params: Params, x: Any, y: Any) -> jax.Array:
+    def losses(self, params: Params, x: ArrayLike, y: ArrayLike) -> jax.Array:
         """The loss on each row."""
         return self.loss(self.score(params, x), as_float(y))
 
-    def worst_losses(self, params: Params, x: Any) -> jax.Array:
+    def worst_losses(self, params: Params, x: ArrayLike) -> jax.Array:
         """The largest loss that any label could give each row; smallest at the decision boundary."""
         scores = self.score(params, x)
         labels = jnp.array([-1.0, 1.0]) * self.y_max if self.n_classes is None else jnp.arange(self.n_classes)
@@ -80,11 +70,7 @@ class Setting:
 
     def has_constants(self, features: int) -> bool:
         """Whether the class states what a guarantee needs."""
-        hypothesis = self.hypothesis
-        return (
-            hypothesis.limits(self.x_max, features) is not None
-            and hypothesis.feature_ball(features) is not None
-        )
+        return bool(self.hypothesis.limits(self.x_max, features) and self.hypothesis.feature_ball(features))
 
     def limits(self, params: Params, x: jax.Array, *, fitted: bool = False) -> tuple[LossShape, LossLimits]:
         """The loss's constants in `x` and in the score: the class's, or the `fitted` model's own.
@@ -96,31 +82,28 @@ class Setting:
         loss = self.loss.limits(score.size, self.y_max)
         return LossShape(loss.score_lipschitz * score.lipschitz, loss.range, loss.label_gap), loss
 
-    def check_rows(self, x: Any) -> Flag:
+    def check_rows(self, x: ArrayLike) -> None:
         """`x` is a finite matrix whose rows lie within `x_max`, if the class's constants rest on it."""
-        valid = check_points("x", x)
+        check_points("x", x)
         if self.hypothesis.limits(self.x_max, np.shape(x)[1]) is None:
-            return valid
+            return
         x, x_max = as_array(x), as_array(self.x_max)
         norms = namespace(x).linalg.norm(x, axis=1)
-        return valid & require(
+        require(
             (norms <= x_max * (1 + RADIUS_TOLERANCE)).all(),
-            lambda: (
-                f"row {norms.argmax()} has norm {norms.max():.6g}, outside the radius x_max = {x_max:.6g}"
-            ),
+            lambda: f"row {norms.argmax()} has norm {norms.max():.6g}, outside the radius x_max = {x_max:g}",
         )
 
-    def check_labels(self, y: Any, labelled: Any, rows: int) -> Flag:
+    def check_labels(self, y: ArrayLike, labelled: ArrayLike, rows: int) -> None:
         """`y` is a class, or within `y_max`, wherever the mask `labelled` holds."""
         y, labelled = as_array(y), as_array(labelled)
         require(y.dtype.kind not in "OUS", "y must hold numbers, with NaN where there is no label")
         check_length("y", y, rows)
         check_length("labelled", labelled, rows)
-        if labelled.dtype != bool:
-            raise ValueError(f"labelled must be a boolean mask, got dtype {labelled.dtype}")
+        require(labelled.dtype == bool, f"labelled must be a boolean mask, got dtype {labelled.dtype}")
         if self.n_classes is None:
             y_max = as_array(self.y_max)
-            fits = abs(y) <= y_max * (1 + RADIUS_TOLERANCE)
+            fits = namespace(y).abs(y) <= y_max * (1 + RADIUS_TOLERANCE)
         else:
             fits = (y >= 0) & (y < self.n_classes) & (y == namespace(y).round(y))
 
@@ -128,36 +111,30 @@ class Setting:
             row = np.flatnonzero(labelled & ~fits)[0]
             if self.n_classes is None:
                 return f"the label {y[row]:.6g} in row {row} is outside the range y_max = {y_max:.6g}"
-            return (
-                f"the label {y[row]} in row {row} is not one of the classes 0 to {self.n_classes - 1}; "
-                "n_classes sets their number"
-            )
+            classes = f"the classes 0 to {self.n_classes - 1}; n_classes sets their number"
+            return f"the label {y[row]} in row {row} is not one of {classes}"
 
-        return require((fits | ~labelled).all(), first_fault)
+        require((fits | ~labelled).all(), first_fault)
 
-    def check_weighted(self, x: Any, y: Any, weights: Any) -> tuple[Flag, Any]:
-        """`x` is finite, and `y` is valid wherever the weight is positive. Also returns the weights."""
-        valid = check_points("x", x) & check_weights("weights", weights, len(x))
+    def checked_weights(self, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> jax.Array:
+        """The weights, once `x` is known to be finite, and `y` valid wherever its weight is positive."""
+        check_points("x", x)
+        check_weights("weights", weights, len(x))
         weights = as_array(np.ones(len(x)) if weights is None else weights)
-        return valid & self.check_labels(y, weights > 0, len(x)), weights
+        self.check_labels(y, weights > 0, len(x))
+        return as_float(weights)
 
-    def check_params(self, params: Params, features: int) -> Flag:
+    def check_params(self, params: Params, features: int) -> None:
         """`params` fit rows of this many features and lie inside the class."""
         try:
             norms = _overshoot(self, params, features)
         except (TypeError, KeyError, ValueError, AssertionError) as error:
-            raise ValueError(
-                f"params do not fit {self.name} on rows of {features} features: {error}"
-            ) from None
-        valid = True
+            raise ValueError(f"params do not fit {self.name} on {features} features: {error}") from None
         for leaf in map(as_array, jax.tree.leaves(params)):
-            valid &= require(namespace(leaf).isfinite(leaf).all(), "params hold a NaN or infinite value")
+            require(namespace(leaf).isfinite(leaf).all(), "params hold a NaN or infinite value")
         for name, (norm, radius) in jax.tree.map(as_array, norms).items():
-            valid &= require(
-                norm <= radius * (1 + RADIUS_TOLERANCE),
-                f"the model's {name} has norm {norm}, outside its radius {radius}; use setting.project",
-            )
-        return valid
+            fault = f"the model's {name} has norm {norm}, outside its radius {radius}; use setting.project"
+            require(norm <= radius * (1 + RADIUS_TOLERANCE), fault)
 
     def _observed_limits(self, params: Params, x: jax.Array) -> ScoreLimits:
         x = x[:: -(-len(x) // 256)]
@@ -175,3 +152,9 @@ def _overshoot(setting: Setting, params: Params, features: int) -> dict[str, tup
         chex.assert_trees_all_equal_shapes(params, wanted)
     jax.eval_shape(setting.score, params, jnp.zeros((2, features)))
     return setting.hypothesis.overshoot(params)
+
+
+@functools.partial(jax.jit, static_argnames="fitted")
+def loss_shape(setting: Setting, params: Params, x: jax.Array, *, fitted: bool = False) -> LossShape:
+    """The loss's constants over the class. Only a shift holds for each model alone, as `fitted` needs."""
+    return setting.limits(params, x, fitted=fitted)[0]

@@ -3,17 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from jalbounds.checks import poison
+from jalbounds.checks import checked
 from jalbounds.models.losses import ClippedHinge
 from jalbounds.models.setting import Setting
 from jalbounds.numerics import as_float, safe_norm
-from jalbounds.pytrees import Params
+from jalbounds.pytrees import ArrayLike, Params
 
 
 def gradient_mapping(project: Callable[[Params], Params], params: Params, gradient: Params) -> Params:
@@ -31,9 +30,7 @@ def descend(setting: Setting, objective: Callable[[Params], jax.Array], params: 
     optimiser = optax.adam(optax.cosine_decay_schedule(0.3, steps, alpha=0.003))
     # Adam moves each entry by about its rate, so rates follow the size of each leaf's ball.
     reach = setting.project(jax.tree.map(lambda leaf: jnp.full_like(leaf, 1e4), params))
-    rates = jax.tree.map(
-        lambda leaf: jnp.where(leaf.min() < 1e4, safe_norm(leaf) / leaf.size**0.5, 0.1), reach
-    )
+    rates = jax.tree.map(lambda far: jnp.where(far.min() < 1e4, safe_norm(far) / far.size**0.5, 0.1), reach)
 
     def step(carry: tuple, _: None) -> tuple[tuple, None]:
         params, state, best, lowest = carry
@@ -47,26 +44,41 @@ def descend(setting: Setting, objective: Callable[[Params], jax.Array], params: 
     return jax.lax.scan(step, start, length=steps + 1)[0][2]
 
 
-def fit(setting: Setting, x: Any, y: Any, weights: Any = None, *, key: jax.Array, steps: int = 300) -> Params:
-    """Minimise the empirical risk over the class. `y` is read only where `weights` (or a mask) is positive.
+@checked
+def fit(
+    setting: Setting,
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    key: jax.Array,
+    steps: int = 300,
+) -> Params:
+    """Minimise `Σ v_j·ℓ(y_j, h(x_j))` over the class, by projected gradient descent.
 
     A clipped loss is fitted without its clip, which leaves no gradient on the rows that are wrong.
+
+    Args:
+        setting, x, y, weights: as in `empirical_risk`.
+        key, steps: the random start, and how many steps to take from it.
+    Returns: the best parameters that were met.
+    Raises: ValueError as `empirical_risk` does.
+
+    >>> import jalbounds as jb
+    >>> params = fit(jb.setting("linear-l1"), [[1.0], [-1.0]], [0.5, -0.5], key=jax.random.key(0))
+    >>> round(float(params["w"][0]), 2)
+    0.5
     """
-    valid, weights = setting.check_weighted(x, y, weights)
+    weights = setting.checked_weights(x, y, weights)
     if isinstance(setting.loss, ClippedHinge):
         setting = dataclasses.replace(setting, loss=setting.loss.loss)
-    return poison(_fit(setting, key, as_float(x), as_float(y), as_float(weights), steps), valid)
+    return _fit(setting, key, as_float(x), as_float(y), weights, steps)
 
 
 @functools.partial(jax.jit, static_argnames="steps")
 def _fit(
     setting: Setting, key: jax.Array, x: jax.Array, y: jax.Array, weights: jax.Array, steps: int
 ) -> Params:
-    y = jnp.where(weights > 0, y, 0.0)
-    weights = weights / weights.sum()
-    return descend(
-        setting,
-        lambda params: jnp.sum(weights * setting.losses(params, x, y)),
-        setting.init(key, x.shape[1]),
-        steps,
-    )
+    start = setting.init(key, x.shape[1])
+    y, v = jnp.where(weights > 0, y, 0.0), weights / weights.sum()
+    return descend(setting, lambda params: jnp.sum(v * setting.losses(params, x, y)), start, steps)

@@ -1,138 +1,165 @@
-"""The compiled side of `joint`: from a pool to the engine's sites and tables, and back."""
+"""The compiled side of `jb.joint`: it shortlists a pool, and hands `step` an objective and a query."""
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from jalbounds.certify.certificate import Bound
-from jalbounds.checks import Flag, poison
-from jalbounds.models.setting import Setting
-from jalbounds.numerics import as_float, support
-from jalbounds.optimize.descent import Engine
-from jalbounds.optimize.state import JointState, leaning_logits
-from jalbounds.pytrees import Params, pytree, static
-from jalbounds.queries.sites import Sites, WeightedRows, distinct_choices, shortlist, thin
-from jalbounds.shifts.soft import greedy
+from jalbounds.bounds.objectives import SoftTerms
+from jalbounds.models.setting import Setting, loss_shape
+from jalbounds.numerics import as_float, normalise, support
+from jalbounds.optimize.batch import OnSites, best_batch, proposals
+from jalbounds.optimize.descent import State, init, step
+from jalbounds.optimize.pool_print import PoolPrint, pool_print
+from jalbounds.pytrees import Params, Scalar, Tree, pytree, static
+from jalbounds.queries.kinds import Query, Slots, Softmax
+from jalbounds.queries.sampling import WeightedRows, shortlist, thin
+from jalbounds.queries.sites import Sites, WithLabelled
+from jalbounds.shifts.soft import SoftShift, Start, greedy
+from jalbounds.shifts.transport import Transport
+from jalbounds.terms.terms import Terms
+from jalbounds.transport.blocks import split
 
 _LEAN = 0.9
 
-
-@pytree
-class Data:
-    """A pool, and whether it passed its checks."""
-
-    x: jax.Array
-    y: jax.Array
-    labelled: jax.Array
-    valid: Flag
-
-    def sites(self, capacity: int, candidates: jax.Array) -> Sites:
-        """The first `capacity` labelled rows, and the rows at positions `candidates`."""
-        rows, real = support(self.labelled, capacity)
-        return Sites(
-            rows, self.x[rows], jnp.where(real, self.y[rows], 0.0), real, candidates, self.x[candidates]
-        )
-
-    def whole(self) -> WeightedRows:
-        rows = len(self.x)
-        return WeightedRows(jnp.arange(rows), self.x, jnp.full(rows, 1 / rows, self.x.dtype))
+Data = tuple[jax.Array, jax.Array, jax.Array]
+"""The pool, its labels, and the mask of labelled rows."""
 
 
 @pytree
-class Batch:
-    """Distinct unlabelled rows, and the objective `J` on the whole pool if they are queried."""
+class JointState(State):
+    """The model (`params`) and the soft query (`q`, `slots`). The other fields are the optimiser's own."""
 
-    indices: jax.Array
-    bound: Bound
+    kind: Query
+    candidates: jax.Array
+    """The shortlist, as positions in the pool."""
+    allowed: jax.Array
+    start: jax.Array | None
+    """The greedy batch, if the slots began there."""
+    sample: tuple[jax.Array, jax.Array]
+    """The rows that steps measure the shift on, and their weights."""
+    potential: jax.Array | None
+    key: jax.Array
+    steps: jax.Array
+    pool: PoolPrint
+    features: int = static()
+    capacity: int = static()
+    """How many labelled rows there is room for."""
+
+    @property
+    def slots(self) -> jax.Array:
+        """`(batch_size, pool rows)`: each draw's own distribution."""
+        pi = self.kind(self.logits[0])
+        return jnp.zeros((len(pi), len(self.pool.sketch))).at[:, self.candidates].add(pi)
+
+    @property
+    def q(self) -> jax.Array:
+        """The soft query distribution over the pool: the mean of the slots. It is 0 on labelled rows."""
+        mass = self.kind(self.logits[0]).mean(0)
+        return jnp.zeros(len(self.pool.sketch)).at[self.candidates].add(mass)
 
 
 @pytree
-class Driver:
-    """An engine, and the shape of the state that it runs on."""
+class Parts:
+    """What `jb.joint` makes of its options."""
 
     setting: Setting
-    engine: Engine
+    objective: Callable[..., SoftTerms] = static()
+    traced_options: dict[str, Tree]
+    fixed_options: tuple[tuple[str, int], ...] = static()
+    shift: SoftShift
+    temperature: Scalar
+    optimizer: optax.GradientTransformation = static()
+    kind: Callable[[jax.Array, int], Query] = static()
     batch_size: int = static()
-    shared: bool = static()
-    """All draws share one softmax."""
     learned_weights: bool = static()
     max_candidates: int = static()
     max_rows: int | None = static()
 
-    @functools.partial(jax.jit, static_argnames=("start", "capacity"))
-    def init(self, key: jax.Array, data: Data, params: Params, start: str, capacity: int) -> JointState:
-        engine, x, p = self.engine, data.x, data.whole().weights
-        key, model_key, shortlist_key, sample_key, slot_key = jax.random.split(key, 5)
-        params = jax.tree.map(
-            as_float, self.setting.init(model_key, x.shape[1]) if params is None else params
-        )
-        _, importance, promise = engine.shift.survey(x, p, data.sites(capacity, jnp.arange(1)))
-        candidates, real = shortlist(shortlist_key, promise, ~data.labelled, min(self.max_candidates, len(x)))
-        sample_rows, sample_weights = thin(sample_key, p, importance, self.max_rows or len(x))
-        sites = data.sites(capacity, candidates)
 
-        allowed = jnp.broadcast_to(real, (1 if self.shared else self.batch_size, len(real)))
-        batch, logits = None, jax.random.normal(slot_key, allowed.shape)
-        if start == "greedy":
-            table = engine.shift.table(WeightedRows(sample_rows, x[sample_rows], sample_weights), sites)
-            batch, _ = greedy(
-                engine.shift, table, engine.objective.shape(params, sites), real, self.batch_size
-            )
-            logits = leaning_logits(batch, allowed, _LEAN)
-        elif getattr(engine.shift, "free", False):
-            # A slot that is spread out is no row's cheapest site, and so would get no gradient.
-            logits = leaning_logits(distinct_choices(logits, allowed), allowed, _LEAN)
-        state = JointState(
-            params=poison(params, data.valid),
-            logits=poison(logits, data.valid),
-            masses=jnp.zeros(capacity + 1) if self.learned_weights else None,
-            optimizer_state=None,
-            candidates=candidates,
-            allowed=allowed,
-            start=batch,
-            sample_rows=sample_rows,
-            sample_weights=sample_weights,
-            potential=engine.shift.potential(sites, self.batch_size),
-            key=key,
-            steps=jnp.zeros((), int),
-            batch_size=self.batch_size,
-            pool_size=len(x),
-            features=x.shape[1],
-            capacity=capacity,
-        )
-        return dataclasses.replace(state, optimizer_state=engine.optimizer.init(state.variables))
+@functools.partial(jax.jit, static_argnames=("start", "capacity"))
+def begin(parts: Parts, key: jax.Array, data: Data, params: Params, start: str, capacity: int) -> JointState:
+    """`init`, on a shortlist of the pool."""
+    (x, _, labelled), shift, p = data, parts.shift, normalise(None, len(data[0]))
+    key, model_key, shortlist_key, sample_key, slot_key = jax.random.split(key, 5)
+    params = jax.tree.map(as_float, parts.setting.init(model_key, x.shape[1]) if params is None else params)
+    _, importance, promise = shift.survey(x, p, _sites(data, capacity, jnp.arange(1)))
+    candidates, real = shortlist(shortlist_key, promise, ~labelled, min(parts.max_candidates, len(x)))
+    rows, weights = thin(sample_key, p, importance, parts.max_rows or len(x))
+    sites, kind = _sites(data, capacity, candidates), parts.kind(real, parts.batch_size)
+    batch, logits = None, kind.init(slot_key)
+    if isinstance(kind, Slots) and start == "greedy":
+        fitted = ("fitted", True) in parts.fixed_options
+        loss = loss_shape(parts.setting, params, sites.candidate_x, fitted=fitted)
+        table = shift.table(WeightedRows(rows, x[rows], weights), sites)
+        batch, _ = greedy(shift, table, loss, real, parts.batch_size)
+        logits = kind.leaning(batch, _LEAN)
+    elif isinstance(kind, Slots) and isinstance(shift, Transport) and shift.free:
+        # A slot that is spread out is no row's cheapest site, and so would get no gradient.
+        logits = kind.leaning(kind.round(slot_key, -logits), _LEAN)
+    masses = jnp.zeros(capacity + 1) if parts.learned_weights else None
+    state = init(slot_key, params, WithLabelled(kind, sites.real), parts.optimizer, logits=(logits, masses))
+    potential, steps = shift.potential(sites, parts.batch_size), jnp.zeros((), int)
+    own = kind, candidates, real, batch, (rows, weights), potential, key, steps, pool_print(x)
+    return JointState(params, state.logits, state.optimizer_state, *own, x.shape[1], capacity)
 
-    @functools.partial(jax.jit, static_argnames="steps")
-    def advance(self, state: JointState, data: Data, steps: int | None) -> tuple[JointState, Bound]:
-        """`steps` updates with their terms stacked or, for None, one update."""
-        prepared = self.prepare(state, data)
-        state, bound = self.engine.step(*prepared) if steps is None else self.engine.run(*prepared, steps)
-        valid = data.valid & (state.allowed[0].sum() >= self.batch_size)
-        return state.with_variables(poison(state.variables, valid)), poison(bound, valid)
 
-    @jax.jit
-    def round(self, state: JointState, data: Data) -> Batch:
-        batch, bound = self.engine.round(*self.prepare(state, data), data.whole())
-        valid = data.valid & (batch >= 0).all() & jnp.isfinite(bound.total)
-        return Batch(jnp.where(valid, state.candidates[batch], -1), poison(bound, valid))
+@functools.partial(jax.jit, static_argnames="steps")
+def advance(parts: Parts, state: JointState, data: Data, steps: int | None) -> tuple[JointState, Tree]:
+    """`steps` updates with their terms stacked or, for None, one update."""
+    state, objective, query = prepare(parts, state, data)
 
-    @jax.jit
-    def evaluate(self, state: JointState, data: Data, indices: jax.Array) -> Bound:
-        sites = data.sites(state.capacity, indices)
-        bounds = self.engine.price(state, sites, data.whole(), jnp.arange(len(indices))[None])
-        return poison(jax.tree.map(lambda leaf: leaf[0], bounds), data.valid)
+    def update(state: JointState, _: None) -> tuple[JointState, Terms]:
+        warm = dataclasses.replace(objective, start=Start(parts.temperature, state.potential))
+        key = jax.random.fold_in(state.key, state.steps + 2)
+        state, terms = step(key, state, warm, query, parts.optimizer, project=parts.setting.project)
+        assert isinstance(terms, SoftTerms)
+        return dataclasses.replace(state, potential=terms.potential, steps=state.steps + 1), terms
 
-    def prepare(self, state: JointState, data: Data) -> tuple[JointState, Sites, Any]:
-        """What the engine takes. Rows that were labelled since `init` leave the slots."""
-        sites = data.sites(state.capacity, state.candidates)
-        sample = WeightedRows(state.sample_rows, data.x[state.sample_rows], state.sample_weights)
-        allowed = state.allowed & ~data.labelled[state.candidates][None, :]
-        start = None if state.start is None else jnp.where(allowed[0, state.start], state.start, -1)
-        return (
-            dataclasses.replace(state, allowed=allowed, start=start),
-            sites,
-            self.engine.shift.table(sample, sites),
-        )
+    return update(state, None) if steps is None else jax.lax.scan(update, state, length=steps)
+
+
+@jax.jit
+def finish(
+    parts: Parts, state: JointState, data: Data, rows: jax.Array | None
+) -> tuple[jax.Array, SoftTerms]:
+    """The rows that the query rounds to, or the given `rows`, and their terms on the whole pool."""
+    state, objective, query = prepare(parts, state, data)
+    if rows is not None:
+        objective = dataclasses.replace(objective, sites=_sites(data, state.capacity, rows))
+        batches = jnp.arange(len(rows))[None]
+    elif isinstance(state.kind, Softmax):
+        batches = state.kind.round(jax.random.fold_in(state.key, 1), state.logits[0])[None]
+    else:
+        key = jax.random.fold_in(state.key, state.steps + 2)
+        batches = proposals(key, state, objective, query, state.allowed)
+        batches = batches if state.start is None else jnp.concatenate([state.start[None], batches])
+    x = data[0]
+    blocks = split(WeightedRows(jnp.arange(len(x)), x, normalise(None, len(x))), len(state.sample[0]))
+    # The same signs after every step of a run, so that its batches can be compared.
+    batch, terms = best_batch(jax.random.fold_in(state.key, 0), state, objective, query, batches, blocks)
+    return jnp.where(batch >= 0, objective.sites.candidates[batch], -1), terms
+
+
+def prepare(parts: Parts, state: JointState, data: Data) -> tuple[JointState, OnSites, WithLabelled]:
+    """What `step` takes. Rows that were labelled since `begin` leave the query."""
+    (x, _, labelled), (rows, weights) = data, state.sample
+    sites = _sites(data, state.capacity, state.candidates)
+    allowed = state.allowed & ~labelled[state.candidates]
+    start = None if state.start is None else jnp.where(allowed[state.start], state.start, -1)
+    kind = parts.kind(allowed, parts.batch_size)
+    state = dataclasses.replace(state, kind=kind, allowed=allowed, start=start)
+    options = {"setting": parts.setting, **parts.traced_options, **dict(parts.fixed_options)}
+    named = functools.partial(parts.objective, **options)
+    table = parts.shift.table(WeightedRows(rows, x[rows], weights), sites)
+    objective = OnSites(named, sites, parts.shift, table, Start(parts.temperature, state.potential))
+    return state, objective, WithLabelled(state.kind, sites.real)
+
+
+def _sites(data: Data, capacity: int, candidates: jax.Array) -> Sites:
+    x, y, labelled = data
+    rows, real = map(jnp.asarray, support(labelled, capacity))
+    return Sites(rows, x[rows], jnp.where(real, y[rows], 0.0), real, candidates, x[candidates])

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.checks import Flag, is_concrete, require
+from jalbounds.checks import is_concrete, require
 from jalbounds.numerics import matmul, row_hashes, scramble
 from jalbounds.pytrees import pytree
 
@@ -13,36 +13,35 @@ _DRIFT = 0.1  # How far a row may move and still be itself, in standard deviatio
 
 
 @pytree
-class Fingerprint:
+class PoolPrint:
     """Two hashes of the rows, and where each row lies along a few fixed directions."""
 
     in_any_order: jax.Array
     in_order: jax.Array
     sketch: jax.Array
 
-    def check(self, x: jax.Array) -> Flag:
+    def check(self, x: jax.Array) -> None:
         """`x` holds the same rows in the same order. Traced rows may move freely: they may be learned."""
         reordered, moved = _compare(self, x)
         advice = "pass the rows as they were, or call init again with params=state.params"
-        valid = require(~reordered, f"the rows of x are in another order than at init; {advice}")
+        require(~reordered, f"the rows of x are in another order than at init; {advice}")
         if is_concrete(moved):
             require(moved < 0, lambda: f"row {moved} of x is another row than at init; {advice}")
-        return valid
 
 
 @jax.jit
-def fingerprint(x: jax.Array) -> Fingerprint:
+def pool_print(x: jax.Array) -> PoolPrint:
     hashes = row_hashes(x)
     places = scramble(jnp.arange(len(x), dtype=hashes.dtype))
     directions = np.random.default_rng(0).normal(size=(x.shape[1], _DIRECTIONS)).astype(x.dtype)
     in_any_order, in_order = (words.sum(dtype=hashes.dtype) for words in (hashes, scramble(hashes + places)))
-    return Fingerprint(in_any_order, in_order, matmul(jax.lax.stop_gradient(x), jnp.asarray(directions)))
+    return PoolPrint(in_any_order, in_order, matmul(jax.lax.stop_gradient(x), jnp.asarray(directions)))
 
 
 @jax.jit
-def _compare(then: Fingerprint, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _compare(then: PoolPrint, x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Whether `x` is a permutation of the pool, and the first row that lies elsewhere, or -1."""
-    now = fingerprint(x)
+    now = pool_print(x)
     reordered = (now.in_any_order == then.in_any_order) & (now.in_order != then.in_order)
     allowed = _DRIFT * then.sketch.std(0).max() + 1e-4 * jnp.abs(then.sketch).max(1)
     moved = jnp.abs(now.sketch - then.sketch).max(1) > allowed

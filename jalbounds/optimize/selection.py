@@ -5,19 +5,21 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
-from jalbounds.bounds.objectives import ShiftAlone
-from jalbounds.optimize.descent import Engine
-from jalbounds.optimize.state import JointState, leaning_logits
-from jalbounds.pytrees import Scalar, pytree, static
-from jalbounds.queries.sites import Sites, WeightedRows, shortlist, thin
-from jalbounds.shifts.soft import FREE, SoftShift, greedy
+from jalbounds.bounds.objectives import UNIT_LOSS, shift_objective
+from jalbounds.optimize.batch import OnSites, best_batch, proposals
+from jalbounds.optimize.descent import init, step
+from jalbounds.pytrees import Array, Scalar, pytree, static
+from jalbounds.queries.kinds import Slots
+from jalbounds.queries.sampling import WeightedRows, shortlist, thin
+from jalbounds.queries.sites import Sites, WithLabelled
+from jalbounds.shifts.soft import FREE, SoftShift, Start, greedy
+from jalbounds.transport.blocks import split
 
 _TABLE_ENTRIES = 2**24
 _MOST_PRICED_ROWS = 2**17
-_TEMPERATURE = 0.02
+_START = Start(temperature=0.02)
 _LEAN = 0.5
 # Candidates far from a slot's own have tiny gradients, which Adam's usual epsilon would silence.
 _OPTIMIZER = optax.adam(1.0, eps=1e-16)
@@ -38,13 +40,13 @@ class Offer:
 
     x: jax.Array
     p: jax.Array
-    known: jax.Array | np.ndarray
+    known: Array
     """Positions of the rows that are sites already, padded with -1."""
     eligible: jax.Array
     prices: jax.Array
     budget: Scalar
     count: Scalar
-    seed: jax.Array | np.ndarray
+    seed: Array
     slots: int = static()
     """`count`, padded."""
 
@@ -77,12 +79,7 @@ def pick_batch(shift: SoftShift, offer: Offer, recipe: Recipe) -> Picks:
         return WeightedRows(rows, x[rows], weights)
 
     rows = sample(keys[1], _TABLE_ENTRIES // max(size, 1024))
-    engine = Engine(ShiftAlone(), shift, _TEMPERATURE, _OPTIMIZER)
-    table, loss, prices = (
-        shift.table(rows, sites),
-        engine.objective.shape(None, sites),
-        offer.prices[candidates],
-    )
+    table, loss, prices = shift.table(rows, sites), UNIT_LOSS, offer.prices[candidates]
     if recipe.greedy_start:
         start, _ = greedy(shift, table, loss, real, slots, prices, offer.budget)
     else:
@@ -92,32 +89,19 @@ def pick_batch(shift: SoftShift, offer: Offer, recipe: Recipe) -> Picks:
 
     # A slot may move to any candidate that costs no more than its start.
     allowed = real[None, :] & (start >= 0)[:, None] & (prices[None, :] <= prices[start][:, None])
-    state = JointState(
-        params=None,
-        logits=leaning_logits(start, allowed, _LEAN),
-        masses=None,
-        optimizer_state=None,
-        candidates=candidates,
-        allowed=allowed,
-        start=start,
-        sample_rows=rows.rows,
-        sample_weights=rows.weights,
-        potential=None,
-        key=keys[3],
-        steps=jnp.zeros((), int),
-        batch_size=slots,
-        pool_size=len(x),
-        features=x.shape[1],
-        capacity=len(known),
-    )
-    batch = start
+    kind = Slots(allowed, slots)
+    query, objective = WithLabelled(kind, sites.real), OnSites(shift_objective, sites, shift, table, _START)
+    state, batch = init(keys[3], None, query, _OPTIMIZER, logits=(kind.leaning(start, _LEAN), None)), start
     if recipe.steps:
-        state = dataclasses.replace(state, optimizer_state=_OPTIMIZER.init(state.variables))
-        state, _ = engine.run(state, sites, table, recipe.steps)
-        batch, _ = engine.round(state, sites, table, sample(keys[4], _MOST_PRICED_ROWS))
+        descend = functools.partial(step, keys[3], objective=objective, query=query, optimizer=_OPTIMIZER)
+        state, _ = jax.lax.scan(lambda state, _: descend(state), state, length=recipe.steps)
+        batches = jnp.concatenate([start[None], proposals(keys[3], state, objective, query, allowed)])
+        blocks = split(sample(keys[4], _MOST_PRICED_ROWS), len(rows.rows))
+        batch, _ = best_batch(keys[3], state, objective, query, batches, blocks)
 
     chosen = jax.nn.one_hot(batch, size, dtype=bool).any(0)
     order, gains = greedy(shift, table, loss, chosen, slots)
-    before = engine.terms(state, state.query(sites, jnp.zeros((slots, size))), sites, table)[0].shift
-    shares = gains / jnp.where(before > 0, before, 1.0)
-    return Picks(jnp.where(order >= 0, candidates[order], -1), shares, state.q)
+    before = objective(None, query.weigh(jnp.zeros((slots, size)), None), keys[3]).shift
+    mass = kind(state.logits[0]).sum(0)
+    q = jnp.zeros(len(x)).at[candidates].add(mass / mass.sum())
+    return Picks(jnp.where(order >= 0, candidates[order], -1), gains / jnp.where(before > 0, before, 1.0), q)

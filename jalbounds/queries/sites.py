@@ -1,15 +1,16 @@
-"""Where the query's mass can sit: on the labelled rows, and on slots over a shortlist of candidates."""
+"""A soft query together with the rows that are labelled already. Both are sites: places for weight."""
 
 import jax
 import jax.numpy as jnp
 
 from jalbounds.numerics import matmul
-from jalbounds.pytrees import pytree
+from jalbounds.pytrees import Scalar, pytree
+from jalbounds.queries.kinds import Query, masked_softmax
 
 
 @pytree
 class Sites:
-    """The labelled rows, padded to a fixed size, and the candidates."""
+    """The labelled rows, padded to a fixed size, and the candidates: a shortlist of rows to pick from."""
 
     rows: jax.Array
     x: jax.Array
@@ -18,15 +19,6 @@ class Sites:
     """Which labelled rows are not padding."""
     candidates: jax.Array
     candidate_x: jax.Array
-
-
-@pytree
-class WeightedRows:
-    """Weighted pool rows that the shift is measured on. The weights sum to 1, or to a part of it."""
-
-    rows: jax.Array
-    x: jax.Array
-    weights: jax.Array
 
 
 @pytree
@@ -47,55 +39,34 @@ class SiteWeights:
     def v(self) -> jax.Array:
         return jnp.concatenate([self.labelled, self.slots])
 
+    @property
+    def in_use(self) -> jax.Array:
+        """Which slots hold a distribution."""
+        return self.pi.sum(1) > 0
 
-def even_query(sites: Sites, pi: jax.Array) -> SiteWeights:
-    """The same weight on every labelled row and slot, as in the paper's empirical risk."""
-    used = in_use(pi)
-    count = sites.real.sum() + used.sum()
-    return SiteWeights(sites.real / count, used / count, pi)
-
-
-def in_use(pi: jax.Array) -> jax.Array:
-    """Which slots hold a distribution."""
-    return pi.sum(1) > 0
+    def mean(self, on_labelled: jax.Array, on_candidates: jax.Array) -> jax.Array:
+        return jnp.sum(self.labelled * on_labelled) + jnp.sum(self.candidates * on_candidates)
 
 
-def softmax(logits: jax.Array, allowed: jax.Array) -> jax.Array:
-    """Over the allowed entries of the last axis; all 0 where there are none."""
-    somewhere = allowed.any(-1, keepdims=True)
-    return jax.nn.softmax(jnp.where(allowed | ~somewhere, logits, -jnp.inf)) * somewhere
+@pytree
+class WithLabelled(Query):
+    """Any `kind` of query, beside the labelled rows. Its logits are the kind's, and the sites' masses.
 
-
-def shortlist(
-    key: jax.Array, importance: jax.Array, eligible: jax.Array, size: int
-) -> tuple[jax.Array, jax.Array]:
-    """Draw `size` eligible rows without replacement, by importance. Also says which draws are real."""
-    if size == len(eligible):
-        return jnp.arange(size), eligible
-    keys = jnp.log(jnp.maximum(importance, 1e-30)) + jax.random.gumbel(key, eligible.shape)
-    _, rows = jax.lax.top_k(jnp.where(eligible, keys, -jnp.inf), size)
-    return rows.astype(int), eligible[rows]
-
-
-def thin(key: jax.Array, p: jax.Array, importance: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
-    """At most `size` rows, weighted so that a sum over them estimates the sum under `p` without bias.
-
-    Rows are drawn by `p·importance`, so a small, badly covered part of the pool is not lost.
+    Masses are logits of the labelled rows' weights and of a slot's. With None, all sites weigh the same.
     """
-    if size >= len(p):
-        return jnp.arange(len(p)), p
-    chance = p * importance
-    chance = 0.1 * p + 0.9 * jnp.where(chance.sum() > 0, chance / chance.sum(), p)
-    rows = jax.random.choice(key, len(p), (size,), p=chance)
-    return rows, p[rows] / (size * chance[rows])
 
+    kind: Query
+    real: jax.Array
 
-def distinct_choices(costs: jax.Array, allowed: jax.Array) -> jax.Array:
-    """Give each slot in turn its cheapest candidate that is still free; -1 if it has none."""
+    def __call__(self, logits: tuple) -> SiteWeights:
+        return self.weigh(self.kind(logits[0]), logits[1])
 
-    def choose(free: jax.Array, slot: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        cost, open_ = slot[0], slot[1] & free
-        best = jnp.where(open_.any(), jnp.where(open_, jnp.nan_to_num(cost), jnp.inf).argmin(), -1)
-        return free & (jnp.arange(len(free)) != best), best
+    def weigh(self, pi: jax.Array, masses: jax.Array | None) -> SiteWeights:
+        present = jnp.concatenate([self.real, pi.sum(1) > 0])
+        v = present / present.sum()
+        if masses is not None:
+            v = masked_softmax(jnp.pad(masses, (0, len(pi) - 1), "edge"), present)
+        return SiteWeights(v[: len(self.real)], v[len(self.real) :], pi)
 
-    return jax.lax.scan(choose, jnp.ones(costs.shape[1], bool), (costs, allowed))[1]
+    def waste(self, pi: SiteWeights) -> Scalar:
+        return self.kind.waste(pi.pi) * len(pi.slots) * jax.lax.stop_gradient(pi.slots.max())

@@ -1,12 +1,12 @@
 """Take returned sheets into the record: all of their answers, or none."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from jalbounds.checks import warn
 from jalbounds.loop.study import Study
 from jalbounds.sheets.sheet import read_sheet
 from jalbounds.tables.cells import PLACEHOLDERS, TEXT, distinct
@@ -37,9 +37,7 @@ def take_answers(study: Study, paths: Sequence[Path], *, replace: bool, other_lo
     if record.missing is None or study.task == "regression":
         labels = _without_placeholders(study, labels, known)
     new = [row for row in labels if not study.labelled[row]]
-    conflicts = [
-        row for row in labels if study.labelled[row] and not study.ledger.holds(row, labels[row], study.task)
-    ]
+    conflicts = [r for r in labels if study.labelled[r] and not study.ledger.holds(r, labels[r], study.task)]
     if conflicts and not replace:
         row = conflicts[0]
         raise ValueError(
@@ -60,10 +58,9 @@ def take_answers(study: Study, paths: Sequence[Path], *, replace: bool, other_lo
     keys = set(map(label_key, known))
     unseen = sorted({label for label in labels.values() if label_key(label) not in keys})
     if known and unseen and study.task == "classification":
-        warnings.warn(
+        warn(
             f"new class(es): {', '.join(map(repr, unseen))}. If one is a typing slip, correct the sheet "
-            "and hand it in again with --replace",
-            stacklevel=2,
+            "and hand it in again with --replace"
         )
     return Receipt(len(new), len(labels) - len(new) - len(conflicts), len(conflicts), len(newly_skipped))
 
@@ -106,7 +103,7 @@ def _merge_sheets(
     for path in paths:
         answers = read_sheet(study, path, other_loop=other_loop)
         if not answers.labels and not answers.skipped:
-            warnings.warn(f"{path} has no labels under {study.target!r}; was it saved?", stacklevel=2)
+            warn(f"{path} has no labels under {study.target!r}; was it saved?")
         typed = {row: text for row, text in answers.labels.items() if study.record.labels.get(row) != text}
         check_readings(study, typed, answers.cells, answers.decimal_mark)
         skipped += answers.skipped
@@ -128,5 +125,5 @@ def _without_placeholders(study: Study, labels: dict[int, str], known: list[str]
         return labels
     blanks = [label for row, label in labels.items() if row not in kept]
     hint = '; if it is a class, pass --missing ""' * (study.task != "regression")
-    warnings.warn(f"{blanks[0]!r} is no number, so {len(blanks)} row(s) stay open{hint}", stacklevel=2)
+    warn(f"{blanks[0]!r} is no number, so {len(blanks)} row(s) stay open{hint}")
     return kept

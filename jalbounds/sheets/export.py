@@ -23,18 +23,11 @@ def export(study: Study, path: Path, predictions: np.ndarray | None) -> None:
     picked[record.skipped] = "skipped"
     picked[study.in_audit] = "audit"
     labels = _labels(study)
-    columns = [
-        (
-            name,
-            np.where(study.in_audit, "", labels) if position == study.position else table.columns[position],
-        )
-        for position, name in enumerate(table.names)
-        if position == study.position or not name.startswith(OWN_PREFIX)
-    ]
-    columns += [
-        (PICKED, picked),
-        (AUDIT_LABEL, np.where(study.in_audit & study.labelled, labels, study.exported(AUDIT_LABEL))),
-    ]
+    own = {study.position: np.where(study.in_audit, "", labels)}
+    kept = [at for at, name in enumerate(table.names) if at in own or not name.startswith(OWN_PREFIX)]
+    columns = [(table.names[at], own.get(at, table.columns[at])) for at in kept]
+    audited = np.where(study.in_audit & study.labelled, labels, study.exported(AUDIT_LABEL))
+    columns += [(PICKED, picked), (AUDIT_LABEL, audited)]
     if predictions is not None:
         columns.append((f"{OWN_PREFIX}prediction", predictions))
     if study.checks:

@@ -60,13 +60,9 @@ def replaceable_sheet(study: Study, path: Path) -> bytes | None:
     try:
         answers = read_sheet(study, path)
     except ValueError as error:
-        raise ValueError(
-            f"{path} exists and may hold work, so give the sheet another name ({error})"
-        ) from None
+        raise ValueError(f"{path} exists and may hold work; give the sheet another name ({error})") from None
     if answers.added_columns:
-        raise ValueError(
-            f"{path} has your column {answers.added_columns[0]!r}; give the new sheet another name"
-        )
+        raise ValueError(f"{path} has your column {answers.added_columns[0]!r}; give the sheet another name")
     unrecorded = any(not study.ledger.holds(row, label, study.task) for row, label in answers.labels.items())
     if unrecorded or study.still_open(answers.skipped):
         raise ValueError(
@@ -101,11 +97,8 @@ def read_sheet(study: Study, path: Path, *, other_loop: bool = False) -> Answers
     # The table may have a second column of the target's name, which then comes later in the sheet.
     labels = label_texts(sheet, sheet.positions(study.target)[0], study.record.missing)
     marks = as_text(sheet.columns[sheet.find(SKIP)]) if sheet.positions(SKIP) else [""] * len(sheet)
-    added = [
-        name
-        for name in sheet.names
-        if not (name_key(name).startswith("jalbounds") or study.table.positions(name))
-    ]
+    own = [name for name in sheet.names if name_key(name).startswith("jalbounds")]
+    added = [name for name in sheet.names if name not in own and not study.table.positions(name)]
     answers, lines = Answers({}, [], added, decimal_mark, {}), {}
     for line, (key, label, mark) in enumerate(
         zip(sheet.columns[sheet.find(KEY)], labels, marks, strict=True)
@@ -123,9 +116,7 @@ def read_sheet(study: Study, path: Path, *, other_loop: bool = False) -> Answers
             continue
         answers.cells[row] = f"{key} in {path}"
         if not same_label(answers.labels.setdefault(row, label), label, study.task):
-            raise ValueError(
-                f"{path} labels {key} twice, as {answers.labels[row]!r} and as {label!r}; delete one"
-            )
+            raise ValueError(f"{path} labels {key} twice, {answers.labels[row]!r} and {label!r}; delete one")
     _check_cells_stayed(study, sheet, lines)
     return answers
 

@@ -1,7 +1,5 @@
 """The shift for regression: how wrong the best kernel interpolation of the sites can be."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 
@@ -9,8 +7,9 @@ from jalbounds.ipm.kernels import GaussianKernel
 from jalbounds.ipm.measures import LossShape
 from jalbounds.numerics import matmul, whitener
 from jalbounds.pytrees import Scalar, pytree
-from jalbounds.queries.sites import Sites, SiteWeights, WeightedRows
-from jalbounds.shifts.soft import SoftShift
+from jalbounds.queries.sampling import WeightedRows
+from jalbounds.queries.sites import Sites, SiteWeights
+from jalbounds.shifts.soft import Moved, SoftShift, Start
 from jalbounds.transport.blocks import map_rows
 
 
@@ -45,33 +44,24 @@ class WorstCaseError(SoftShift):
 
         def covariances(x: jax.Array) -> tuple[jax.Array, jax.Array]:
             own = matmul(self.kernel(x, sites.x, quick=True), whiten.T)
-            return 1 - jnp.sum(own**2, 1), self.kernel(x, sites.candidate_x, quick=True) - matmul(
-                own, explained
-            )
+            prior = self.kernel(x, sites.candidate_x, quick=True)
+            return 1 - jnp.sum(own**2, 1), prior - matmul(own, explained)
 
         variance, cross = map_rows(covariances, sample.x, len(sites.candidates))
         return Posterior(sample.weights, variance, cross.T, covariances(sites.candidate_x)[1])
 
     def __call__(
-        self,
-        table: Posterior,
-        query: SiteWeights,
-        loss: LossShape,
-        risk: Scalar,
-        temperature: Scalar,
-        potential: jax.Array | None,
-    ) -> tuple[jax.Array, SiteWeights, None]:
-        pi = query.pi
+        self, table: Posterior, start: Start, weights: SiteWeights, loss: LossShape, risk: Scalar
+    ) -> Moved:
+        pi = weights.pi
         among = matmul(matmul(pi, table.among), pi.T)
-        # A slot keeps its candidates' mean variance; that of their mean would reward spreading.
+        # The mean of several rows varies less than one row does, so it would look better than any real pick.
+        # Each slot therefore gets the mean of its candidates' own variances.
         own = matmul(pi, jnp.diag(table.among)) + self.noise
         among = jnp.where(jnp.eye(len(pi), dtype=bool), own[:, None], among)
         explained = matmul(whitener(among), matmul(pi, table.cross))
-        return (
-            loss.range * jnp.sum(table.weights * self._error(table.variance - jnp.sum(explained**2, 0))),
-            query,
-            None,
-        )
+        errors = self._error(table.variance - jnp.sum(explained**2, 0))
+        return loss.range * jnp.sum(table.weights * errors), weights, None
 
     def gains(self, table: Posterior, loss: LossShape) -> jax.Array:
         """To first order in each row's variance."""
@@ -81,12 +71,9 @@ class WorstCaseError(SoftShift):
     def add(self, table: Posterior, candidate: jax.Array) -> Posterior:
         size = self._error(table.among[candidate, candidate])
         rows, candidates = table.cross[candidate] / size, table.among[candidate] / size
-        return dataclasses.replace(
-            table,
-            variance=table.variance - rows**2,
-            cross=table.cross - candidates[:, None] * rows[None, :],
-            among=table.among - candidates[:, None] * candidates[None, :],
-        )
+        cross = table.cross - jnp.outer(candidates, rows)
+        among = table.among - jnp.outer(candidates, candidates)
+        return Posterior(table.weights, table.variance - rows**2, cross, among)
 
     def _error(self, variance: jax.Array) -> jax.Array:
         return jnp.sqrt(self.noise + jnp.maximum(variance, 0.0))

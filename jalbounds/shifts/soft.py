@@ -1,16 +1,31 @@
 """What the joint optimiser needs of a shift term, and the greedy batch that any of them gives."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
 from jalbounds.ipm.measures import LossShape
-from jalbounds.pytrees import Scalar
-from jalbounds.queries.sites import Sites, SiteWeights, WeightedRows
+from jalbounds.pytrees import Scalar, Tree
+from jalbounds.queries.sampling import WeightedRows
+from jalbounds.queries.sites import Sites, SiteWeights
 
 FREE = 1e-9
 """The price that stands in for 0 where a gain is divided by it."""
+
+
+Moved = tuple[jax.Array, SiteWeights, jax.Array | None]
+"""The shift, the sites' weights (which a shift may choose itself), and the solver's last potential."""
+Move = Callable[[SiteWeights, LossShape, Scalar], Moved]
+"""A `SoftShift` that has been given its table and start."""
+
+
+class Start(NamedTuple):
+    """How a transport solver begins: how much it smooths, and from which potential."""
+
+    temperature: Scalar
+    potential: jax.Array | None = None
 
 
 class SoftShift:
@@ -24,38 +39,31 @@ class SoftShift:
         """
         return self, jnp.ones(len(x)), jnp.ones(len(x))
 
-    def table(self, sample: WeightedRows, sites: Sites) -> Any:
+    def table(self, sample: WeightedRows, sites: Sites) -> Tree:
         """Whatever depends on neither the model nor the slots."""
         raise NotImplementedError
 
     def __call__(
-        self,
-        table: Any,
-        query: SiteWeights,
-        loss: LossShape,
-        risk: Scalar,
-        temperature: Scalar,
-        potential: jax.Array | None,
-    ) -> tuple[jax.Array, SiteWeights, jax.Array | None]:
-        """The shift, the query with any weights that the shift chose, and a warm start for next time."""
+        self, table: Tree, start: Start, weights: SiteWeights, loss: LossShape, risk: Scalar
+    ) -> Moved:
         raise NotImplementedError
 
     def potential(self, sites: Sites, slots: int) -> jax.Array | None:
         """The first warm start, for a shift that runs a solver."""
         return None
 
-    def gains(self, table: Any, loss: LossShape) -> jax.Array:
+    def gains(self, table: Tree, loss: LossShape) -> jax.Array:
         """How much of the shift each candidate would remove as the next site."""
         raise NotImplementedError
 
-    def add(self, table: Any, candidate: jax.Array) -> Any:
+    def add(self, table: Tree, candidate: jax.Array) -> Tree:
         """The table, as far as `gains` reads it, once this candidate is a site."""
         raise NotImplementedError
 
 
 def greedy(
     shift: SoftShift,
-    table: Any,
+    table: Tree,
     loss: LossShape,
     allowed: jax.Array,
     slots: int,
@@ -65,7 +73,7 @@ def greedy(
     """Candidates in order of gain for their price, and their gains; -1 once none is left or affordable."""
     prices = jnp.broadcast_to(prices, allowed.shape)
 
-    def pick(carry: tuple[Any, jax.Array, jax.Array], _: None) -> tuple[tuple, tuple]:
+    def pick(carry: tuple[Tree, jax.Array, jax.Array], _: None) -> tuple[tuple, tuple]:
         table, free, left = carry
         gains, open_ = shift.gains(table, loss), free & (prices <= left)
         best = jnp.where(open_, gains / jnp.maximum(prices, FREE), -jnp.inf).argmax()

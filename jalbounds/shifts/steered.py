@@ -1,4 +1,4 @@
-"""The transport shift that picks rows for a classifier, steered by a model's guess of λ."""
+"""The transport shift that picks rows for a classifier. A model steers it, by guessing λ for each row."""
 
 import dataclasses
 from typing import Self
@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jalbounds.pytrees import Scalar, pytree
-from jalbounds.queries.sites import Sites, WeightedRows
+from jalbounds.queries.sampling import WeightedRows
+from jalbounds.queries.sites import Sites
 from jalbounds.shifts.transport import CostTable, Transport
 from jalbounds.transport.distances import distances
 
@@ -38,12 +39,9 @@ class Steered(Transport):
         table = super().table(sample, sites)
         cheapest = self._level_off(table.cheapest)
         saved = jnp.maximum(cheapest[:, None] - self._level_off(table.to_candidates), 0.0)
-        return dataclasses.replace(
-            table,
-            smoothness=table.smoothness**2,
-            cheapest=cheapest,
-            to_candidates=cheapest[:, None] - self.smoothness[sites.candidates][None, :] * saved,
-        )
+        costs = cheapest[:, None] - self.smoothness[sites.candidates][None, :] * saved
+        squared = table.smoothness**2
+        return dataclasses.replace(table, smoothness=squared, cheapest=cheapest, to_candidates=costs)
 
     def _level_off(self, distance: jax.Array) -> jax.Array:
         return -jnp.expm1(-((distance / self.reach) ** 2))

@@ -1,7 +1,7 @@
 """The transport shift of a soft query. A slot's cost to a row is its candidates' mean cost."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jalbounds.ipm.measures import LossShape, Measure
 from jalbounds.numerics import matmul, with_gradient_of
 from jalbounds.pytrees import Scalar, pytree, static
-from jalbounds.queries.sites import Sites, SiteWeights, WeightedRows, in_use, softmax
-from jalbounds.shifts.soft import SoftShift
+from jalbounds.queries.kinds import masked_softmax
+from jalbounds.queries.sampling import WeightedRows
+from jalbounds.queries.sites import Sites, SiteWeights
+from jalbounds.shifts.soft import Moved, SoftShift, Start
 from jalbounds.transport import newton
 from jalbounds.transport.blocks import map_rows
 from jalbounds.transport.bracket import Problem, certify, envelope, site_loads
@@ -38,7 +40,7 @@ class CostTable:
 class Transport(SoftShift):
     """The cost `(L_h + ρ_y·λ_i)·d_ij`, uncapped because the cap leaves no gradient."""
 
-    smoothness: Any = 0.0
+    smoothness: jax.Array
     """`λ`: one number, or one for each pool row."""
     free: bool = static(default=False)
     """Each row goes to its cheapest site, which sets the weights. Otherwise ott solves for given weights."""
@@ -64,14 +66,11 @@ class Transport(SoftShift):
         return map_rows(nearest, x, len(sites.x))
 
     def table(self, sample: WeightedRows, sites: Sites) -> CostTable:
-        to_candidates = map_rows(
-            lambda rows: self.costs(rows, sites.candidate_x), sample.x, len(sites.candidates)
-        )
+        to_candidates = map_rows(lambda x: self.costs(x, sites.candidate_x), sample.x, len(sites.candidates))
         cheapest, nearest = self.cheapest(sample.x, sites)
-        smoothness = jnp.asarray(self.smoothness, float)
         return CostTable(
             weights=sample.weights,
-            smoothness=smoothness[sample.rows] if smoothness.ndim else smoothness,
+            smoothness=self.smoothness[sample.rows] if self.smoothness.ndim else self.smoothness,
             cheapest=jnp.where(sites.real.any(), cheapest, to_candidates.max(1)),
             nearest=nearest,
             to_candidates=to_candidates,
@@ -84,34 +83,27 @@ class Transport(SoftShift):
         return jnp.zeros(len(sites.rows) + (len(sites.candidates) if self.each_candidate else slots))
 
     def __call__(
-        self,
-        table: CostTable,
-        query: SiteWeights,
-        loss: LossShape,
-        risk: Scalar,
-        temperature: Scalar,
-        potential: jax.Array | None,
-    ) -> tuple[jax.Array, SiteWeights, jax.Array | None]:
+        self, table: CostTable, start: Start, weights: SiteWeights, loss: LossShape, risk: Scalar
+    ) -> Moved:
         slope = _slopes(table, loss)
         if self.each_candidate:
-            to_query, b = table.to_candidates, jnp.concatenate([query.labelled, query.candidates])
+            to_query, b = table.to_candidates, jnp.concatenate([weights.labelled, weights.candidates])
         else:
-            to_query, b = matmul(table.to_candidates, query.pi.T), query.v
+            to_query, b = matmul(table.to_candidates, weights.pi.T), weights.v
         if table.to_labelled is None:
-            return *_to_cheapest(table, query, to_query, slope, temperature), None
+            return *_to_cheapest(table, weights, to_query, slope, start.temperature), None
         matrix = slope[:, None] * jnp.concatenate([table.to_labelled, to_query], axis=1)
         mass = table.weights.sum()
-        shift, potential = _to_given_weights(matrix, table.weights / mass, b, temperature, potential)
-        return mass * shift, query, potential
+        shift, potential = _to_given_weights(matrix, table.weights / mass, b, *start)
+        return mass * shift, weights, potential
 
     def gains(self, table: CostTable, loss: LossShape) -> jax.Array:
         saved = jnp.maximum(table.cheapest[:, None] - table.to_candidates, 0.0)
         return matmul(table.weights * _slopes(table, loss), saved)
 
     def add(self, table: CostTable, candidate: jax.Array) -> CostTable:
-        return dataclasses.replace(
-            table, cheapest=jnp.minimum(table.cheapest, table.to_candidates[:, candidate])
-        )
+        cheapest = jnp.minimum(table.cheapest, table.to_candidates[:, candidate])
+        return dataclasses.replace(table, cheapest=cheapest)
 
 
 @pytree
@@ -128,20 +120,19 @@ class Measured(SoftShift):
     def __call__(
         self,
         table: tuple[WeightedRows, Sites],
-        query: SiteWeights,
+        start: Start,
+        weights: SiteWeights,
         loss: LossShape,
         risk: Scalar,
-        temperature: Scalar,
-        potential: jax.Array | None,
-    ) -> tuple[jax.Array, SiteWeights, None]:
+    ) -> Moved:
         pool, sites = table
-        q = jnp.zeros(len(pool.x)).at[sites.rows].add(query.labelled)
+        q = jnp.zeros(len(pool.x)).at[sites.rows].add(weights.labelled)
         if self.each_candidate:
-            q = q.at[sites.candidates].add(query.candidates)
+            q = q.at[sites.candidates].add(weights.candidates)
         else:
             # The mean of the slots would reward spreading them. Any real batch stands for all of them.
-            q = q.at[jnp.flatnonzero(q == 0, size=len(query.slots))].add(query.slots)
-        return self.measure.shift(pool.x, pool.weights, q, loss, risk), query, None
+            q = q.at[jnp.flatnonzero(q == 0, size=len(weights.slots))].add(weights.slots)
+        return self.measure.shift(pool.x, pool.weights, q, loss, risk), weights, None
 
 
 def _slopes(table: CostTable, loss: LossShape) -> jax.Array:
@@ -149,17 +140,17 @@ def _slopes(table: CostTable, loss: LossShape) -> jax.Array:
 
 
 def _to_cheapest(
-    table: CostTable, query: SiteWeights, to_slots: jax.Array, slope: jax.Array, temperature: Scalar
+    table: CostTable, weights: SiteWeights, to_slots: jax.Array, slope: jax.Array, temperature: Scalar
 ) -> tuple[jax.Array, SiteWeights]:
     costs = jnp.concatenate([table.cheapest[:, None], to_slots], axis=1)
-    open_ = jnp.concatenate([query.labelled.any()[None], in_use(query.pi)])
+    open_ = jnp.concatenate([weights.labelled.any()[None], weights.in_use])
     scale = jnp.sum(table.weights * table.cheapest) / table.weights.sum()
-    shares = softmax(-costs / (temperature * jnp.where(scale > 0, scale, 1.0)), open_[None, :])
+    shares = masked_softmax(-costs / (temperature * jnp.where(scale > 0, scale, 1.0)), open_[None, :])
     # Σ softmax·cost is the cost of a real plan. The log-sum-exp would err low.
     shift = jnp.sum(table.weights * slope * jnp.sum(shares * costs, axis=1))
     sent = shares * (table.weights / table.weights.sum())[:, None]
-    labelled = jnp.zeros_like(query.labelled).at[table.nearest].add(sent[:, 0])
-    return shift, SiteWeights(labelled, sent[:, 1:].sum(0), query.pi)
+    labelled = jnp.zeros_like(weights.labelled).at[table.nearest].add(sent[:, 0])
+    return shift, SiteWeights(labelled, sent[:, 1:].sum(0), weights.pi)
 
 
 def _to_given_weights(

@@ -3,12 +3,12 @@
 import contextlib
 import copy
 import errno
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
+from jalbounds.checks import warn
 from jalbounds.store.record import Record, parse_record, record_text
 from jalbounds.tables.write import contents, replacing
 
@@ -38,7 +38,7 @@ def _acquired(lock: filelock.BaseFileLock, record: Path) -> bool:
     try:
         lock.acquire(timeout=_PATIENCE)
     except filelock.Timeout:
-        warnings.warn(f"waiting for another command on {record} to end", stacklevel=2)
+        warn(f"waiting for another command on {record} to end")
         lock.acquire()
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):

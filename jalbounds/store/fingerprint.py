@@ -45,10 +45,8 @@ def fingerprints(columns: Iterable[Column]) -> dict[str, str]:
 def _rounded(values: np.ndarray) -> np.ndarray:
     """Drop the last digits of fractions, as a spreadsheet does. Whole numbers may be identifiers."""
     mantissa, exponent = np.frexp(values)
-    return (
-        np.where(values == np.round(values), values, np.ldexp(np.round(mantissa * 2**20), exponent - 20))
-        + 0.0
-    )
+    shortened = np.ldexp(np.round(mantissa * 2**20), exponent - 20)
+    return np.where(values == np.round(values), values, shortened) + 0.0
 
 
 def sketches(columns: Sequence[Column]) -> dict[str, Sketch]:

@@ -6,8 +6,9 @@ import secrets
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 
-from jalbounds.certify.draws import Chance, Position
+from jalbounds.certify.draws import Chance, Draws, Position
 from jalbounds.checks import require
 
 FORMAT = 2
@@ -55,6 +56,12 @@ class StoredAudit(_Strict):
     @property
     def asked(self) -> list[int]:
         return self.rows[: self.sizes[-1]] if self.sizes else []
+
+    def draws(self, pool_size: int) -> Draws:
+        rows, chance = np.array(self.asked), self.probability
+        rounds = np.searchsorted(self.sizes, np.arange(len(rows)), side="right")
+        chances, used = np.full(len(rows), chance), np.array(self.used, int)
+        return Draws(rows, chances, chance, pool_size, used, self.kind, rounds)
 
 
 class Inheritance(_Strict):
@@ -121,10 +128,20 @@ class Record(_Strict):
         return self.audits[-1] if self.audits else None
 
     @property
+    def draws(self) -> Draws:
+        """The rows that were asked for to train on."""
+        sizes = [len(batch.rows) for batch in self.batches]
+        first = self.batches[0].design if self.batches else ""
+        rows = np.array([row for batch in self.batches for row in batch.rows], int)
+        chances = np.repeat([batch.probability or np.nan for batch in self.batches], sizes)
+        kind, rounds = "weighted" if first == "sampled" else first, np.repeat(np.arange(len(sizes)), sizes)
+        return Draws(rows, chances, chances.min(initial=1.0), self.rows, rows[:0], kind, rounds)
+
+    @property
     def asked(self) -> list[int]:
         """Every row that has been in one of the loop's sheets."""
-        groups = [batch.rows for batch in self.batches] + [audit.asked for audit in self.audits]
-        return list(dict.fromkeys(row for rows in groups for row in rows))
+        audited = [row for audit in self.audits for row in audit.asked]
+        return list(dict.fromkeys(self.draws.rows.tolist() + audited))
 
 
 def blank_record(target: str, rows: int) -> Record:

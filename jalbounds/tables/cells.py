@@ -40,9 +40,8 @@ def means_no_value(text: str) -> bool:
 
 def as_text(cells: np.ndarray) -> np.ndarray:
     """The cells of a text or number column as text, with NaN as an empty cell."""
-    return (
-        np.where(np.isnan(cells), "", cells.astype(TEXT)) if cells.dtype.kind == "f" else cells.astype(TEXT)
-    )
+    texts = cells.astype(TEXT)
+    return np.where(np.isnan(cells), "", texts) if cells.dtype.kind == "f" else texts
 
 
 def distinct(cells: np.ndarray) -> tuple[list[str], np.ndarray]:

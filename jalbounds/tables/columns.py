@@ -2,10 +2,10 @@
 
 import dataclasses
 import re
-import warnings
 
 import numpy as np
 
+from jalbounds.checks import warn
 from jalbounds.tables.cells import TEXT, class_key, distinct, means_no_value
 from jalbounds.tables.numbers import Numbers, read_numbers
 from jalbounds.tables.table import Table
@@ -112,9 +112,7 @@ def why_left_out(column: Column, rows: np.ndarray) -> str | None:
     if _ID_NAME.fullmatch(_words(column.name)) and len(kinds) > _FEW_CATEGORIES:
         return "identifier"
     words = np.median([len(column.categories[kind].split()) for kind in kinds[:100]])
-    rarely_repeats = len(kinds) > len(present) / 2 and (
-        len(kinds) > _FEW_CATEGORIES or len(kinds) == len(present)
-    )
+    rarely_repeats = len(kinds) == len(present) or len(kinds) > max(len(present) / 2, _FEW_CATEGORIES)
     if rarely_repeats:
         is_code = words == 1 and np.median([count_words(column.categories[kind]) for kind in kinds[:100]]) < 2
         return "identifier" if is_code else "free text"
@@ -133,22 +131,15 @@ def _why_not_quantities(column: Column, present: np.ndarray) -> str | None:
         return "row number"
     nearly_unique = kinds > 0.85 * rows and rows >= 10
     unnamed_first = name == "column0" and (whole.min() > 10_000 or (np.diff(whole) > 0).all())
-    return (
-        "identifier" if nearly_unique and (unnamed_first or (name.endswith("id") and kinds == rows)) else None
-    )
+    named_id = name.endswith("id") and kinds == rows
+    return "identifier" if nearly_unique and (unnamed_first or named_id) else None
 
 
 def check_numbers(column: Column) -> None:
     """Refuse infinite values, and point out text among numbers."""
     infinite = np.isinf(column.values)
     if infinite.any():
-        raise ValueError(
-            f"column {column.name!r} has an infinite value in row {infinite.argmax()}; "
-            "correct it or empty the cell"
-        )
+        raise ValueError(f"column {column.name!r} has an infinite value in row {infinite.argmax()}; fix it")
     if column.first_text:
         row, text = column.first_text
-        warnings.warn(
-            f"column {column.name!r} holds numbers, so text such as {text!r} in row {row} counts as missing",
-            stacklevel=2,
-        )
+        warn(f"column {column.name!r} holds numbers, so text such as {text!r} in row {row} counts as missing")

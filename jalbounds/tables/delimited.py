@@ -8,12 +8,12 @@ import collections
 import csv
 import io
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
+from jalbounds.checks import warn
 from jalbounds.tables.cells import TEXT
 from jalbounds.tables.count import count_data_rows
 from jalbounds.tables.formats import open_bytes
@@ -124,9 +124,7 @@ def _split_header(
     rows = [row for _, row in head]
     start, has_header = find_header(rows, known_column)
     if start:
-        warnings.warn(
-            f"{path}: the table starts at line {head[start][0]}; skipped what is above", stacklevel=2
-        )
+        warn(f"{path}: the table starts at line {head[start][0]}; skipped what is above")
     if not has_header:
         return [""] * max(map(len, rows[start : start + 3])), head[start:]
     body = head[start + 1 :]
@@ -134,7 +132,7 @@ def _split_header(
         check_size(path, 0, len(rows[start]) - 1)
         raise ValueError(f"{path} has a header but no data rows. {FORMATS_READ}")
     if not every_row and is_units_row(body[0][1], rows[start + 2 :]):
-        warnings.warn(f"{path}: skipped line {body[0][0]}, which holds units", stacklevel=2)
+        warn(f"{path}: skipped line {body[0][0]}, which holds units")
         body = body[1:]
     return rows[start], body
 
@@ -169,7 +167,7 @@ def _without_footer(path: Path, records: Iterator[NumberedRow], sample: list[Row
         last.append(record)
         yield last.popleft()
     while len(last) > 1 and is_footer(last[-1][1], [row for row in sample if row is not last[-1][1]]):
-        warnings.warn(f"{path}: skipped line {last.pop()[0]}, a total or a remark", stacklevel=2)
+        warn(f"{path}: skipped line {last.pop()[0]}, a total or a remark")
     yield from last
 
 
@@ -181,7 +179,7 @@ def _stack(path: Path, header: Row, records: Iterator[NumberedRow], counted_widt
         rows = []
         for line, row in block:
             if row == header:
-                warnings.warn(f"{path}: skipped line {line}, which repeats the header", stacklevel=2)
+                warn(f"{path}: skipped line {line}, which repeats the header")
                 continue
             if len(row) != width:
                 if any(map(str.strip, row[width:])):
@@ -200,9 +198,8 @@ def _stack(path: Path, header: Row, records: Iterator[NumberedRow], counted_widt
     if not count:
         raise ValueError(f"{path} has a header but no data rows")
     if short_lines:
-        warnings.warn(
+        warn(
             f"{path}: {len(short_lines)} row(s) end early, the first at line {short_lines[0]}; "
-            "their last cells count as empty",
-            stacklevel=2,
+            "their last cells count as empty"
         )
     return [np.concatenate([block[:, position] for block in blocks]) for position in range(width)]

@@ -1,12 +1,12 @@
 """Turn a table's columns into a matrix of features, and say what was done."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from jalbounds.checks import warn
 from jalbounds.tables.columns import Column, check_numbers, count_words, why_left_out
 from jalbounds.tables.table import MAX_CELLS
 
@@ -51,12 +51,11 @@ def encode(columns: Iterable[Column], rows: np.ndarray, left_out: dict[str, str]
     if not used and set(reasons) & {"constant"}:
         _report_text(texts, used, rows)
         # Identical rows are a valid pool, in which any batch is as good as another.
-        warnings.warn("no column tells the rows apart", stacklevel=2)
+        warn("no column tells the rows apart")
         return Features(np.zeros((len(rows), 1)), [], left_out)
     if not used:
         why = (
-            _shorten([f"{name} ({reason})" for name, reason in left_out.items()])
-            or "there is only the target"
+            _shorten([f"{name} ({cause})" for name, cause in left_out.items()]) or "there is only the target"
         )
         raise ValueError(f"no column can serve as a feature: {why}. Free text needs an embedding first")
     kinds = [None if column.categories is None else _indicated(column, rows) for column in used]
@@ -92,17 +91,14 @@ def _report_text(texts: list[Column], used: list[Column], rows: np.ndarray) -> N
     for column in texts:
         values = column.values[rows]
         sample = values[:: len(values) // 1000 + 1]
-        words += sum(count_words((column.categories or [])[kind]) for kind in sample[sample >= 0]) / len(
-            sample
-        )
+        words += sum(count_words((column.categories or [])[at]) for at in sample[sample >= 0]) / len(sample)
     # A few words outweigh one column, but it takes a paragraph to outweigh ten.
     if words > len(used) ** 2:
         rest = _shorten([repr(column.name) for column in used])
-        warnings.warn(
+        warn(
             f"the free text in {_shorten([repr(column.name) for column in texts])} is not used, so the picks "
             f"and the model rest on {f'{rest} alone' if used else 'nothing'}; to use the text, add an "
-            "embedding of it as columns of numbers",
-            stacklevel=2,
+            "embedding of it as columns of numbers"
         )
 
 
@@ -110,8 +106,7 @@ def _report_gaps(columns: list[Column]) -> None:
     counts = [np.count_nonzero(np.isnan(column.values)) for column in columns]
     first = next((column for column, count in zip(columns, counts, strict=True) if count), None)
     if first is not None:
-        warnings.warn(
+        warn(
             f"filled {sum(counts):,} missing or NaN number(s) with their column's median, "
-            f"such as row {np.isnan(first.values).argmax()} of column {first.name!r}",
-            stacklevel=2,
+            f"such as row {np.isnan(first.values).argmax()} of column {first.name!r}"
         )

@@ -7,13 +7,13 @@ import collections
 import dataclasses
 import math
 import re
-import warnings
 from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from jalbounds.inputs.arrays import as_targets
+from jalbounds.checks import warn
 from jalbounds.inputs.missing import minus_one_may_be_a_mark
+from jalbounds.inputs.targets import as_targets
 from jalbounds.tables.cells import PLACEHOLDERS, TEXT, as_text, class_key, distinct, fold, is_void, unprotect
 from jalbounds.tables.quantities import (
     Locate,
@@ -76,7 +76,7 @@ def label_texts(table: Table, position: int, missing: Collection[str] | None = N
     voided = [text for text in texts if text and is_void(text)]
     if voided:
         name = table.names[position]
-        warnings.warn(f"{voided[0]!r} in column {name!r} counts as not labelled", stacklevel=2)
+        warn(f"{voided[0]!r} in column {name!r} counts as not labelled")
     return np.array(["" if is_void(text) else text for text in texts], dtype=TEXT)[codes]
 
 
@@ -98,7 +98,7 @@ def table_labels(
     others = [text for text in texts if text and fold(text) not in PLACEHOLDERS]
     if all_numbers(others, task) and ("" not in texts or _are_quantities(_numbers(others, task), task)):
         name, spelling = table.names[position], texts[is_placeholder.argmax()]
-        warnings.warn(f"{spelling!r} in column {name!r} counts as not labelled", stacklevel=2)
+        warn(f"{spelling!r} in column {name!r} counts as not labelled")
         labels[is_placeholder[codes]] = ""
     return labels
 
@@ -209,6 +209,6 @@ def read_labels(
         )
     for group in map(dict.fromkeys, spellings.values()):
         if len(group) > 1:
-            warnings.warn(f"{' and '.join(map(repr, group))} count as one class", stacklevel=2)
+            warn(f"{' and '.join(map(repr, group))} count as one class")
     names = [spellings[label_key(text)][0] if text else None for text in texts]
     return Labels(task, np.array(names, dtype=object)[codes])

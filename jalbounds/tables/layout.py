@@ -45,9 +45,7 @@ def find_header(head: list[Row], name: str | None) -> tuple[int, bool]:
         return start, True  # pandas numbers the columns of an array
     if any(_has_numbers(rest, position) for position in range(len(first))):
         return start, any(_is_word(cell) and _has_numbers(rest, place) for place, cell in enumerate(first))
-    recurs = any(
-        cell.strip() and cell == other for row in rest for cell, other in zip(first, row, strict=False)
-    )
+    recurs = any(a.strip() and a == b for row in rest for a, b in zip(first, row, strict=False))
     return start, not recurs
 
 

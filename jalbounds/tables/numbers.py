@@ -72,9 +72,7 @@ def read_numbers(cells: np.ndarray, mark: str | None, name: str) -> Numbers:
             for text, part, unit in zip(texts, parts, unit_of, strict=True)
         ]
     )
-    is_text = np.array(
-        [math.isnan(v) and not means_no_value(text) for text, v in zip(texts, values, strict=True)]
-    )
+    is_text = np.isnan(values) & ~np.array([means_no_value(text) for text in texts])
     return Numbers(values[codes], is_text[codes])
 
 

@@ -31,9 +31,8 @@ def read_parquet(path: Path) -> Table:
     try:
         with duckdb.connect(config=dict(settings)) as database:
             database.execute("SET enable_progress_bar = false")
-            return _read(
-                path, database.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
-            )
+            pattern = glob.escape(str(path.resolve()))
+            return _read(path, database.read_parquet(pattern, hive_partitioning=False))
     except duckdb.OutOfMemoryException:
         raise MemoryError(f"{path} does not fit in memory; use a part of it") from None
     except duckdb.Error as error:
@@ -73,9 +72,8 @@ def _read(path: Path, source: "DuckDBPyRelation") -> Table:
             unusable[position] = f"its entries would pass the limit of {limit}"
         elif length:
             width += length - 1
-            entries[position] = _fetch(
-                source, [f"coalesce(({column})[{entry + 1}]::DOUBLE, 'NaN')" for entry in range(length)]
-            )
+            cells = [f"coalesce(({column})[{entry + 1}]::DOUBLE, 'NaN')" for entry in range(length)]
+            entries[position] = _fetch(source, cells)
     table = typed_table(path, names, _fetch(source, expressions) if expressions else [])
     return dataclasses.replace(table, entries=entries, unusable=unusable)
 

@@ -48,9 +48,8 @@ def parse_quantity(text: str) -> Quantity | None:
     parts = _QUANTITY.fullmatch(text.translate(_TYPOGRAPHY))
     if parts is None:
         return None
-    whole, group, mark, fraction, exponent = (
-        parts[name] or "" for name in ("whole", "group", "mark", "fraction", "exponent")
-    )
+    names = "whole", "group", "mark", "fraction", "exponent"
+    whole, group, mark, fraction, exponent = (parts[name] or "" for name in names)
     signs = (parts["bracket"] or "") + parts["sign"] + parts["inner_sign"]
     if not (whole or fraction) or len(signs) > 1:
         return None
@@ -58,9 +57,7 @@ def parse_quantity(text: str) -> Quantity | None:
     if group in _OTHER_MARK and not mark and whole.count(group) == 1:
         doubtful, mark = ("", group) if exponent else (group, "")
         (whole, fraction), group = whole.split(group), ""
-    value = float(f"{whole.replace(group, '') or 0}.{fraction}{exponent}") * (
-        -1 if signs in ("(", "-") else 1
-    )
+    value = float(f"{'-' * (signs in ('(', '-'))}{whole.replace(group, '') or 0}.{fraction}{exponent}")
     unit = parts["before"] + parts["after"]
     shown = mark or _OTHER_MARK.get(group, "")
     return Quantity(value, shown, doubtful, bool(group), unit) if math.isfinite(value) else None

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.lib import format as npy
 
 from jalbounds.tables.delimited import read_delimited
 from jalbounds.tables.formats import PARQUET_SUFFIXES, check_format
@@ -35,9 +36,7 @@ def read_table(path: Path, known_column: str | None = None, *, every_row: bool =
             return _read_array(path)
         return read_delimited(path, known_column, every_row=every_row)
     except UnicodeDecodeError:
-        raise ValueError(
-            f'{path} is not UTF-8 text; save it with the encoding "CSV UTF-8". {FORMATS_READ}'
-        ) from None
+        raise ValueError(f'{path} is not UTF-8 text; save it as "CSV UTF-8". {FORMATS_READ}') from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is not a complete gzip file: {error}. {FORMATS_READ}") from None
 
@@ -45,16 +44,14 @@ def read_table(path: Path, known_column: str | None = None, *, every_row: bool =
 def _read_array(path: Path) -> Table:
     # The size comes from the header, since even mapping a file fails under a cap on memory.
     with _as_array_error(path), path.open("rb") as file:
-        is_first_version = np.lib.format.read_magic(file) == (1, 0)
-        read_header = (
-            np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        )
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         shape, _, dtype = read_header(file, max_header_size=_NPY_HEADER_BYTES)
     if len(shape) not in (1, 2) or any(len(shape) > 1 or dtype[field].shape for field in dtype.names or ()):
         raise ValueError(f"{path} must have shape (rows, columns), got {shape}")
     check_size(path, shape[0], len(dtype.names or ()) or math.prod(shape[1:]))
     with _as_array_error(path):
-        array = np.lib.format.open_memmap(path, mode="r", max_header_size=_NPY_HEADER_BYTES)
+        array = npy.open_memmap(path, mode="r", max_header_size=_NPY_HEADER_BYTES)
     if fields := list(array.dtype.names or ()):
         return typed_table(path, fields, [np.array(array[field]) for field in fields])
     columns = list(np.array(np.atleast_2d(array.T), order="C"))

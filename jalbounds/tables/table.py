@@ -43,9 +43,7 @@ def check_size(path: Path, rows: int, columns: int) -> None:
 def check_row_length(path: Path, length: int, where: str, advice: str) -> None:
     """Refuse a stretch of `length` bytes in which no data row ends."""
     if length > MAX_ROW_BYTES:
-        raise ValueError(
-            f"{path} has more than {MAX_ROW_BYTES:,} bytes {where}, which is the limit; {advice}"
-        )
+        raise ValueError(f"{path} has more than {MAX_ROW_BYTES:,} bytes {where}, the limit; {advice}")
 
 
 def name_key(name: str) -> str:

@@ -1,67 +1,100 @@
-"""The complexity and confidence terms: how far the labelled rows can mislead about a whole class."""
+"""The Rademacher complexity as the theorems and the objectives take it. Their term is twice this."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from jalbounds.certify.premises import Premise, stated, unproved
-from jalbounds.checks import namespace, require
+from jalbounds.checks import namespace
+from jalbounds.ipm.kernels import LinearKernel
+from jalbounds.models.hypothesis import FeatureBall
 from jalbounds.models.setting import Setting
-from jalbounds.pytrees import Scalar
+from jalbounds.numerics import as_float, matmul, normalise
+from jalbounds.pytrees import Array, Params, Scalar
+from jalbounds.queries.sites import Sites, SiteWeights
 from jalbounds.terms.labelled import Labelled
 from jalbounds.terms.rademacher import (
     closed_form_bound,
     contraction,
+    draw_signs,
     jensen_supremum,
     rademacher,
     rademacher_estimate,
     score_count,
+    stated_ball,
+    supremum,
 )
 
-COMPLEXITIES = ("closed-form", "monte-carlo", "estimate")
+Complexity = Callable[[Setting, jax.Array, Labelled, Array], jax.Array]
+"""Rad_v, from the setting, the pool, its labelled rows and their weights v."""
 
 
-def sample_complexity(
-    setting: Setting, x: jax.Array, sample: Labelled, v: Any, *, method: str, key: Any, delta: Scalar | None
-) -> tuple[jax.Array, Premise]:
-    """2·Rad on the labelled rows with weights `v`. Only the Monte-Carlo bound spends `delta`."""
-    points = x[sample.sites]
-    if method == "closed-form":
-        # Each of a row's c draws has a sign of its own, so together they weigh √c times one draw.
-        # The other methods give them one sign, which can only raise the complexity.
-        v = v / namespace(sample.counts).maximum(sample.counts, 1) ** 0.5
-        return _closed_form(setting, points, v), stated("the class was fixed before the labels were seen")
-    require(key is not None, f"the {method} complexity draws random signs, so it needs a key")
-    if method == "estimate":
-        estimate = rademacher_estimate(setting, points, sample.y, v, key=key).mean
-        return 2 * jnp.maximum(estimate, 0.0), unproved("the complexity is an estimate that errs low")
-    assert delta is not None
-    upper = rademacher(setting, points, v, key=key, delta=delta).upper
-    return 2 * upper, stated("the class and the key were fixed before the labels were seen")
+def jensen_rademacher(setting: Setting, x: jax.Array, seen: Labelled, v: Array) -> jax.Array:
+    """An upper bound that needs no labels and holds with certainty."""
+    # Each of a row's c draws has a sign of its own, so together they weigh √c times one draw.
+    # The other methods give them one sign, which can only raise the complexity.
+    roots = namespace(seen.counts).maximum(seen.counts, 1) ** 0.5
+    return closed_form_bound(setting, x[seen.sites], v / roots)
+
+
+def sampled_rademacher(key: jax.Array, delta: Scalar) -> Complexity:
+    """An upper bound from random signs, which fails with probability `delta`."""
+    return lambda setting, x, seen, v: rademacher(setting, x[seen.sites], v, key=key, delta=delta).upper
+
+
+def climbed_rademacher(key: jax.Array) -> Complexity:
+    """The paper's own quantity, by gradient ascent. It errs low."""
+    return lambda setting, x, seen, v: jax.nn.relu(
+        rademacher_estimate(setting, x[seen.sites], seen.y, v, key=key).mean
+    )
 
 
 @jax.jit
-def expected_complexity(setting: Setting, x: jax.Array, q: jax.Array, m: Scalar) -> jax.Array:
-    """2·E Rad over m draws from `q`. Jensen's bound is concave in the rows' second moment."""
-    ball, loss = setting.hypothesis.feature_ball(x.shape[1]), setting.limits(None, x)[1]
-    assert ball is not None
-    moment = jnp.sum(q * ball.kernel.diagonal(x)) / (q.sum() * m)
+def expected_rademacher(setting: Setting, x: jax.Array, q: Array | None, m: Scalar) -> jax.Array:
+    """E Rad over m draws from `q`. Jensen's bound is concave in the rows' second moment."""
+    ball, loss = stated_ball(setting, x), setting.limits(None, x)[1]
+    moment = jnp.sum(normalise(q, len(x)) * ball.kernel.diagonal(x)) / m
     # The bound reads only the length of the weights, which is 1/√m.
-    supremum = jensen_supremum(ball, score_count(setting), moment, jax.lax.rsqrt(jnp.asarray(m, float))[None])
-    return jnp.minimum(2 * contraction(setting, loss.score_lipschitz) * supremum, loss.range)
+    jensen = jensen_supremum(ball, score_count(setting), moment, jax.lax.rsqrt(as_float(m))[None])
+    return jnp.minimum(contraction(setting, loss.score_lipschitz) * jensen, loss.range / 2)
 
 
-def pool_complexity(setting: Setting, x: jax.Array) -> jax.Array:
-    """2·Rad on the whole pool."""
-    return _closed_form(setting, x, jnp.full(len(x), 1 / len(x)))
+def soft_rademacher(
+    setting: Setting, params: Params, sites: Sites, weights: SiteWeights, key: jax.Array, n_signs: int
+) -> jax.Array:
+    """The Monte-Carlo mean for a soft query. A cap at half the range would stop its gradient."""
+    loss = setting.limits(jax.lax.stop_gradient(params), sites.candidate_x)[1]
+    # Where nothing says which rows add to the class's complexity, all count alike.
+    unknown = FeatureBall(LinearKernel(), 0.0, loss.range / 2 / loss.score_lipschitz)
+    ball = setting.hypothesis.feature_ball(sites.x.shape[1]) or unknown
+    signs = draw_signs(key, (n_signs, score_count(setting), len(weights.v)))
+    return contraction(setting, loss.score_lipschitz) * _mean_supremum(ball, sites, weights, signs)
 
 
-def mcdiarmid(spread: Scalar, delta: Scalar) -> jax.Array:
-    """spread·√(log(1/δ)/2), where spread² adds up the squares of what each row can change."""
-    return spread * jnp.sqrt(-jnp.log(delta) / 2)
+def _mean_supremum(ball: FeatureBall, sites: Sites, weights: SiteWeights, signs: jax.Array) -> jax.Array:
+    """The mean supremum over signs, in which a slot counts as the mean of its candidates' features.
+
+    That mean is shorter than the features are, so spreading a slot would lower the complexity, though any
+    one row that it rounds to would not. Adding the slot's variance back removes this false gain.
+    """
+    kernel, labelled = ball.kernel, len(weights.labelled)
+    points = jnp.concatenate([sites.x, sites.candidate_x])
+    second = matmul(weights.pi, kernel.diagonal(sites.candidate_x))
+    of_mean = jax.vmap(lambda slot: kernel.squared_norm(sites.candidate_x, slot))(weights.pi)
+    variance = jnp.sum(weights.slots**2 * (second - of_mean))
+    moment = jnp.sum(weights.labelled**2 * kernel.diagonal(sites.x)) + jnp.sum(weights.slots**2 * second)
+
+    def squared_norm(signed: jax.Array) -> jax.Array:
+        coefficients = jnp.concatenate([signed[:labelled], matmul(signed[labelled:], weights.pi)])
+        return kernel.squared_norm(points, coefficients) + variance
+
+    signed = signs * weights.v[None, None, :]
+    squared_norms, sums = jax.vmap(jax.vmap(squared_norm))(signed).sum(1), signed.sum(2)
+    # The squares' true means are known. Matching them removes most of the noise from step to step.
+    squared_norms *= _ratio(signs.shape[1] * moment, squared_norms.mean())
+    sums *= jnp.sqrt(_ratio(jnp.sum(weights.v**2), jnp.mean(sums**2)))
+    return jax.vmap(supremum, (None, 0, 0, None))(ball, squared_norms, sums, moment).mean()
 
 
-@jax.jit
-def _closed_form(setting: Setting, x: jax.Array, v: jax.Array) -> jax.Array:
-    return 2 * closed_form_bound(setting, x, v)
+def _ratio(wanted: jax.Array, found: jax.Array) -> jax.Array:
+    return jnp.where(found > 0, wanted / jnp.where(found > 0, found, 1.0), 1.0)

@@ -2,17 +2,17 @@
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from jalbounds.checks import check_delta, check_weights, poison, require
+from jalbounds.checks import check_count, check_delta, check_weights, checked
 from jalbounds.models.hypothesis import FeatureBall
 from jalbounds.models.setting import Setting
 from jalbounds.models.training import descend
 from jalbounds.numerics import as_float, normalise, safe_norm, safe_sqrt
-from jalbounds.pytrees import Scalar, pytree
+from jalbounds.pytrees import ArrayLike, Params, Scalar, pytree
 
 _RESTARTS = 4
 
@@ -38,53 +38,76 @@ class RademacherEstimate:
     standard_error: jax.Array
 
 
+@checked
 def rademacher(
-    setting: Setting, x: Any, weights: Any = None, *, key: jax.Array, n_signs: int = 256, delta: Scalar = 0.01
+    setting: Setting,
+    x: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    key: jax.Array,
+    n_signs: int = 256,
+    delta: Scalar = 0.01,
 ) -> Rademacher:
-    """Bound the complexity on the rows `x` from above, with no labels.
+    """Bound `E_σ sup_h Σ v_j·σ_j·ℓ(y_j, h(x_j))` from above, with no labels.
 
-    `weights` (a mask will do) are normalised to `v`. The supremum for each of `n_signs` sign vectors
-    has a closed form, such as `B·‖Σ v_j σ_j x_j‖ + B_b·|Σ v_j σ_j|` for a linear class.
+    Each sign vector's supremum has a closed form: `B·‖Σ v_j σ_j x_j‖ + B_b·|Σ v_j σ_j|` for a linear class.
+
+    Args:
+        setting, x, weights: as in `empirical_risk`.
+        key, n_signs, delta: for the sign vectors, their number, and the chance that their mean misleads.
+    Returns: `upper`, `closed_form`, `mean` and `standard_error`. The bound's term is twice the complexity.
+    Raises: ValueError for a row outside `x_max`, or a class that states no `feature_ball`.
 
     >>> import jalbounds as jb
     >>> setting = jb.setting("svm-hinge", bias_radius=0.0)
     >>> float(rademacher(setting, jnp.eye(4), key=jax.random.key(0)).upper)
     0.5
     """
-    valid = setting.check_rows(x) & check_weights("weights", weights, len(x)) & check_delta(delta)
-    require(n_signs >= 2, f"n_signs must be at least 2, got {n_signs}")
+    setting.check_rows(x)
+    check_weights("weights", weights, len(x))
+    check_delta(delta)
+    check_count("n_signs", n_signs, least=2)
     weights = None if weights is None else as_float(weights)
-    return poison(_rademacher(setting, as_float(x), weights, key, n_signs, delta), valid)
+    return _rademacher(setting, as_float(x), weights, key, n_signs, delta)
 
 
+@checked
 def rademacher_estimate(
     setting: Setting,
-    x: Any,
-    y: Any,
-    weights: Any = None,
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
     *,
     key: jax.Array,
     n_signs: int = 64,
     steps: int = 60,
 ) -> RademacherEstimate:
-    """Estimate the complexity on labelled rows: `steps` of projected ascent for each sign vector.
+    """Estimate `E_σ sup_h Σ v_j·σ_j·ℓ(y_j, h(x_j))` by projected ascent. It is differentiable.
 
-    `y` is read only where the weight is positive. Gradients follow from the envelope theorem.
+    Args:
+        setting, x, y, weights: as in `empirical_risk`.
+        key, n_signs, steps: for the sign vectors, their number, and the steps of ascent for each.
+    Returns: `mean` and `standard_error`. Ascent can miss the supremum, so the mean errs low.
+    Raises: ValueError as `empirical_risk` does, and for a row outside `x_max`.
+
+    >>> import jalbounds as jb
+    >>> one_row = jb.setting("linear-l1", bias_radius=0.0), [[1.0]], [0.0]
+    >>> round(float(rademacher_estimate(*one_row, key=jax.random.key(0), n_signs=1000).mean), 1)
+    0.5
     """
-    valid, weights = setting.check_weighted(x, y, weights)
-    valid &= setting.check_rows(x)
-    require(n_signs >= 2, f"n_signs must be at least 2, got {n_signs}")
-    return poison(_estimate(setting, as_float(x), as_float(y), as_float(weights), key, n_signs, steps), valid)
+    weights = setting.checked_weights(x, y, weights)
+    setting.check_rows(x)
+    check_count("n_signs", n_signs, least=2)
+    return _estimate(setting, as_float(x), as_float(y), weights, key, n_signs, steps)
 
 
+@jax.jit
 def closed_form_bound(setting: Setting, x: jax.Array, v: jax.Array) -> jax.Array:
     """Jensen's bound for the weights `v` as they are: `Rademacher.closed_form` without checks or signs."""
-    ball, loss = _ball(setting, x), setting.limits(None, x)[1]
+    ball, loss = stated_ball(setting, x), setting.limits(None, x)[1]
     moment = jnp.sum(v**2 * ball.kernel.diagonal(x))
-    jensen = contraction(setting, loss.score_lipschitz) * jensen_supremum(
-        ball, score_count(setting), moment, v
-    )
-    return jnp.minimum(jensen, loss.range / 2 * v.sum())
+    jensen = jensen_supremum(ball, score_count(setting), moment, v)
+    return jnp.minimum(contraction(setting, loss.score_lipschitz) * jensen, loss.range / 2 * v.sum())
 
 
 def score_count(setting: Setting) -> int:
@@ -107,11 +130,8 @@ def supremum(
     ball: FeatureBall, squared_norm: jax.Array, signed_sums: jax.Array, moment: jax.Array
 ) -> jax.Array:
     """The class's closed-form supremum for one sign vector, from `‖Σ v σ φ‖²` and `Σ v σ`."""
-    return (
-        ball.radius * safe_sqrt(squared_norm)
-        + ball.bias_radius * safe_norm(signed_sums)
-        + ball.excess * safe_sqrt(moment)
-    )
+    weights_and_bias = ball.radius * safe_sqrt(squared_norm) + ball.bias_radius * safe_norm(signed_sums)
+    return weights_and_bias + ball.excess * safe_sqrt(moment)
 
 
 def draw_signs(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -121,12 +141,9 @@ def draw_signs(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return (2 * bits.astype(float) - 1).reshape(*shape[:-1], -1)[..., : shape[-1]]
 
 
-def _ball(setting: Setting, x: jax.Array) -> FeatureBall:
-    ball = setting.hypothesis.feature_ball(x.shape[1])
-    if ball is None:
-        raise ValueError(
-            "this class states no feature_ball, so it has no upper bound; use rademacher_estimate"
-        )
+def stated_ball(setting: Setting, x: jax.Array) -> FeatureBall:
+    if (ball := setting.hypothesis.feature_ball(x.shape[1])) is None:
+        raise ValueError("this class states no feature_ball, and so no upper bound; use rademacher_estimate")
     return ball
 
 
@@ -139,14 +156,13 @@ def _summary(values: jax.Array) -> tuple[jax.Array, jax.Array]:
 def _rademacher(
     setting: Setting, x: jax.Array, weights: jax.Array | None, key: jax.Array, n_signs: int, delta: Scalar
 ) -> Rademacher:
-    ball, v, scores = _ball(setting, x), normalise(weights, len(x)), score_count(setting)
+    ball, v, scores = stated_ball(setting, x), normalise(weights, len(x)), score_count(setting)
     moment = jnp.sum(v**2 * ball.kernel.diagonal(x))
 
     def for_signs(signs: jax.Array) -> jax.Array:
         signed = signs * v[None, :]
-        return supremum(
-            ball, jax.vmap(lambda row: ball.kernel.squared_norm(x, row))(signed).sum(), signed.sum(1), moment
-        )
+        squared_norm = jax.vmap(lambda row: ball.kernel.squared_norm(x, row))(signed).sum()
+        return supremum(ball, squared_norm, signed.sum(1), moment)
 
     # Many rows take the sign vectors a few at a time.
     group = max(1, min(n_signs, 2**24 // (scores * len(x))))
@@ -169,23 +185,20 @@ def _estimate(
     sign_key, start_key = jax.random.split(key)
 
     def correlation(
-        params: Any, signs: jax.Array, setting: Setting, x: jax.Array, y: jax.Array, v: jax.Array
+        params: Params, signs: jax.Array, setting: Setting, x: jax.Array, y: jax.Array, v: jax.Array
     ) -> jax.Array:
         return jnp.sum(v * signs * setting.losses(params, x, y))
 
     def climb(signs: jax.Array, key: jax.Array) -> jax.Array:
         # A start far out finds maxima that ascent from the centre misses.
         start = fixed[0].init(key, x.shape[1])
-        start = fixed[0].project(
-            jax.tree.map(lambda leaf: leaf * (10.0 if setting.has_constants(x.shape[1]) else 1.0), start)
-        )
+        start = fixed[0].project(optax.tree.scale(10.0 if setting.has_constants(x.shape[1]) else 1.0, start))
         best = descend(fixed[0], lambda params: -correlation(params, signs, *fixed), start, steps)
         return correlation(best, signs, *data)
 
     def for_signs(signs: jax.Array, key: jax.Array) -> jax.Array:
         return jax.vmap(climb, (None, 0))(signs, jax.random.split(key, _RESTARTS)).max()
 
-    suprema = jax.vmap(for_signs)(
-        draw_signs(sign_key, (n_signs, len(x))), jax.random.split(start_key, n_signs)
-    )
+    signs = draw_signs(sign_key, (n_signs, len(x)))
+    suprema = jax.vmap(for_signs)(signs, jax.random.split(start_key, n_signs))
     return RademacherEstimate(*_summary(suprema))

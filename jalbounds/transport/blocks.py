@@ -1,10 +1,11 @@
 """Walk over the pool in blocks of rows, so that no pool-by-sites matrix is ever held."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+from jalbounds.pytrees import Tree
 
 
 def rows_for(width: int) -> int:
@@ -14,7 +15,7 @@ def rows_for(width: int) -> int:
     return max(entries // width, 8)
 
 
-def split(rows: Any, block_rows: int) -> Any:
+def split(rows: Tree, block_rows: int) -> Tree:
     """Reshape every `(n, ...)` leaf to `(blocks, block size, ...)`, padding with zeros.
 
     Block `t` holds rows `t`, `t + blocks`, ... So the first few blocks are a fair sample even of a
@@ -31,19 +32,19 @@ def split(rows: Any, block_rows: int) -> Any:
     return jax.tree.map(interleave, rows)
 
 
-def block(blocks: Any, index: int | jax.Array) -> Any:
+def block(blocks: Tree, index: int | jax.Array) -> Tree:
     """One block of a `split` pytree."""
     return jax.tree.map(lambda leaf: leaf[index], blocks)
 
 
-def map_blocks(function: Callable[[Any], Any], blocks: Any) -> Any:
+def map_blocks(function: Callable[[Tree], Tree], blocks: Tree) -> Tree:
     """Stack `function` of each block. Its gradient recomputes blocks and does not store them."""
     if len(jax.tree.leaves(blocks)[0]) == 1:
         return jax.tree.map(lambda leaf: leaf[None], function(block(blocks, 0)))
     return jax.lax.map(jax.checkpoint(function, prevent_cse=False), blocks)
 
 
-def map_rows(function: Callable[[Any], Any], rows: Any, width: int) -> Any:
+def map_rows(function: Callable[[Tree], Tree], rows: Tree, width: int) -> Tree:
     """Apply a row-wise `function` block by block; results come back in the order of `rows`."""
     count = len(jax.tree.leaves(rows)[0])
     results = map_blocks(function, split(rows, rows_for(width)))

@@ -3,13 +3,11 @@
 Both hold whether or not a solver converged, so no solver has to be trusted.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from jalbounds.numerics import matmul
-from jalbounds.pytrees import Scalar, pytree
+from jalbounds.pytrees import Scalar, Tree, pytree
 from jalbounds.transport.blocks import map_blocks
 from jalbounds.transport.costs import Cost
 
@@ -31,7 +29,7 @@ class Problem:
     """Move the weights `a` of the rows to the weights `b` of the sites. `rows` and `a` are in blocks."""
 
     cost: Cost
-    rows: Any
+    rows: Tree
     a: jax.Array
     b: jax.Array
 
@@ -80,7 +78,7 @@ class Plan:
 def site_loads(problem: Problem, potential: jax.Array, epsilon: Scalar) -> jax.Array:
     """The mass that the soft assignment sends to each site."""
 
-    def load(block: Any) -> jax.Array:
+    def load(block: tuple) -> jax.Array:
         rows, a = block
         _, kernel = problem.soften(problem.cost(rows), potential, epsilon)
         return matmul(a / kernel.sum(1), kernel)
@@ -96,7 +94,7 @@ def certify(problem: Problem, potential: jax.Array, epsilon: jax.Array, loads: j
     b = problem.b
     shrink = jnp.where(loads > b, b / loads, 1.0)
 
-    def tally(block: Any) -> tuple[jax.Array, ...]:
+    def tally(block: tuple) -> tuple[jax.Array, ...]:
         rows, a = block
         matrix = problem.cost(rows)
         transform, kernel = problem.soften(matrix, potential, epsilon)
@@ -125,16 +123,8 @@ def certify(problem: Problem, potential: jax.Array, epsilon: jax.Array, loads: j
     lower = transform + jnp.sum(b * potential)
     size = independent + transform_size + jnp.sum(b * jnp.abs(potential))
     allowance = slack + problem.rounding * size
-    return Plan(
-        potential,
-        epsilon,
-        shrink,
-        spread,
-        lower=jnp.maximum(lower - allowance, 0.0),
-        upper=upper + misplaced * largest.max() + allowance,
-        allowance=allowance,
-        nearest=nearest,
-    )
+    lower, upper = jnp.maximum(lower - allowance, 0.0), upper + misplaced * largest.max() + allowance
+    return Plan(potential, epsilon, shrink, spread, lower, upper, allowance, nearest)
 
 
 def coupling(problem: Problem, plan: Plan, matrix: jax.Array, a: jax.Array) -> jax.Array:
@@ -152,12 +142,12 @@ def envelope(problem: Problem, plan: Plan, in_place: Problem | None = None) -> j
     """
     fixed = jax.lax.stop_gradient(problem if in_place is None else in_place)
 
-    def plan_cost(block: Any) -> jax.Array:
+    def plan_cost(block: tuple) -> jax.Array:
         rows, a = block
         matrix = problem.cost(rows)
         return jnp.sum(coupling(fixed, plan, jax.lax.stop_gradient(matrix), a) * matrix)
 
-    def duals(block: Any) -> tuple[jax.Array, jax.Array]:
+    def duals(block: tuple) -> tuple[jax.Array, jax.Array]:
         rows, a = block
         matrix = fixed.cost(rows)
         row_dual, _ = fixed.soften(matrix, plan.potential, plan.epsilon)
@@ -165,8 +155,5 @@ def envelope(problem: Problem, plan: Plan, in_place: Problem | None = None) -> j
         return row_dual, jnp.where(a[:, None] > 0, matrix - row_dual[:, None], jnp.inf).min(0)
 
     row_dual, site_dual = map_blocks(duals, (fixed.rows, fixed.a))
-    return (
-        map_blocks(plan_cost, (problem.rows, fixed.a)).sum()
-        + jnp.sum(problem.a * row_dual)
-        + jnp.sum(problem.b * site_dual.min(0))
-    )
+    of_weights = jnp.sum(problem.a * row_dual) + jnp.sum(problem.b * site_dual.min(0))
+    return map_blocks(plan_cost, (problem.rows, fixed.a)).sum() + of_weights

@@ -1,33 +1,21 @@
 """Transport costs, evaluated for one block of pool rows at a time."""
 
 import dataclasses
-from typing import Any, Protocol, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 
 from jalbounds.numerics import as_float
-from jalbounds.pytrees import Scalar, pytree
+from jalbounds.pytrees import Array, Scalar, Tree, pytree
 from jalbounds.transport.distances import distances, quick_error, underflow
-
-
-class Cost(Protocol):
-    """The sites' side of a cost matrix."""
-
-    def __call__(self, rows: Any) -> jax.Array:
-        """The `(rows, sites)` block of the matrix."""
-        ...
-
-    def slack(self, rows: Any, matrix: jax.Array) -> jax.Array:
-        """For each row, how far any entry of its `matrix` can lie from the true cost."""
-        ...
 
 
 @pytree
 class MatrixCost:
     """The rows are the cost matrix itself."""
 
-    def __call__(self, rows: jax.Array) -> jax.Array:
+    def __call__(self, rows: Tree) -> jax.Array:
         return rows
 
     def slack(self, rows: jax.Array, matrix: jax.Array) -> jax.Array:
@@ -81,10 +69,14 @@ class PointCost:
         slack, nearest = jnp.sum(weights * trial.slack(sample, matrix)), jnp.sum(weights * matrix.min(1))
         return dataclasses.replace(self, quick=2 * slack < 0.1 * rtol * nearest)
 
-    def take(self, positions: jax.Array) -> Self:
+    def take(self, positions: Array) -> Self:
         """The cost to some of the sites."""
         ids = None if self.ids is None else self.ids[positions]
         return dataclasses.replace(self, sites=self.sites[positions], ids=ids)
+
+
+Cost = MatrixCost | PointCost
+"""Gives a block of the cost matrix and, as `slack`, how far each row's entries can lie from the truth."""
 
 
 def repaired_cost(x: jax.Array, sites: jax.Array, slope: Scalar, cap: Scalar) -> tuple[PointCost, Rows]:

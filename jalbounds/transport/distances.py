@@ -1,7 +1,6 @@
 """Euclidean distances that are right in float32 and differentiable at coincident points."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import numpy as np
 
 from jalbounds.checks import is_concrete
 from jalbounds.numerics import as_float, matmul
+from jalbounds.pytrees import ArrayLike
 
 _FEW_FEATURES = 4
 
@@ -45,7 +45,7 @@ def _root(squared: jax.Array, x: jax.Array, z: jax.Array) -> jax.Array:
 
 
 @_root.defjvp
-def _root_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _root_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     (squared, x, z), (_, dx, dz) = primals, tangents
     value = _root(squared, x, z)
     # (x - z)·(dx - dz) as products, which need no (rows, sites, features) array.
@@ -62,7 +62,7 @@ def distances(x: jax.Array, z: jax.Array, *, quick: bool | jax.Array = False) ->
     return _root(jax.lax.cond(quick, quick_squared_distances, squared_distances, *fixed), x, z)
 
 
-def cast_clouds(x: Any, z: Any, a: Any = None, b: Any = None) -> tuple[jax.Array, jax.Array, Any, Any]:
+def cast_clouds(x: ArrayLike, z: ArrayLike, a: ArrayLike | None = None, b: ArrayLike | None = None) -> tuple:
     """Both clouds in JAX's float type, and how far the cast moved each of their points.
 
     Concrete float64 clouds are centred first, as their weights `a` and `b` say: a common offset would use

@@ -2,34 +2,35 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.checks import check_choice, check_points, check_positive, check_weights, poison
-from jalbounds.numerics import as_float, heaviest, normalise, row_hashes, support, with_gradient_of
-from jalbounds.pytrees import Scalar
+from jalbounds import numerics
+from jalbounds.checks import check_choice, check_points, check_positive, check_weights, checked
+from jalbounds.numerics import as_float, normalise, safe_norm, support, with_gradient_of
+from jalbounds.pytrees import Array, ArrayLike, Scalar
 from jalbounds.transport import newton
 from jalbounds.transport.blocks import block, map_blocks, map_rows, rows_for, split
 from jalbounds.transport.bracket import Bracket, Plan, Problem, certify, coupling, envelope, site_loads
 from jalbounds.transport.costs import PointCost, Rows, repaired_cost
 from jalbounds.transport.distances import cast_clouds, magnified
-from jalbounds.transport.sinkhorn import cost_scales, sinkhorn_potential, sinkhorn_solver
+from jalbounds.transport.sinkhorn import Solver, cost_scales, sinkhorn_potential, sinkhorn_solver
 
 _MAX_ITERATIONS = 300
 _QUICK_FROM_ENTRIES = 2**20
 
 
+@checked
 def kantorovich(
-    x: Any,
-    z: Any,
-    a: Any = None,
-    b: Any = None,
+    x: ArrayLike,
+    z: ArrayLike,
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
     *,
     rtol: Scalar = 0.01,
-    solver: Any = "tuned",
+    solver: str | Solver = "tuned",
     epsilon: Scalar | None = None,
     max_iterations: int = _MAX_ITERATIONS,
 ) -> Bracket:
@@ -43,26 +44,32 @@ def kantorovich(
             hold the whole cost matrix.
         epsilon: for ott, the smoothing over the mean distance to the nearest site; `2·rtol` by default.
         max_iterations: the most steps that the tuned solver takes.
+    Returns: a `Bracket` that holds W1, whether or not the solver converged.
+    Raises: ValueError for clouds that are empty or not finite, or weights that are negative or all 0.
 
     >>> result = kantorovich([[0.0, 0.0], [3.0, 4.0]], [[0.0, 0.0]])
     >>> bool(result.lower <= 2.5 <= result.upper), bool(result.converged)
     (True, True)
     """
-    valid = check_points("x", x)
-    valid &= check_points("z", z, np.shape(x)[1])
-    valid &= check_weights("a", a, len(x)) & check_weights("b", b, len(z)) & check_positive("rtol", rtol)
+    check_points("x", x)
+    check_points("z", z, np.shape(x)[1])
+    check_weights("a", a, len(x))
+    check_weights("b", b, len(z))
+    check_positive("rtol", rtol)
     if epsilon is not None:
-        valid &= check_positive("epsilon", epsilon)
+        check_positive("epsilon", epsilon)
     if isinstance(solver, str):
         check_choice("solver", solver, ("tuned", "sinkhorn"))
-        solver = None if solver == "tuned" else sinkhorn_solver()
+    plain = None if solver == "tuned" else sinkhorn_solver() if isinstance(solver, str) else solver
     cast_x, cast_z, x_moved, z_moved = cast_clouds(x, z, a, b)
     # The cast can make different points equal, so they are hashed as they came.
-    hashes = [None if x_moved is None else row_hashes(np.asarray(cloud, np.float64)) for cloud in (x, z)]
+    hashes = [
+        None if x_moved is None else numerics.row_hashes(np.asarray(cloud, np.float64)) for cloud in (x, z)
+    ]
     clouds = [(cast_x, _optional(a), x_moved, hashes[0]), (cast_z, _optional(b), z_moved, hashes[1])]
     pool, sites = clouds[:: 1 if len(x) >= len(z) else -1]
     epsilon = 2 * rtol if epsilon is None else epsilon
-    return poison(_between_clouds(pool, sites, rtol, solver, epsilon, max_iterations), valid)
+    return _between_clouds(pool, sites, rtol, plain, epsilon, max_iterations)
 
 
 @jax.jit
@@ -107,11 +114,8 @@ def cheapest_sites(
     paid, nearest = map_rows(assign, rows, len(sites))
     p = normalise(p, len(x))
     # One long scatter of equal small weights drifts in float32; short ones, summed, do not.
-    weights = map_blocks(
-        lambda part: jnp.zeros(len(sites)).at[part[0]].add(part[1]), split((nearest, p), 128)
-    )
-    rounding = jnp.finfo(p.dtype).eps * (64 + x.shape[1])
-    return jnp.sum(p * paid) * (1 + rounding), weights.sum(0)
+    weights = map_blocks(lambda part: jnp.bincount(*part, length=len(sites)), split((nearest, p), 128))
+    return jnp.sum(p * paid) * (1 + numerics.rounding_error(x.shape[1])), weights.sum(0)
 
 
 @jax.jit
@@ -123,42 +127,33 @@ def optimal_plan(x: jax.Array, z: jax.Array, a: jax.Array | None, b: jax.Array |
     return coupling(problem, _tuned(problem, rtol, _MAX_ITERATIONS)[0], problem.cost(Rows(x)), a)
 
 
-def _optional(weights: Any) -> jax.Array | None:
+def _optional(weights: ArrayLike | None) -> jax.Array | None:
     return None if weights is None else as_float(weights)
 
 
 @functools.partial(jax.jit, static_argnames="max_iterations")
 def _between_clouds(
-    pool: Any, sites: Any, rtol: Scalar, solver: Any, epsilon: Scalar, max_iterations: int
+    pool: tuple, sites: tuple, rtol: Scalar, solver: Solver | None, epsilon: Scalar, max_iterations: int
 ) -> Bracket:
     (x, a, x_moved, x_hashes), (z, b, z_moved, z_hashes) = pool, sites
     a, b = normalise(a, len(x)), normalise(b, len(z))
-    hashes = (row_hashes(x), row_hashes(z)) if x_hashes is None else (x_hashes, z_hashes)
+    hashes = (numerics.row_hashes(x), numerics.row_hashes(z)) if x_hashes is None else (x_hashes, z_hashes)
     moved = 0.0 if x_moved is None else jnp.sum(a * x_moved) + jnp.sum(b * z_moved)
     x, z, factor = magnified(x, z, a, b)
     if x.size * len(z) >= _QUICK_FROM_ENTRIES:
         # Quick distances need centred clouds, and centring rounds each coordinate once.
         centre = jax.lax.stop_gradient(jnp.sum(b[:, None] * z, 0, keepdims=True))
         x, z = x - centre, z - centre
-        reach = [
-            jnp.sum(w * jnp.linalg.norm(cloud, axis=1))
-            for w, cloud in jax.lax.stop_gradient([(a, x), (b, z)])
-        ]
+        reach = jax.lax.stop_gradient([jnp.sum(w * safe_norm(cloud, 1)) for w, cloud in ((a, x), (b, z))])
         moved += jnp.finfo(x.dtype).eps * sum(reach) / factor
     problem = _problem(PointCost(_gathered(z, b)), Rows(_gathered(x, a)), a, b, rtol)
     fixed, rtol, epsilon, moved = jax.lax.stop_gradient((problem, rtol, epsilon, moved))
-    plan, iterations = (
-        _tuned(fixed, rtol, max_iterations) if solver is None else _plain(fixed, solver, epsilon)
-    )
+    plan, iterations = _plain(fixed, solver, epsilon) if solver else _tuned(fixed, rtol, max_iterations)
     surrogate = envelope(problem, plan, _problem(PointCost(z), Rows(x), a, b, rtol)) / factor
     # Coordinates and results below the least normal number are flushed to 0.
     moved += float(jnp.finfo(x.dtype).tiny) * (4 + 2 * x.shape[1] ** 0.5)
-    plan = dataclasses.replace(
-        plan,
-        lower=jnp.maximum(plan.lower / factor - moved, 0.0),
-        upper=plan.upper / factor + moved,
-        allowance=plan.allowance / factor + moved,
-    )
+    lower, upper = jnp.maximum(plan.lower / factor - moved, 0.0), plan.upper / factor + moved
+    plan = dataclasses.replace(plan, lower=lower, upper=upper, allowance=plan.allowance / factor + moved)
     # No relative gap can be met at 0. Equal clouds put the same weight on each bit of their hashes.
     difference = _weight_on_bits(hashes[0], a) - _weight_on_bits(hashes[1], b)
     equal = plan.vanishes & (jnp.abs(difference) <= problem.rounding).all()
@@ -167,10 +162,12 @@ def _between_clouds(
 
 def _gathered(cloud: jax.Array, weights: jax.Array) -> jax.Array:
     """The cloud with its points of weight 0 on its heaviest, where they widen no allowance for rounding."""
-    return jnp.where(weights[:, None] > 0, cloud, jax.lax.stop_gradient(cloud[heaviest(weights)])[None, :])
+    return jnp.where(
+        weights[:, None] > 0, cloud, jax.lax.stop_gradient(cloud[numerics.heaviest(weights)])[None, :]
+    )
 
 
-def _weight_on_bits(hashes: jax.Array, weights: jax.Array) -> jax.Array:
+def _weight_on_bits(hashes: Array, weights: jax.Array) -> jax.Array:
     bits = (hashes[None, :] >> jnp.arange(32, dtype=hashes.dtype)[:, None]) & 1
     return jnp.where(bits == 1, weights[None, :], 0.0).sum(1)
 
@@ -191,10 +188,9 @@ def _tuned(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, j
     # Under a trace every pool row is a possible site, though few usually carry weight.
     def on_weighted_sites() -> tuple[Plan, jax.Array]:
         kept, real = support(problem.b > 0, capacity)
-        cost = problem.cost.take(kept)  # type: ignore[attr-defined]
-        plan, iterations = newton.solve(
-            Problem(cost, problem.rows, problem.a, problem.b[kept] * real), rtol, max_iterations
-        )
+        cost = problem.cost.take(kept)  # type: ignore[union-attr]
+        fewer = Problem(cost, problem.rows, problem.a, problem.b[kept] * real)
+        plan, iterations = newton.solve(fewer, rtol, max_iterations)
         return jax.tree.map(
             lambda leaf: jnp.zeros_like(problem.b).at[kept].add(leaf * real) if leaf.ndim else leaf, plan
         ), iterations
@@ -204,11 +200,9 @@ def _tuned(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, j
     return jax.lax.cond(few, on_weighted_sites, lambda: newton.solve(problem, rtol, max_iterations))
 
 
-def _plain(problem: Problem, solver: Any, relative_epsilon: Scalar) -> tuple[Plan, jax.Array]:
-    matrix, a = (
-        map_blocks(lambda rows: problem.cost(rows), problem.rows).reshape(-1, len(problem.b)),
-        problem.a.ravel(),
-    )
+def _plain(problem: Problem, solver: Solver, relative_epsilon: Scalar) -> tuple[Plan, jax.Array]:
+    matrix = map_blocks(lambda rows: problem.cost(rows), problem.rows).reshape(-1, len(problem.b))
+    a = problem.a.ravel()
     epsilon = relative_epsilon * cost_scales(matrix, a, problem.b)[0]
     potential, iterations = sinkhorn_potential(solver, matrix, a, problem.b, epsilon)
     return certify(problem, potential, epsilon, site_loads(problem, potential, epsilon)), iterations

@@ -97,19 +97,13 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
             lambda: site_loads(problem, state.potential, state.epsilon),
         )
         plan = certify(problem, state.potential, state.epsilon, loads)
-        return (
-            state,
-            optax.tree.where(best.upper - best.lower < plan.upper - plan.lower, best, plan),
-            attempts + 1,
-        )
+        best = optax.tree.where(best.upper - best.lower < plan.upper - plan.lower, best, plan)
+        return state, best, attempts + 1
 
     def unfinished(carry: tuple[_State, Plan, jax.Array]) -> jax.Array:
         state, best, attempts = carry
-        return (attempts == 0) | (
-            ~(best.within(rtol) | best.vanishes)
-            & (attempts < _ATTEMPTS)
-            & (state.iterations < max_iterations)
-        )
+        spent = (attempts >= _ATTEMPTS) | (state.iterations >= max_iterations)
+        return (attempts == 0) | ~(best.within(rtol) | best.vanishes | spent)
 
     nothing = Plan(potential, epsilon, problem.b, problem.b, zero, zero + jnp.inf, zero, zero)
     state, plan, _ = jax.lax.while_loop(unfinished, attempt, (state, nothing, jnp.zeros((), int)))
@@ -203,22 +197,17 @@ def _sweep(problem: Problem, potential: jax.Array, state: _State) -> _Sweep:
             weighted = kernel * (jnp.sqrt(a) / partition)[:, None]
             return total.overlap + matmul(weighted.T, weighted)
 
-        wanted = index < state.hessian_blocks
+        wanted, overlap = index < state.hessian_blocks, total.overlap
         return _Sweep(
             total.dual + jnp.sum(a * (transform - state.epsilon * jnp.log(partition))),
             total.transform + jnp.sum(a * transform),
             total.cost + jnp.sum(a / partition * jnp.sum(kernel * matrix, 1)),
             total.loads + matmul(a / partition, kernel),
-            jax.lax.cond(wanted, add_overlap, lambda: total.overlap) if total.overlap.ndim else total.overlap,
+            jax.lax.cond(wanted, add_overlap, lambda: overlap) if overlap.ndim else overlap,
         )
 
     total = jax.lax.fori_loop(0, state.blocks, add_block, _empty_sweep(len(potential)))
     masses = jnp.cumsum(problem.a.sum(1))
-    mass = masses[state.blocks - 1]
-    return _Sweep(
-        total.dual / mass + jnp.sum(problem.b * potential),
-        total.transform / mass,
-        total.cost / mass,
-        total.loads / mass,
-        total.overlap / masses[state.hessian_blocks - 1],
-    )
+    mean = jax.tree.map(lambda part: part / masses[state.blocks - 1], total)
+    overlap = total.overlap / masses[state.hessian_blocks - 1]
+    return dataclasses.replace(mean, dual=mean.dual + jnp.sum(problem.b * potential), overlap=overlap)

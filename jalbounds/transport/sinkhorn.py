@@ -2,7 +2,8 @@
 
 import functools
 import warnings
-from typing import Any
+from collections.abc import Callable
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,11 @@ import jax.numpy as jnp
 from jalbounds.numerics import matmul
 from jalbounds.pytrees import Scalar
 
+Solver = Callable
+"""An ott `Sinkhorn`."""
 
-def _ott() -> Any:
+
+def _ott() -> ModuleType:
     # Imported late because ott loads matplotlib and flax, and quietly because jaxopt announces its own end.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -20,7 +24,7 @@ def _ott() -> Any:
 
 
 @functools.cache
-def sinkhorn_solver(**options: Any) -> Any:
+def sinkhorn_solver(**options: float) -> Solver:
     """ott's log-domain Sinkhorn. It is kept, since each new one would compile its caller again."""
     return _ott().solvers.linear.sinkhorn.Sinkhorn(**options)
 
@@ -35,7 +39,7 @@ def cost_scales(matrix: jax.Array, a: jax.Array, b: jax.Array) -> tuple[jax.Arra
 
 
 def sinkhorn_potential(
-    solver: Any,
+    solver: Solver,
     matrix: jax.Array,
     a: jax.Array,
     b: jax.Array,

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from benchmarks import advice
-from jalbounds.api.audit import audit
+from jalbounds.api.audit import audit, draw_audit
 from jalbounds.bounds.audit import audit_bound
-from jalbounds.certify.draws import AuditDraw, draw_audit
+from jalbounds.certify.draws import AuditDraw
 from jalbounds.certify.stopping import delta_for_check, labels_to_certify
 
 

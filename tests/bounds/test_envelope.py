@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from jalbounds.bounds.envelope import envelope_bound
-from jalbounds.certify.refute import smoothness_premises
+from jalbounds.api.envelope import envelope_bound
+from jalbounds.certify.refute import shift_premises
+from jalbounds.ipm.measures import Repaired
 from jalbounds.models.losses import Squared
 from jalbounds.terms.labelled import gather
 
@@ -63,10 +64,8 @@ def test_bad_input_is_named():
 @pytest.mark.parametrize("classes", [True, False])
 def test_noise_does_not_refute_a_smoothness_but_a_step_does(classes):
     def word(labels):
-        sample, _ = gather(labels if classes else 2 * labels - 1, np.ones(200, bool))
-        return smoothness_premises(X * [3, 1], sample, 0.01, fixed=False, classes=classes, y_max=1.0)[
-            0
-        ].allows
+        seen, smooth = gather(labels if classes else 2 * labels - 1, np.ones(200, bool)), Repaired(0.01)
+        return shift_premises(smooth, X * [3, 1], seen, None if classes else 1.0, fixed=False)[0].allows
 
     assert word(1.0 * np.random.default_rng(2).integers(2, size=200)) == "conditional"
     assert word(1.0 * (X[:, 0] > 0)) == "indicative"

@@ -5,7 +5,7 @@ import pytest
 from jax.test_util import check_grads
 from scipy import optimize, special
 
-from jalbounds.bounds.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
+from jalbounds.api.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
 from jalbounds.certify.certificate import Bound
 from jalbounds.models.gibbs import gaussian_kl, gibbs_dissent, gibbs_losses
 

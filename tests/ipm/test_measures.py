@@ -4,7 +4,7 @@ import pytest
 from scipy import optimize, special
 from scipy.spatial.distance import cdist
 
-from jalbounds.ipm.measures import MMD, LossShape, measure
+from jalbounds.ipm.measures import MMD, LossShape, as_measure
 
 DIVERGENCES = {
     "kl": lambda p, q: special.rel_entr(p, q).sum(),
@@ -21,7 +21,7 @@ def test_a_divergence_is_solved_from_above_and_covers_the_worst_loss(name, sprea
     p = np.full(20, 0.05)
     q = np.float32(special.softmax(spread * np.random.default_rng(0).normal(size=20))).astype(float)
     q, divergence, share = q / q.sum(), DIVERGENCES[name], risk / 3
-    shift = float(measure(name).shift(None, p, q, LOSS, risk))
+    shift = float(as_measure(name).shift(None, p, q, LOSS, risk))
 
     def excess(mean):
         return divergence(np.array([mean, 1 - mean]), np.array([share, 1 - share])) - divergence(p, q)
@@ -34,10 +34,10 @@ def test_a_divergence_is_solved_from_above_and_covers_the_worst_loss(name, sprea
 @pytest.mark.parametrize("name", DIVERGENCES)
 def test_a_divergence_at_its_ends(name):
     p, half = np.full(20, 0.05), np.repeat([0.1, 0.0], 10)
-    assert 0 <= measure(name).shift(None, p, p, LOSS, 0.6) < 1e-4
-    assert measure(name).shift(None, p, half, LOSS, 5.0) == 0
+    assert 0 <= as_measure(name).shift(None, p, p, LOSS, 0.6) < 1e-4
+    assert as_measure(name).shift(None, p, half, LOSS, 5.0) == 0
     # Half of the pool could have the worst loss unseen.
-    assert 1.5 <= measure(name).shift(None, p, half, LOSS, 0.0) <= 3
+    assert 1.5 <= as_measure(name).shift(None, p, half, LOSS, 0.0) <= 3
 
 
 def test_the_mmd_shift_is_attained_by_its_witness():

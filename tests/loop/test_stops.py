@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import advice
-from jalbounds.loop.audits import discount
+from jalbounds.certify.stopping import discount
 from tests.cli.desk import ROWS, Desk, as_json, read_rows, refusal, run, write_rows
 
 

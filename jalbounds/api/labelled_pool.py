@@ -6,36 +6,34 @@ from typing import Any
 import jax
 import numpy as np
 
-from jalbounds.certify.premises import Premise, stated, unconfirmable, unproved
+from jalbounds.certify import premises
+from jalbounds.certify.premises import Premise
 from jalbounds.checks import check_positive, require
-from jalbounds.inputs.arrays import as_features, as_targets, exact_array
-from jalbounds.inputs.scaling import moderate, standardise, tame
+from jalbounds.inputs.arrays import TableLike, as_features
+from jalbounds.inputs.missing import Mark
+from jalbounds.inputs.scaling import Scale, standardise, tame
 from jalbounds.inputs.sparse import MOST_COLUMNS, is_reduced
+from jalbounds.inputs.targets import Targets, as_targets, exact_array
 from jalbounds.models import catalogue
 from jalbounds.models.gaussian import GaussianSum
 from jalbounds.models.setting import Setting
 from jalbounds.models.training import fit
-from jalbounds.pytrees import Params
+from jalbounds.pytrees import Array, Params
 from jalbounds.terms.labelled import gather
 
 
 @dataclasses.dataclass(frozen=True)
-class LabelledPool:
-    """`y` holds positions in `classes`, or quantities mapped to (y − centre) / unit."""
+class LabelledPool(Targets):
+    """Rows and their targets, in which quantities are mapped to (y − centre) / unit."""
 
     x: np.ndarray
-    y: np.ndarray
-    labelled: np.ndarray
-    task: str
-    classes: tuple[Any, ...]
     centre: float = 0.0
     unit: float = 1.0
     range_premises: tuple[Premise, ...] = ()
-    suspect: bool = False
     own_columns: bool = True
     """False if `x` holds components of a wide sparse matrix, which share one unit."""
 
-    def in_user_units(self, predictions: Any) -> np.ndarray:
+    def in_user_units(self, predictions: Array) -> np.ndarray:
         if self.task == "regression":
             return self.centre + self.unit * np.asarray(predictions, dtype=float)
         # A model may name a class that no labelled row has; any class that exists errs no more often.
@@ -44,12 +42,12 @@ class LabelledPool:
 
 
 def read_pool(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: TableLike,
     task: str | None,
     setting: str | Setting | None,
     y_range: tuple[float, float] | None,
-    missing_label: Any = None,
+    missing_label: Mark = None,
 ) -> LabelledPool:
     """Check a table. A `Setting` of the user's own fixes the units, so its labels stay as they are."""
     if setting is not None:
@@ -62,15 +60,7 @@ def read_pool(
     x = as_features(X)
     targets = as_targets(y, len(x), task or (None if y_range is None else "regression"), missing_label)
     require(targets.labelled.any(), "no row is labelled, so there is nothing to bound")
-    pool = LabelledPool(
-        x,
-        targets.values,
-        targets.labelled,
-        targets.task,
-        targets.classes,
-        suspect=targets.suspect,
-        own_columns=not is_reduced(X),
-    )
+    pool = LabelledPool(**vars(targets), x=x, own_columns=not is_reduced(X))
     if pool.task == "classification":
         require(y_range is None, "a range of labels is for regression; leave it out, or change the task")
         if not isinstance(setting, Setting):
@@ -87,7 +77,7 @@ def read_pool(
     return dataclasses.replace(pool, y=scaled, centre=centre, unit=unit, range_premises=(premise,))
 
 
-def require_own_columns(X: Any, needed_by: str) -> None:
+def require_own_columns(X: TableLike, needed_by: str) -> None:
     """Refuse what is stated in the units of `X` if its columns will be replaced."""
     require(
         not is_reduced(X),
@@ -96,7 +86,7 @@ def require_own_columns(X: Any, needed_by: str) -> None:
     )
 
 
-def stated_range(y_max: float | None, y_range: Any) -> tuple[float, float] | None:
+def stated_range(y_max: float | None, y_range: tuple[float, float] | None) -> tuple[float, float] | None:
     """The range of the labels, from either way of stating it."""
     require(y_max is None or y_range is None, "give y_max or y_range, not both")
     if y_max is not None:
@@ -104,10 +94,8 @@ def stated_range(y_max: float | None, y_range: Any) -> tuple[float, float] | Non
         return -float(y_max), float(y_max)
     if y_range is None:
         return None
-    require(
-        np.shape(y_range) == (2,) and np.isfinite(y_range).all() and y_range[0] < y_range[1],
-        f"y_range must be a finite pair (lowest, highest), got {y_range}",
-    )
+    if not (np.shape(y_range) == (2,) and np.isfinite(y_range).all() and y_range[0] < y_range[1]):
+        raise ValueError(f"y_range must be a finite pair (lowest, highest), got {y_range}")
     return float(y_range[0]), float(y_range[1])
 
 
@@ -115,9 +103,8 @@ def scaled_features(x: np.ndarray, *, keep_geometry: bool) -> tuple[np.ndarray, 
     """Standardised features, and by what factor distances shrank if they all shrank alike."""
     if not keep_geometry:
         return standardise(tame(x)), 1.0
-    x, power = moderate(x)
-    scale = float(np.sqrt(x.var(axis=0, dtype=float).mean())) * power.item()
-    return standardise(x, each_column=False), scale or 1.0
+    scale = Scale.of(x, each_column=False)
+    return scale(x).astype(np.float32), (scale.spread * scale.power).item()
 
 
 def named_setting(name: str, pool: LabelledPool, x: np.ndarray, radius: float | None = None) -> Setting:
@@ -132,16 +119,15 @@ def named_setting(name: str, pool: LabelledPool, x: np.ndarray, radius: float | 
 
 def fit_labelled(setting: Setting, x: np.ndarray, y: np.ndarray, labelled: np.ndarray, seed: int) -> Params:
     """The setting's best model on the labelled rows."""
-    sample, _ = gather(y, labelled)
-    return fit(setting, x[sample.sites], sample.y, sample.counts, key=jax.random.key(seed))
+    seen = gather(y, labelled)
+    return fit(setting, x[seen.sites], seen.y, seen.counts, key=jax.random.key(seed))
 
 
 def _range(seen: np.ndarray, y_range: tuple[float, float] | None) -> tuple[float, float, Premise]:
     least, most = float(seen.min()), float(seen.max())
     if y_range is None:
-        return least, most, unconfirmable(f"no label lies outside {least:.6g} to {most:.6g}, the range seen")
+        return least, most, premises.RANGE_SEEN(least, most)
     low, high = y_range
-    if low <= least and most <= high:
-        return low, high, stated(f"no label lies outside {low:.6g} to {high:.6g}")
-    refuted = f"the range {low:.6g} to {high:.6g} is refuted: labels run from {least:.6g} to {most:.6g}"
-    return min(low, least), max(high, most), unproved(refuted)
+    holds = low <= least and most <= high
+    premise = premises.STATED_RANGE(low, high) if holds else premises.RANGE_REFUTED(low, high, least, most)
+    return min(low, least), max(high, most), premise

@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer
 
 import jalbounds as jb
-from jalbounds.certify.certificate import TERMS
-from jalbounds.optimize.joint import Data
+from jalbounds.optimize.joint import prepare
+from jalbounds.terms.terms import TERMS
 
 RAW, CLASSES = (part[:200] for part in load_breast_cancer(return_X_y=True))
 X = (RAW[:, :5] - RAW[:, :5].mean(0)) / RAW[:, :5].std(0)
@@ -59,9 +59,9 @@ def test_from_random_slots_the_batch_beats_its_start_and_frozen_slots(name):
         start = joint.init(key, *data)
         assert start.start is None
         learned, history = joint.run(start, *data)
-        still = adam_with_query_rate(0.0).init(start.variables)
+        still = adam_with_query_rate(0.0).init({"params": start.params, "query": start.logits})
         frozen, frozen_history = joint.run(dataclasses.replace(start, optimizer_state=still), *data)
-        np.testing.assert_array_equal(frozen.logits, start.logits)
+        np.testing.assert_array_equal(frozen.q, start.q)
 
         batch = joint.round(learned, *data)
         assert_is_a_batch(batch.indices)
@@ -72,7 +72,7 @@ def test_from_random_slots_the_batch_beats_its_start_and_frozen_slots(name):
         assert batch.bound.total <= after * (1 + 1e-3) and after < min(at_start, when_frozen)
         assert history.total[-1] < min(history.total[0], frozen_history.total[-1])
         assert history.guarantee == "indicative"
-        assert setting.check_params(learned.params, 5)
+        setting.check_params(learned.params, 5)
         assert learned.q.sum() == pytest.approx(1, abs=1e-5) and not learned.q[LABELLED].any()
 
 
@@ -81,14 +81,13 @@ def gradient_sizes(joint, data):
 
     @jax.jit
     def jacobian(state):
-        state, sites, table = joint.driver.prepare(state, Data(*map(jnp.asarray, data), True))
+        _, objective, query = prepare(joint.parts, state, tuple(map(jnp.asarray, data)))
 
         def terms(variables):
-            trial = state.with_variables(variables)
-            bound, _ = joint.driver.engine.terms(trial, trial.query(sites), sites, table)
-            return jnp.stack([getattr(bound, term) for term in TERMS])
+            found = objective(variables["params"], query(variables["query"]), KEY)
+            return jnp.stack([getattr(found, term) for term in TERMS])
 
-        return jax.jacrev(terms)(state.variables)
+        return jax.jacrev(terms)({"params": state.params, "query": state.logits})
 
     found = jacobian(state)
     chex.assert_tree_all_finite(found)
