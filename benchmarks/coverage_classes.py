@@ -58,7 +58,9 @@ def exploit(one: Any, risks: np.ndarray, seen: np.ndarray) -> tuple[Any, np.ndar
 
 def outcome(bound_of: Callable[..., Any], truth: np.ndarray, *trials: Any) -> Outcome:
     found = jax.jit(lambda *data: jax.lax.map(lambda trial: bound_of(*trial), data))(*trials)
-    return Outcome(np.asarray(found.total), truth, float(found.trivial.max()), found.guarantee)
+    return Outcome(
+        np.asarray(found.total), truth, float(found.trivial.max()), found.guarantee, np.asarray(found.risk)
+    )
 
 
 def drawn(table: str, trials: int, delta: float, *, skew: float = 0.0, **options: Any) -> Outcome:

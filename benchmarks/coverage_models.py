@@ -28,7 +28,13 @@ def closest_call(bounds: Any, truth: np.ndarray) -> Outcome:
     truth = np.broadcast_to(truth, totals.shape).reshape(len(totals), -1)
     totals = totals.reshape(len(totals), -1)
     worst = np.arange(len(totals)), (totals - truth).argmin(axis=1)
-    return Outcome(totals[worst], truth[worst], float(bounds.trivial.max()), bounds.guarantee)
+    return Outcome(
+        totals[worst],
+        truth[worst],
+        float(bounds.trivial.max()),
+        bounds.guarantee,
+        np.reshape(bounds.risk, totals.shape)[worst],
+    )
 
 
 def iid_pac_bayes(table: str, trials: int, delta: float, *, vote: bool = False) -> Outcome:
@@ -70,7 +76,7 @@ RARE = np.where(np.arange(2000) % 50 == 0, 1.0, 0.01)
 def fixed_audit(losses: np.ndarray, method: str, trials: int, delta: float) -> Outcome:
     drawn = np.random.default_rng(0).choice(losses, size=(trials, 150))
     bounds = [audit_bound(sample, delta=delta, method=method) for sample in drawn]
-    return Outcome(np.array(bounds), np.full(trials, losses.mean()), 1.0, "certified")
+    return Outcome(np.array(bounds), np.full(trials, losses.mean()), 1.0, "certified", drawn.mean(1))
 
 
 def peeking(method: str, trials: int, delta: float) -> Outcome:
@@ -81,7 +87,7 @@ def peeking(method: str, trials: int, delta: float) -> Outcome:
         for sample in drawn
     ]
     word = "certified" if method == "anytime" else "misused"
-    return Outcome(np.array(bounds), np.full(trials, ERRORS.mean()), 1.0, word)
+    return Outcome(np.array(bounds), np.full(trials, ERRORS.mean()), 1.0, word, drawn.mean(1))
 
 
 def after_selection(losses: np.ndarray, method: str, q: Any, trials: int, delta: float) -> Outcome:
@@ -90,8 +96,8 @@ def after_selection(losses: np.ndarray, method: str, q: Any, trials: int, delta:
     for seed in range(trials):
         draw = draw_audit(len(losses), 150, used=np.arange(200), q=q, seed=seed)
         results.append(audit(draw, losses[draw.rows], used_losses=losses[:200], delta=delta, method=method))
-    bounds = np.array([result.bound for result in results])
-    return Outcome(bounds, np.full(trials, losses.mean()), 1.0, results[0].guarantee)
+    bounds, seen = np.transpose([(result.bound, result.estimate) for result in results])
+    return Outcome(bounds, np.full(trials, losses.mean()), 1.0, results[0].guarantee, seen)
 
 
 def stopping_rule(trials: int, delta: float) -> Outcome:
@@ -101,25 +107,31 @@ def stopping_rule(trials: int, delta: float) -> Outcome:
         checks = [
             audit(draw, losses, delta=delta, method="binomial", check=t) for t, losses in enumerate(models, 1)
         ]
-        bounds.append(min(check.bound for check in checks))
-    return Outcome(np.array(bounds), np.full(trials, 0.15), 1.0, checks[0].guarantee)
+        bounds.append(min((check.bound, check.estimate) for check in checks))
+    lowest, seen = np.transpose(bounds)
+    return Outcome(lowest, np.full(trials, 0.15), 1.0, checks[0].guarantee, seen)
 
 
 def evaluated(table: str, trials: int, delta: float, *, skewed: bool = False, **options: Any) -> Outcome:
     (x, y), rng = TABLES[table], np.random.default_rng(0)
     # Clipping makes the extreme labels common, so that the range seen is the true range.
     y = y if is_classes(y) or options else np.clip(y, -0.25, 0.25)
-    bounds, truth = [], []
+    reports = []
     for _ in range(trials):
         labelled = rng.permutation(ROWS) < 90
         if skewed:
             options["q"] = (1 + np.abs(x)) / np.sum(1 + np.abs(x))
             options["counts"] = rng.multinomial(90, options["q"])
             labelled = options["counts"] > 0
-        report = evaluate(x[:, None], np.where(labelled, y, np.nan), design="sampled", delta=delta, **options)
-        bounds.append(report.bound)
-        truth.append(np.abs(report.predictions - y).mean())
-    return Outcome(np.array(bounds), np.array(truth), report.trivial, report.guarantee)
+        known = np.where(labelled, y, np.nan)
+        reports.append(evaluate(x[:, None], known, design="sampled", delta=delta, **options))
+    return of_reports(reports, y)
+
+
+def of_reports(reports: list[Any], y: np.ndarray) -> Outcome:
+    figures = [(one.bound, np.abs(one.predictions - y).mean(), one.terms["risk"]) for one in reports]
+    bounds, truth, seen = np.transpose(figures)
+    return Outcome(bounds, truth, reports[0].trivial, reports[0].guarantee, seen)
 
 
 def sorted_table(trials: int, delta: float) -> Outcome:
@@ -129,8 +141,7 @@ def sorted_table(trials: int, delta: float) -> Outcome:
         evaluate(np.zeros((2000, 1)), np.where(labelled, y, np.nan), design="sampled", delta=delta)
         for labelled in (rng.permutation(2000) < 110 for _ in range(trials))
     ]
-    bounds, truth = np.transpose([(report.bound, np.mean(report.predictions != y)) for report in reports])
-    return Outcome(bounds, truth, reports[0].trivial, reports[0].guarantee)
+    return of_reports(reports, y)
 
 
 CASES = [

@@ -22,6 +22,8 @@ class Outcome:
     truth: np.ndarray
     trivial: float
     guarantee: str
+    seen: np.ndarray
+    """The risk term alone, which is no bound."""
 
     @property
     def failure_rate(self) -> float:

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -21,12 +22,12 @@ jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 # Workers share the cores, and threads of a linear-algebra library that wait for each other would spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-
-
-@pytest.fixture(autouse=True)
-def strict_ranks():
-    with jax.numpy_rank_promotion("raise"):
-        yield
+# Tracing makes millions of small objects. Looking for cycles among them so often takes a fifth of the time.
+gc.freeze()
+gc.set_threshold(100_000, 50, 100)
+jax.config.update("jax_traceback_in_locations_limit", 0)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_num_cpu_devices", 4)
 
 
 @pytest.fixture

@@ -33,9 +33,18 @@ def test_links_lead_to_files():
             assert (page.parent / target).exists(), (page.name, target)
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
+@pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)
+def test_a_notebooks_code_runs(path, capsys):
+    """In this process, which has compiled much of it already. The first cell only installs."""
+    install, *cells = (cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
+    exec(compile("\n".join(cells), path.name, "exec"), {"__name__": __name__})
+    plt.close("all")
+    printed = capsys.readouterr().out.split()
+    assert printed and "nan" not in printed and install in nbformat.read(NOTEBOOKS[0], 4).cells[1].source
+
+
+def test_the_quick_start_runs_in_a_kernel(tmp_path):
+    notebook = nbformat.read(NOTEBOOKS[0], as_version=4)
     nbclient.NotebookClient(notebook, timeout=400, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert outputs and not [output.text for output in outputs if "nan" in output.get("text", "").split()]

@@ -171,6 +171,7 @@ def joint(
         fitted: scale the shift by the model's own constants, not by its class's.
         importance: for PAC-Bayes after adaptive draws, each row's `p/q_t` when it was drawn.
         temperature: smooths the transport, relative to the mean cost to the nearest site.
+        delta, n_signs: for the confidence term, and the sign vectors that each step draws.
         max_candidates: the slots range over a shortlist of at most this many rows.
         max_rows: steps estimate the transport from this many weighted rows. `round` reads them all.
     Returns: an optimiser with the methods `init`, `step`, `run`, `round` and `evaluate`.

@@ -11,7 +11,7 @@ from jalbounds.ipm.measures import LossShape
 from jalbounds.models.gibbs import gaussian_kl, gibbs_losses
 from jalbounds.models.setting import Setting, loss_shape
 from jalbounds.numerics import safe_norm
-from jalbounds.pytrees import Params, Scalar, pytree
+from jalbounds.pytrees import Params, Scalar, Tree, pytree
 from jalbounds.queries.sites import Sites, SiteWeights
 from jalbounds.shifts.soft import Move
 from jalbounds.terms.complexity import soft_rademacher
@@ -22,8 +22,8 @@ from jalbounds.terms.terms import Terms
 @pytree
 class SoftTerms(Terms):
     trivial: Scalar
-    potential: jax.Array | None
-    """Where the transport solver should start next time."""
+    memory: Tree
+    """What the shift hands back, such as where its solver should start next time."""
 
 
 def rademacher_objective(
@@ -45,10 +45,10 @@ def rademacher_objective(
     worst = setting.worst_losses(judged, sites.candidate_x)
     losses = setting.losses(params, sites.x, sites.y), worst
     loss = loss_shape(setting, params if fitted else fixed, sites.candidate_x, fitted=fitted)
-    moved, v, potential = shift(weights, loss, weights.mean(*losses))
+    moved, v, memory = shift(weights, loss, weights.mean(*losses))
     complexity = 2 * soft_rademacher(setting, params, sites, v, key, n_signs)
     chance = mcdiarmid(loss_shape(setting, fixed, sites.candidate_x).range * safe_norm(v.v), delta)
-    return SoftTerms(v.mean(*losses), moved, complexity, chance, loss.range, potential)
+    return SoftTerms(v.mean(*losses), moved, complexity, chance, loss.range, memory)
 
 
 def pac_bayes_objective(
@@ -76,16 +76,16 @@ def pac_bayes_objective(
     terms = kl_bound(*known) if importance is None else martingale_bound(*known, largest)
     # The normal density's peak times the class's steepest score.
     steepest = loss_shape(setting, params, sites.candidate_x).lipschitz / math.sqrt(2 * math.pi)
-    moved, _, potential = shift(weights, LossShape(steepest, 1.0, 1.0), risk)
-    return SoftTerms(risk, moved, terms.complexity, terms.confidence, 1.0, potential)
+    moved, _, memory = shift(weights, LossShape(steepest, 1.0, 1.0), risk)
+    return SoftTerms(risk, moved, terms.complexity, terms.confidence, 1.0, memory)
 
 
 def shift_objective(
     sites: Sites, shift: Move, params: Params, weights: SiteWeights, key: jax.Array
 ) -> SoftTerms:
     """The shift alone, for a model that is already fitted and reaches the query only through λ."""
-    moved, _, potential = shift(weights, UNIT_LOSS, 0.0)
-    return SoftTerms(0.0, moved, 0.0, 0.0, 1.0, potential)
+    moved, _, memory = shift(weights, UNIT_LOSS, 0.0)
+    return SoftTerms(0.0, moved, 0.0, 0.0, 1.0, memory)
 
 
 UNIT_LOSS = LossShape(lipschitz=0.0, range=1.0, label_gap=1.0)

@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from jalbounds.bounds.objectives import SoftTerms
-from jalbounds.ipm.measures import LossShape
 from jalbounds.optimize.descent import State
-from jalbounds.pytrees import Params, Scalar, Tree
+from jalbounds.pytrees import Params, Tree
 from jalbounds.queries.kinds import distinct_choices
 from jalbounds.queries.sampling import WeightedRows
 from jalbounds.queries.sites import Sites, SiteWeights, WithLabelled
-from jalbounds.shifts.soft import Moved, SoftShift, Start
+from jalbounds.shifts.soft import Move, SoftShift, Start
 
 _HARD = Start(temperature=1e-4)
 
@@ -60,22 +59,23 @@ def best_batch(
     held, shift, sites = batches.ravel(), objective.shift, objective.sites
     sites = dataclasses.replace(sites, candidates=sites.candidates[held], candidate_x=sites.candidate_x[held])
 
-    def move(weights: SiteWeights, loss: LossShape, risk: Scalar) -> Moved:
-        def on_block(block: WeightedRows) -> tuple[jax.Array, ...]:
-            moved, v = _solve(shift, shift.table(block, sites), _HARD, weights, loss, risk)
-            return moved, block.weights.sum() * v.labelled, block.weights.sum() * v.slots
+    pis = jnp.diag(held >= 0).astype(float).reshape(*batches.shape, -1)
+    weights = jax.vmap(query.weigh, (0, None))(pis, state.logits[1])
 
-        moved, labelled, slots = (part.sum(0) for part in jax.lax.map(on_block, blocks))
-        return moved, SiteWeights(labelled, slots, weights.pi), None
+    def price(weights: SiteWeights, move: Move) -> SoftTerms:
+        return objective.objective(sites, move, state.params, weights, key)
 
-    def price(pi: jax.Array) -> SoftTerms:
-        return objective.objective(sites, move, state.params, query.weigh(pi, state.logits[1]), key)
+    # First learn what the objective asks of its shift, so that all batches can share each block's table.
+    asked = jax.vmap(lambda one: price(one, lambda *given: (0.0, one, given)).memory)(weights)
 
-    terms = jax.vmap(price)(jnp.diag(held >= 0).astype(float).reshape(*batches.shape, -1))
+    def on_block(block: WeightedRows) -> tuple[jax.Array, ...]:
+        table, mass = shift.table(block, sites), block.weights.sum()
+        moved, v = jax.lax.map(lambda given: shift(table, _HARD, *given)[:2], asked)
+        return moved, mass * v.labelled, mass * v.slots
+
+    moved, labelled, slots = (part.sum(0) for part in jax.lax.map(on_block, blocks))
+    weights = SiteWeights(labelled, slots, pis)
+    terms = jax.vmap(lambda cost, v: price(v, lambda *_: (cost, v, None)))(moved, weights)
     filled = jnp.sum(batches >= 0, axis=1)
     best = jnp.where(filled == filled.max(), jnp.nan_to_num(terms.total, nan=jnp.inf), jnp.inf).argmin()
     return jax.tree.map(lambda leaf: leaf[best], (batches, terms))
-
-
-# The batches share a table, but each has a solver of its own, which ends when it is done.
-_solve = jax.custom_batching.sequential_vmap(lambda shift, *given: shift(*given)[:2])

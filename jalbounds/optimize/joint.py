@@ -117,7 +117,7 @@ def advance(parts: Parts, state: JointState, data: Data, steps: int | None) -> t
         key = jax.random.fold_in(state.key, state.steps + 2)
         state, terms = step(key, state, warm, query, parts.optimizer, project=parts.setting.project)
         assert isinstance(terms, SoftTerms)
-        return dataclasses.replace(state, potential=terms.potential, steps=state.steps + 1), terms
+        return dataclasses.replace(state, potential=terms.memory, steps=state.steps + 1), terms
 
     return update(state, None) if steps is None else jax.lax.scan(update, state, length=steps)
 

@@ -15,8 +15,8 @@ FREE = 1e-9
 """The price that stands in for 0 where a gain is divided by it."""
 
 
-Moved = tuple[jax.Array, SiteWeights, jax.Array | None]
-"""The shift, the sites' weights (which a shift may choose itself), and the solver's last potential."""
+Moved = tuple[Scalar, SiteWeights, Tree]
+"""The shift, the sites' weights (which a shift may choose itself), and what to remember."""
 Move = Callable[[SiteWeights, LossShape, Scalar], Moved]
 """A `SoftShift` that has been given its table and start."""
 

@@ -91,7 +91,7 @@ class Transport(SoftShift):
         else:
             to_query, b = matmul(table.to_candidates, weights.pi.T), weights.v
         if table.to_labelled is None:
-            return *_to_cheapest(table, weights, to_query, slope, start.temperature), None
+            return _to_cheapest(table, weights, to_query, slope, start.temperature)
         matrix = slope[:, None] * jnp.concatenate([table.to_labelled, to_query], axis=1)
         mass = table.weights.sum()
         shift, potential = _to_given_weights(matrix, table.weights / mass, b, *start)
@@ -139,9 +139,10 @@ def _slopes(table: CostTable, loss: LossShape) -> jax.Array:
     return jnp.broadcast_to(loss.lipschitz + loss.label_gap * table.smoothness, table.weights.shape)
 
 
+@jax.jit
 def _to_cheapest(
     table: CostTable, weights: SiteWeights, to_slots: jax.Array, slope: jax.Array, temperature: Scalar
-) -> tuple[jax.Array, SiteWeights]:
+) -> Moved:
     costs = jnp.concatenate([table.cheapest[:, None], to_slots], axis=1)
     open_ = jnp.concatenate([weights.labelled.any()[None], weights.in_use])
     scale = jnp.sum(table.weights * table.cheapest) / table.weights.sum()
@@ -150,9 +151,10 @@ def _to_cheapest(
     shift = jnp.sum(table.weights * slope * jnp.sum(shares * costs, axis=1))
     sent = shares * (table.weights / table.weights.sum())[:, None]
     labelled = jnp.zeros_like(weights.labelled).at[table.nearest].add(sent[:, 0])
-    return shift, SiteWeights(labelled, sent[:, 1:].sum(0), weights.pi)
+    return shift, SiteWeights(labelled, sent[:, 1:].sum(0), weights.pi), None
 
 
+@jax.jit
 def _to_given_weights(
     matrix: jax.Array, a: jax.Array, b: jax.Array, temperature: Scalar, start: jax.Array | None
 ) -> tuple[jax.Array, jax.Array | None]:

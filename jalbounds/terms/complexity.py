@@ -71,6 +71,7 @@ def soft_rademacher(
     return contraction(setting, loss.score_lipschitz) * _mean_supremum(ball, sites, weights, signs)
 
 
+@jax.jit
 def _mean_supremum(ball: FeatureBall, sites: Sites, weights: SiteWeights, signs: jax.Array) -> jax.Array:
     """The mean supremum over signs, in which a slot counts as the mean of its candidates' features.
 

@@ -30,13 +30,19 @@ def named(name, **options):
     return jb.setting(name, x_max=2.0, y_max=0.4, **options)
 
 
-def adam_with_query_rate(rate):
-    """The rate lives in the state, so that a run with frozen slots needs no compilation of its own."""
-    parts = {"params": optax.adam(0.1), "query": optax.inject_hyperparams(optax.adam)(rate)}
-    return optax.partition(parts, {"params": "params", "query": "query"})
+def adam_with(query_rate, model_rate=0.1):
+    """The rates live in the state, so that a frozen run needs no compilation of its own."""
+    rates = {"params": model_rate, "query": query_rate}
+    parts = {name: optax.inject_hyperparams(optax.adam)(rate) for name, rate in rates.items()}
+    return optax.partition(parts, {name: name for name in parts})
 
 
-ADAM, SPLIT_ADAM = optax.adam(0.1), adam_with_query_rate(0.1)
+def frozen_at(start, *rates):
+    still = adam_with(*rates).init({"params": start.params, "query": start.logits})
+    return dataclasses.replace(start, optimizer_state=still)
+
+
+ADAM = adam_with(0.1)
 
 
 def likeliest_rows(state):
@@ -54,13 +60,12 @@ def assert_is_a_batch(indices, size=BATCH):
 @pytest.mark.parametrize("name", jb.SETTINGS[:6])
 def test_from_random_slots_the_batch_beats_its_start_and_frozen_slots(name):
     setting = named(name)
-    data, joint = data_for(setting), jb.joint(setting, SPLIT_ADAM, batch_size=BATCH)
+    data, joint = data_for(setting), jb.joint(setting, ADAM, batch_size=BATCH)
     for key in jax.random.split(KEY, 3):
         start = joint.init(key, *data)
         assert start.start is None
         learned, history = joint.run(start, *data)
-        still = adam_with_query_rate(0.0).init({"params": start.params, "query": start.logits})
-        frozen, frozen_history = joint.run(dataclasses.replace(start, optimizer_state=still), *data)
+        frozen, frozen_history = joint.run(frozen_at(start, 0.0), *data)
         np.testing.assert_array_equal(frozen.q, start.q)
 
         batch = joint.round(learned, *data)
@@ -138,23 +143,40 @@ def test_a_batchs_objective_agrees_with_independent_formulas(weights):
     assert found.confidence == pytest.approx(3.4 * np.linalg.norm(v) * np.sqrt(np.log(20) / 2), rel=1e-3)
 
 
+@jb.pytree
+class Unshared(jb.Query):
+    allowed: jax.Array
+    size: int = jb.static()
+
+    def init(self, key):
+        return jax.random.uniform(key, (self.size, len(self.allowed)))
+
+    def __call__(self, logits):
+        weights = logits**2 * self.allowed[None, :]
+        return weights / weights.sum(1, keepdims=True)
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
         ("svm-hinge", {"query": "softmax"}),
+        ("logistic-log", {"query": Unshared}),
         ("logistic-log", {"query": "softmax", "weights": "free"}),
         ("linear-l1", {"shift": jb.MMD(1.0, 0.5)}),
         ("svm-hinge", {"weights": "free", "max_rows": 64, "max_candidates": 32}),
         ("logistic-log", {"objective": "pac-bayes"}),
         ("logistic-log", {"objective": "pac-bayes", "importance": np.linspace(0.5, 2, 200)}),
     ],
-    ids=["softmax", "free softmax", "mmd", "shortlist", "pac-bayes", "adaptive pac-bayes"],
+    ids=["softmax", "own query", "free softmax", "mmd", "shortlist", "pac-bayes", "adaptive pac-bayes"],
 )
 def test_every_variant_descends_and_rounds_to_a_batch(name, options):
     setting = named(name, radius=3.0)
     data, joint = data_for(setting), jb.joint(setting, ADAM, BATCH, **options)
-    state, history = joint.run(joint.init(KEY, *data), *data, steps=60)
-    assert history.total[-10:].mean() < history.total[0]
+    start = joint.init(KEY, *data)
+    (state, history), (_, frozen) = (
+        joint.run(one, *data, steps=60) for one in (start, frozen_at(start, 0.0))
+    )
+    assert history.total[-10:].mean() < frozen.total[-10:].mean() < frozen.total[0]
     assert_is_a_batch(joint.round(state, *data).indices)
 
 
@@ -245,5 +267,11 @@ def test_the_same_rows_may_be_rounded_or_differentiated():
         return joint.step(state, x, *data[1:])[1].total
 
     assert total(np.asfortranarray(X, np.float64)) == total(X)
+    priced = jax.grad(
+        lambda w: (
+            joint.evaluate(dataclasses.replace(state, params=state.params | {"w": w}), *data, [4, 5]).total
+        )
+    )
+    assert np.abs(priced(state.params["w"])).sum() > 0.01
     slope = float(total(0.999 * X) - total(0.989 * X)) / 0.01
     assert np.sum(jax.grad(total)(0.994 * X) * X) == pytest.approx(slope, rel=0.02)

@@ -1,28 +1,42 @@
 """The quick part of the coverage benchmark."""
 
+import dataclasses
+
+import numpy as np
 import pytest
 
 from benchmarks.coverage import CASES
+from benchmarks.coverage_problems import Outcome
 
-QUICK = {
-    ("sampled", "equal rows, skewed q"): 200,
-    ("sampled, distinct rows", "coin-flip losses"): 200,
-    ("chosen", "coin-flip losses"): 200,
-    ("PAC-Bayes, vote", "label noise"): 40,
-    ("PAC-Bayes, adaptive", "label noise, hostile draws, best moment"): 100,
-    ("audit, betting", "rare large losses"): 300,
-    ("audit, anytime", "best moment"): 60,
-    ("control: binomial", "best moment"): 200,
-    ("audit of the rest, binomial", "hard rows taken"): 100,
-    ("stopping rule", "best of ten models"): 200,
-    ("evaluate, classes", "a table sorted by class"): 60,
-    ("evaluate, range stated", "rare large losses"): 60,
-}
+DELTA, TRIALS = 0.2, 160
+QUICK = [
+    ("sampled", "equal rows, skewed q"),
+    ("sampled, distinct rows", "coin-flip losses"),
+    ("chosen", "coin-flip losses"),
+    ("PAC-Bayes", "label noise"),
+    ("PAC-Bayes, vote", "label noise"),
+    ("PAC-Bayes, adaptive", "label noise, hostile draws, best moment"),
+    ("audit, betting", "rare large losses"),
+    ("audit, anytime", "best moment"),
+    ("audit of the rest, binomial", "hard rows taken"),
+    ("stopping rule", "best of ten models"),
+    ("evaluate, classes", "a table sorted by class"),
+    ("evaluate, range stated", "rare large losses"),
+    ("control: binomial", "best moment"),
+    ("control: published", "counterexample"),
+]
+
+
+def test_so_many_trials_catch_twice_delta():
+    failures = np.random.default_rng(0).random((300, TRIALS)) < 2 * DELTA
+    assert (
+        np.mean([Outcome(np.zeros(TRIALS), truth, 1.0, "", truth).covers(DELTA) for truth in failures]) < 0.03
+    )
 
 
 @pytest.mark.parametrize(("form", "problem"), QUICK)
-def test_bounds_cover_and_the_control_is_caught(form, problem):
+def test_a_bound_covers_and_its_risk_term_alone_is_caught(form, problem):
     (case,) = (case for case in CASES if (case.form, case.problem) == (form, problem))
-    outcome = case.run(QUICK[form, problem], 0.2)
-    assert outcome.covers(0.2) != case.must_fail
-    assert outcome.bound.mean() < outcome.trivial
+    outcome = case.run(TRIALS, DELTA)
+    assert outcome.covers(DELTA) != case.must_fail and outcome.bound.mean() < outcome.trivial
+    assert not dataclasses.replace(outcome, bound=outcome.seen).covers(DELTA)

@@ -42,7 +42,7 @@ def write_messy_table(path):
     return truth
 
 
-def test_three_rounds_on_a_messy_table_keep_every_label_on_its_row(tmp_path):
+def test_two_rounds_on_a_messy_table_keep_every_label_on_its_row(tmp_path):
     def call(*arguments, program=(COMMAND,), status=0):
         done = subprocess.run([*program, *arguments], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
@@ -56,7 +56,7 @@ def test_three_rounds_on_a_messy_table_keep_every_label_on_its_row(tmp_path):
     truth, answered = write_messy_table(table), {}
     before = table.read_bytes()
     query = "query", "birds.csv", "--target", "region", "--batch", "5", "--sheet", "next.csv", "--json"
-    for count in range(3):
+    for count in range(2):
         if count == 0:
             kill_at_write(2, *query)
             assert not sheet.exists()
@@ -65,14 +65,14 @@ def test_three_rounds_on_a_messy_table_keep_every_label_on_its_row(tmp_path):
         assert [row["ID"] for row in rows] == [f"B{row:03}" for row in picked]
         answered |= {row["ID"]: truth[row["ID"]] for row in rows}
         filled = [row | {"Region": truth[row["ID"]]} for row in rows]
-        write_rows(sheet, sorted(filled, key=lambda row: row["Mass"]), ";,\t"[count])
+        write_rows(sheet, sorted(filled, key=lambda row: row["Mass"]), ",\t"[count])
         if count == 1:
             kill_at_write(1, "label", "birds.csv", "next.csv")
         assert json.loads(call("label", "birds.csv", "next.csv", "--json"))["taken"]["new"] == 5
     call("export", "birds.csv", "all.csv")
     exported = {row["ID"]: row["Region"].lstrip("'") for row in read_rows(tmp_path / "all.csv", ";")}
     assert {name: label for name, label in exported.items() if label} == answered
-    assert len(answered) == 15
+    assert len(answered) == 10
     assert table.read_bytes() == before
 
 

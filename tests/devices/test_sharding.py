@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -42,13 +43,14 @@ def assert_same(found, wanted):
     assert found["picks"] == wanted["picks"]
 
 
-def test_four_devices_and_two_processes_give_the_one_device_result(on_one_device):
-    (found,) = run_together("4 Explicit")
-    assert found["devices"] == 4
-    assert_same(found, on_one_device)
+def test_four_devices_give_the_one_device_result(on_one_device):
+    assert jax.device_count("cpu") == 4
+    assert_same(workload.results(workload.sharded(jax.sharding.AxisType.Explicit)), on_one_device)
 
+
+def test_two_processes_give_the_one_device_result(on_one_device):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    for found in run_together(f"1 Auto {port} 0", f"1 Auto {port} 1"):
+    for found in run_together(f"{port} 0", f"{port} 1"):
         assert found["devices"] == 2
         assert_same(found, on_one_device)

@@ -1,5 +1,6 @@
 """Run the same work on whatever devices this process is given, and print the results as JSON."""
 
+import gc
 import json
 import sys
 
@@ -32,18 +33,16 @@ def results(place):
 
 
 def sharded(axis_type):
-    mesh = jax.make_mesh((jax.device_count(),), ("rows",), axis_types=(axis_type,))
+    mesh = jax.make_mesh((jax.device_count("cpu"),), ("rows",), (axis_type,), devices=jax.devices("cpu"))
     return lambda rows: jax.make_array_from_callback(
         rows.shape, jax.NamedSharding(mesh, jax.P("rows")), rows.__getitem__
     )
 
 
 if __name__ == "__main__":
-    devices, axis_type, *cluster = sys.argv[1:]
+    gc.disable()
+    address, process = f"127.0.0.1:{sys.argv[1]}", int(sys.argv[2])
     jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", int(devices))
-    if cluster:
-        address = f"127.0.0.1:{cluster[0]}"
-        jax.distributed.initialize(address, 2, int(cluster[1]), coordinator_bind_address=address)
-    found = results(sharded(jax.sharding.AxisType[axis_type]))
+    jax.distributed.initialize(address, 2, process, coordinator_bind_address=address)
+    found = results(sharded(jax.sharding.AxisType.Auto))
     print(json.dumps({**found, "devices": jax.device_count()}))

@@ -103,7 +103,9 @@ def equinox_model():
 def test_a_users_network_learns_inside_the_joint_optimiser(model):
     setting = jb.setting("svm-hinge", hypothesis=model())
     joint = jb.joint(setting, optax.adam(0.05), batch_size=5, weights="free")
-    state, history = joint.run(joint.init(jax.random.key(0), X, Y, KNOWN), X, Y, KNOWN, steps=80)
+    start = joint.init(jax.random.key(0), X, Y, KNOWN)
+    state, history = joint.run(start, X, Y, KNOWN, steps=80)
+    frozen, learned = (np.mean(setting.predict(one.params, X) == CLASSES) for one in (start, state))
     assert history.risk[-1] < 0.7 * history.risk[0] and history.guarantee == "indicative"
-    assert np.mean(setting.predict(state.params, X) == CLASSES) > 0.8
+    assert learned > max(frozen, 0.8)
     assert state.q.sum() == pytest.approx(1) and not state.q[KNOWN].any()

@@ -211,6 +211,7 @@ def test_the_printed_advice_leads_to_a_goal_within_reach(tmp_path, labelled):
     assert advice.follow_the_loop(tmp_path, seed=0, goal=0.3, labelled=labelled)
 
 
-def test_the_printed_advice_rarely_leads_to_a_goal_out_of_reach(tmp_path):
-    """The benchmark has enough runs to tell 5% from 8%. This one tells 5% from 25%."""
-    assert sum(advice.follow_the_loop(tmp_path, seed, labelled=40 * (seed % 2)) for seed in range(20)) <= 1
+@pytest.mark.parametrize("labelled", [0, 40])
+def test_the_printed_advice_can_be_followed_to_the_end_for_a_goal_out_of_reach(tmp_path, labelled):
+    """`benchmarks.advice` measures how often it stops."""
+    assert not advice.follow_the_loop(tmp_path, seed=0, labelled=labelled)

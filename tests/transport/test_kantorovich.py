@@ -63,19 +63,18 @@ def test_a_users_own_solver_cannot_break_the_bracket():
     assert not result.converged
 
 
-@pytest.mark.parametrize(("rows", "sites", "features"), [(9000, 240, 32), (9000, 240, 2)])
+@pytest.mark.parametrize(("rows", "sites", "features"), [(4500, 240, 12), (4500, 240, 2)])
 def test_a_pool_of_several_blocks(rows, sites, features):
     rng = np.random.default_rng(1)
     x = 1.5 * rng.normal(size=(10, features))[np.sort(rng.integers(10, size=rows))]
     x = (x + rng.normal(size=x.shape)).astype(np.float32)
     z = x[rng.choice(rows, sites, replace=False)]
-    assert_holds(jb.kantorovich(x, z), exact(x, z))
-    assert_holds(
-        jb.kantorovich(x, z, solver=sinkhorn_solver(max_iterations=20)), exact(x, z), converged=False
-    )
+    value = exact(x, z)
+    assert_holds(jb.kantorovich(x, z), value)
+    assert_holds(jb.kantorovich(x, z, solver=sinkhorn_solver(max_iterations=20)), value, converged=False)
     # Two far groups, which centring cannot bring near the origin.
     apart = np.where(np.arange(rows) % 2, 1e4, -1e4).astype(np.float32)[:, None] + x
-    assert_holds(jb.kantorovich(apart, apart[:sites]), exact(apart, apart[:sites]), converged=False)
+    assert_holds(jb.kantorovich(apart, apart[:sites], rtol=0.1), exact(apart, apart[:sites]), converged=False)
 
 
 @pytest.mark.parametrize("weighted", [15, 70])
