@@ -1,5 +1,6 @@
 """The stopping rule, each check's share of delta, and how many audit labels a target takes."""
 
+import functools
 import math
 
 import numpy as np
@@ -76,10 +77,16 @@ def labels_to_certify(
         return 0
     if expected_loss >= target:
         return None
+    return _fewest(
+        float(target / max_loss), float(expected_loss / max_loss), float(delta), float(power), method
+    )
+
+
+@functools.lru_cache
+def _fewest(target: float, expected: float, delta: float, power: float, method: str) -> int | None:
     sizes = np.arange(1, 1025)
     while sizes[0] <= _MOST_LABELS:
-        enough = _succeeds(sizes, target / max_loss, expected_loss / max_loss, delta, power, method)
-        if enough.any():
+        if (enough := _succeeds(sizes, target, expected, delta, power, method)).any():
             return int(sizes[enough.argmax()])
         # Beyond a thousand labels, a step of one in a thousand is fine enough.
         sizes = sizes[-1] + np.arange(1, 1025) * (sizes[-1] // 1024)

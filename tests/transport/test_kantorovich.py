@@ -70,11 +70,13 @@ def test_a_pool_of_several_blocks(rows, sites, features):
     x = (x + rng.normal(size=x.shape)).astype(np.float32)
     z = x[rng.choice(rows, sites, replace=False)]
     value = exact(x, z)
-    assert_holds(jb.kantorovich(x, z), value)
+    assert_holds(jb.kantorovich(x, z, max_iterations=40), value)
     assert_holds(jb.kantorovich(x, z, solver=sinkhorn_solver(max_iterations=20)), value, converged=False)
     # Two far groups, which centring cannot bring near the origin.
     apart = np.where(np.arange(rows) % 2, 1e4, -1e4).astype(np.float32)[:, None] + x
-    assert_holds(jb.kantorovich(apart, apart[:sites], rtol=0.1), exact(apart, apart[:sites]), converged=False)
+    assert_holds(
+        jb.kantorovich(apart, apart[:sites], max_iterations=40), exact(apart, apart[:sites]), converged=False
+    )
 
 
 @pytest.mark.parametrize("weighted", [15, 70])
