@@ -53,7 +53,7 @@ def audited(data: Dataset, seed: int) -> list[float]:
     rng = np.random.default_rng(seed)
     pool = read_pool(data.x, data.y, data.task, None, label_range(data))
     used = np.sort(rng.choice(len(data.y), LABELS // 2, replace=False))
-    features = KernelFeatures.of(pool.x, rng, unit_length=bool(pool.classes))
+    features = KernelFeatures.of(pool.x, rng, unit_length=bool(pool.classes), each_column=True)
     predictions = predict(pool, features, used)
     errors = losses(data, pool.in_user_units(predictions))
     rows = draw_audit(len(data.y), LABELS // 2, used=used, seed=seed)

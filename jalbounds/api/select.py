@@ -100,7 +100,7 @@ def select(
         lambda: (
             f"cannot pick a batch of {batch_size}: {open_.sum()} unlabelled rows are left"
             + (" that are not skipped" if skip is not None else "")
-            + (f". {MINUS_ONE_ADVICE}" if _holds_minus_one(targets) else "")
+            + f". {MINUS_ONE_ADVICE}" * bool(is_missing(np.array(targets.classes or targets.y), -1).any())
         ),
     )
     prices, limit = _prices(costs, budget, open_)
@@ -112,10 +112,6 @@ def select(
     pool = Pool(x, targets.task, targets.labelled, open_, doubt, prices, _row_sharding(X))
     indices, scores, q = fill_batch(pool, int(batch_size), limit, rng, Recipe())
     return Selection(indices, scores, q, targets.task, "adaptive" if targets.labelled.any() else "chosen")
-
-
-def _holds_minus_one(targets: Targets) -> bool:
-    return bool(is_missing(np.array(targets.classes or targets.y), -1).any())
 
 
 def _steer(

@@ -10,16 +10,10 @@ from jalbounds.checks import warn
 from jalbounds.inputs.scaling import Scale
 from jalbounds.loop.study import OWN_PREFIX, Study
 from jalbounds.store.fingerprint import digest, fingerprints
+from jalbounds.tables import labels
 from jalbounds.tables.cells import TEXT, distinct
 from jalbounds.tables.columns import read_column, why_left_out
-from jalbounds.tables.labels import (
-    class_name,
-    column_numbers,
-    infer_task,
-    label_key,
-    label_texts,
-    read_labels,
-)
+from jalbounds.tables.labels import label_key
 from jalbounds.tables.quantities import number_text
 from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table
@@ -38,11 +32,11 @@ class Predictor:
     digest: str
     is_own: bool
 
-    def losses(self, rows: list[int], labels: np.ndarray) -> np.ndarray:
-        """The 0/1 loss or the absolute error on `rows`, given their `labels`; NaN where there is none."""
+    def losses(self, rows: list[int], truth: np.ndarray) -> np.ndarray:
+        """The 0/1 loss or the absolute error on `rows`, given their `truth`; NaN where there is none."""
         if self.task == "regression":
-            return np.abs(labels.astype(float) - self.predictions[rows])
-        pairs = zip(labels, self.predictions[rows], strict=True)
+            return np.abs(truth.astype(float) - self.predictions[rows])
+        pairs = zip(truth, self.predictions[rows], strict=True)
         return np.array([label_key(a) != label_key(b) if a else np.nan for a, b in pairs], float)
 
     @property
@@ -53,7 +47,7 @@ class Predictor:
 
 
 def _as_text(label: str | float) -> str:
-    return class_name(label) if isinstance(label, str) else number_text(label)
+    return labels.class_name(label) if isinstance(label, str) else number_text(label)
 
 
 def _training_set(study: Study) -> tuple[np.ndarray, np.ndarray, str]:
@@ -91,9 +85,9 @@ def own_model(study: Study) -> Predictor | None:
         return None
     x, y, task = _training_set(study)
     rows = np.flatnonzero(study.for_training)
-    labels = list(map(_as_text, (y if task == "regression" else study.texts[rows]).tolist()))
+    texts = list(map(_as_text, (y if task == "regression" else study.texts[rows]).tolist()))
     name = "clipped " * _clips(study) + ("ridge" if task == "regression" else "logistic") + " regression"
-    identity = digest(name if _clips(study) else task, study.features.used, rows.astype("<i8"), labels)
+    identity = digest(name if _clips(study) else task, study.features.used, rows.astype("<i8"), texts)
     predictions = _predict(study, x, y, study.features.values)
     return Predictor(f"the loop's {name}", task, predictions, identity, is_own=True)
 
@@ -127,7 +121,7 @@ def given_model(study: Study, source: str) -> Predictor:
             if not named:
                 raise ValueError(f"{source} has {len(table.names)} columns; name the right one 'prediction'")
             position = named[0]
-    predictions = label_texts(table, position, study.record.missing)
+    predictions = labels.label_texts(table, position, study.record.missing)
     if len(predictions) != len(study.table):
         raise ValueError(
             f"{source} has {len(predictions)} predictions for {len(study.table)} rows; "
@@ -144,13 +138,13 @@ def _read_model(study: Study, texts: np.ndarray, decimal_mark: str | None, sourc
     def locate(text: str) -> str:
         return f"row {(texts == text).argmax()} of {source}"
 
-    numbers = column_numbers(texts, study.task, [decimal_mark], locate)
-    task = study.task or str(infer_task(texts, numbers))
+    numbers = labels.column_numbers(texts, study.task, [decimal_mark], locate)
+    task = study.task or str(labels.infer_task(texts, numbers))
     if task == "regression" and np.isnan(numbers).any():
         raise ValueError(f"the labels are quantities, so {source} must hold finite numbers")
     if task == "classification":
         _check_classes(study, texts, source)
-    predictions = read_labels(texts, numbers, task, locate).values
+    predictions = labels.read_labels(texts, numbers, task, locate).values
     values, codes = distinct(predictions)
     identity = digest(np.array([label_key(_as_text(value)) for value in values], dtype=TEXT)[codes].tolist())
     return Predictor(f"the predictions in {source}", task, predictions, identity, is_own=False)

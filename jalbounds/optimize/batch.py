@@ -58,7 +58,6 @@ def best_batch(
     """
     held, shift, sites = batches.ravel(), objective.shift, objective.sites
     sites = dataclasses.replace(sites, candidates=sites.candidates[held], candidate_x=sites.candidate_x[held])
-
     pis = jnp.diag(held >= 0).astype(float).reshape(*batches.shape, -1)
     weights = jax.vmap(query.weigh, (0, None))(pis, state.logits[1])
 

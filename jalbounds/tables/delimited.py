@@ -14,20 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from jalbounds.checks import warn
+from jalbounds.tables import table
 from jalbounds.tables.cells import TEXT
 from jalbounds.tables.count import count_data_rows
 from jalbounds.tables.formats import open_bytes
 from jalbounds.tables.layout import Row, find_header, holds_name, is_footer, is_units_row
 from jalbounds.tables.numbers import decimal_mark
-from jalbounds.tables.table import (
-    FORMATS_READ,
-    MAX_COLUMNS,
-    MAX_ROW_BYTES,
-    Table,
-    check_size,
-    column_names,
-    most_rows,
-)
+from jalbounds.tables.table import FORMATS_READ, Table, check_size
 
 # On a tie the earlier one wins, since commas also occur inside numbers.
 _SEPARATORS = "\t;|,"
@@ -43,7 +36,7 @@ NumberedRow = tuple[int, Row]
 def read_delimited(path: Path, known_column: str | None, *, every_row: bool) -> Table:
     """Read a text table. `known_column`, a name expected in the header, helps to find that row."""
     # A row that is too long is refused while counting, in our own words.
-    csv.field_size_limit(2 * MAX_ROW_BYTES)
+    csv.field_size_limit(2 * table.MAX_ROW_BYTES)
     separator = _find_separator(_first_lines(path), known_column)
     count_data_rows(path, separator, [], _HEAD_ROWS)  # so that the first rows are safe to parse
     with _open_text(path) as lines:
@@ -71,7 +64,7 @@ def read_delimited(path: Path, known_column: str | None, *, every_row: bool) -> 
         header, cells = header[:-1], cells[:-1]
     check_size(path, len(cells[0]), len(cells))
     mark = decimal_mark(itertools.islice(itertools.chain.from_iterable(sample), 20_000))
-    return Table(path, column_names(header), tuple(cells), separator, mark)
+    return Table(path, table.column_names(header), tuple(cells), separator, mark)
 
 
 def _open_text(path: Path) -> io.TextIOWrapper:
@@ -92,7 +85,7 @@ def _find_separator(lines: list[str], known_column: str | None) -> str:
         widths = collections.Counter(len(row) for row in rows if len(row) > 1)
         if 2 * widths.total() <= len(rows) - 4 or not widths:
             return False, 0.0
-        named = any(len(row) > 1 and holds_name(row[:MAX_COLUMNS], known_column) for row in rows[:10])
+        named = any(len(row) > 1 and holds_name(row[: table.MAX_COLUMNS], known_column) for row in rows[:10])
         return named, max(widths.values()) / len(rows)
 
     fits = {separator: fit(separator) for separator in _SEPARATORS}
@@ -150,9 +143,9 @@ def _check_count(
     """Refuse a table that is surely past a limit, before its rows are parsed."""
     width = _counted_width(header, sample)
     check_size(path, 0, width)
-    count, end = count_data_rows(path, separator, header, most_rows(width) + skipped + _FOOTER_ROWS)
+    count, end = count_data_rows(path, separator, header, table.most_rows(width) + skipped + _FOOTER_ROWS)
     count -= skipped
-    if count > most_rows(width) and not every_row:
+    if count > table.most_rows(width) and not every_row:
         last = [row for _, row in _records(path, io.StringIO(end.decode(), newline=""), separator)]
         for row in reversed(last[-_FOOTER_ROWS:]):
             if not is_footer(row, [other for other in sample if other != row] or [header]):

@@ -14,16 +14,9 @@ import numpy as np
 from jalbounds.checks import warn
 from jalbounds.inputs.missing import minus_one_may_be_a_mark
 from jalbounds.inputs.targets import as_targets
+from jalbounds.tables import quantities
 from jalbounds.tables.cells import PLACEHOLDERS, TEXT, as_text, class_key, distinct, fold, is_void, unprotect
-from jalbounds.tables.quantities import (
-    Locate,
-    Quantity,
-    check_units,
-    one_unit,
-    parse_quantity,
-    settle_marks,
-    show_thousands,
-)
+from jalbounds.tables.quantities import Locate, Quantity, parse_quantity
 from jalbounds.tables.table import Table
 
 MAX_CLASSES = 1_000
@@ -66,7 +59,8 @@ def same_label(first: str, second: str, task: str | None) -> bool:
     if task != "regression" or one is None or other is None:
         return label_key(first) == label_key(second)
     tolerance = 0.0 if one.value.is_integer() and other.value.is_integer() else 1e-8
-    return one_unit({one.unit, other.unit}) and math.isclose(one.value, other.value, rel_tol=tolerance)
+    close = math.isclose(one.value, other.value, rel_tol=tolerance)
+    return close and quantities.one_unit({one.unit, other.unit})
 
 
 def label_texts(table: Table, position: int, missing: Collection[str] | None = None) -> np.ndarray:
@@ -154,11 +148,11 @@ def column_numbers(
     """
     texts, codes = distinct(labels)
     parsed = ((text, parse_quantity(text)) for text in texts if task != "classification")
-    quantities = {text: one for text, one in parsed if one}
-    values = {text: one.value for text, one in quantities.items()}
-    if marks is not None and len(quantities) >= sum(map(bool, texts)) / 2:
-        thousands = show_thousands(quantities) if thousands is None else thousands
-        values = settle_marks(quantities, marks, locate, thousands=thousands)
+    found = {text: one for text, one in parsed if one}
+    values = {text: one.value for text, one in found.items()}
+    if marks is not None and len(found) >= sum(map(bool, texts)) / 2:
+        thousands = quantities.show_thousands(found) if thousands is None else thousands
+        values = quantities.settle_marks(found, marks, locate, thousands=thousands)
     return np.array([values.get(text, np.nan) for text in texts], float)[codes]
 
 
@@ -187,16 +181,14 @@ def read_labels(
     """Give `labels` their meaning. Those in `any_unit` were stored without their unit."""
     texts, codes = distinct(labels)
     if task == "regression":
-        quantities = {}
-        for text, one in _numbers(filter(None, texts), task).items():
+        found = _numbers(filter(None, texts), task)
+        for text, one in found.items():
             if one is None:
                 raise ValueError(
                     f"the labels are quantities, but {locate(text)} has {text!r}; correct it, or pass "
                     "--missing if it means no label, or --task classification if these are classes"
                 )
-            if text not in any_unit:
-                quantities[text] = one
-        check_units(quantities, locate)
+        quantities.check_units({t: one for t, one in found.items() if one and t not in any_unit}, locate)
         return Labels(task, numbers)
     spellings = collections.defaultdict(list)
     for code in np.argsort(-np.bincount(codes), kind="stable"):

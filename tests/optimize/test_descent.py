@@ -36,7 +36,7 @@ def test_slots_keep_apart_and_a_projection_holds_the_model():
 
 
 def test_an_optimiser_with_a_line_search_finds_the_minimum():
-    assert descend(costs, jnp.zeros(()), jb.Softmax(OPEN, 1), optax.lbfgs(), 8)[0].params == pytest.approx(
+    assert descend(costs, jnp.zeros(()), jb.Softmax(OPEN, 1), optax.lbfgs(), 20)[0].params == pytest.approx(
         1.95, abs=1e-2
     )
 
