@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
-import numpy as np
 
 from jalbounds import checks
 from jalbounds.bounds.pac_bayes import exact_risk_bound, kl_bound, martingale_bound, vote_bound
@@ -126,7 +125,8 @@ def majority_vote(randomised: Bound, dissent: ArrayLike | None = None, *, classe
     assumed = [Premise(randomised.guarantee, "{}", (text,)) for text in texts]
     assumed += [premises.ABOVE_ERROR_RATE, premises.WHOLE_VOTE]
     if dissent is not None:
-        require(np.ndim(dissent) == 1 and len(dissent) > 0, "dissent must have one entry for each pool row")
+        dissent = as_array(dissent)
+        require(dissent.ndim == 1 and len(dissent) > 0, "dissent must have one entry for each pool row")
         checks.check_range("dissent", dissent, 0, 0.5, _ROUNDING)
         assumed.append(premises.EXACT_DISSENT)
     terms = vote_bound(randomised.plus(), None if dissent is None else clip_rounding(dissent, 0, 0.5))

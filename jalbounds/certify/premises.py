@@ -70,11 +70,10 @@ UNCOUNTED = _unproved("rows drawn from a q that is not uniform need their counts
 OF_MEASURE = _assumed("{}")
 SAME_LABELS = _unproved("this shift treats the labels as if their distribution were the same at every row")
 SMOOTH = _assumed("two rows' {} differ by at most label_smoothness times their distance")
-ROUGH_PAIR = _unproved("label_smoothness is refuted: the labels of rows {} and {} differ by more")
-ROUGH_HALVES = _unproved(
-    "label_smoothness is refuted: two halves of the labels differ by more, beyond chance"
-)
-NO_POSSIBLE_LABEL = _unproved("label_smoothness is refuted: it leaves some row no possible label")
+_REFUTED = "label_smoothness is refuted"
+ROUGH_PAIR = _unproved(_REFUTED + ": the labels of rows {} and {} differ by more than it allows")
+ROUGH_HALVES = _unproved(_REFUTED + ": two halves of the labels differ by more than it and chance allow")
+NO_POSSIBLE_LABEL = _unproved(_REFUTED + ": it leaves some row no possible label")
 LABELS_IN_RANGE = _stated("the labels lie within their range")
 OBJECTIVE = _unproved("this is the objective J, and the query is steered by the model and the labels")
 WORST_LOSS = _stated("an unlabelled row counts with its worst loss over labels")

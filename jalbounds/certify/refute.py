@@ -21,8 +21,8 @@ def shift_premises(
 ) -> list[Premise]:
     """What a shift by `ipm` rests on. `y_max` is None for classes, and `fixed` labels have no noise."""
     if not isinstance(ipm, Repaired):
-        assumption = getattr(ipm, "assumption", None)
-        return [premises.OF_MEASURE(assumption)] if assumption else [premises.SAME_LABELS] * ipm.geometric
+        stated = getattr(ipm, "assumption", None)
+        return [premises.SAME_LABELS] * ipm.geometric if stated is None else [premises.OF_MEASURE(stated)]
     smooth = [premises.SMOOTH("labels" if fixed else "label distributions")] * (not ipm.assumes_nothing)
     # Traced data cannot be searched, so there λ stays an assumption.
     if not smooth or not is_concrete(x, seen, ipm, y_max):

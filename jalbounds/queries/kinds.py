@@ -22,7 +22,7 @@ class Query:
         return 0.0
 
     def round(self, key: jax.Array, logits: Tree) -> jax.Array:
-        """A distinct row for each draw, or -1 if none is left: by default its likeliest."""
+        """A distinct row for each draw: by default its likeliest, or -1 if no row with any mass is left."""
         pi = self(logits)
         return distinct_choices(-pi, jnp.broadcast_to(pi.any(0), pi.shape))
 
@@ -91,10 +91,10 @@ def masked_softmax(logits: jax.Array, allowed: jax.Array) -> jax.Array:
 
 
 def distinct_choices(costs: jax.Array, allowed: jax.Array) -> jax.Array:
-    """Give each slot in turn its cheapest candidate that is still free; -1 if it has none."""
+    """Give each slot in turn its cheapest candidate that is still free; -1 if it has none, or only NaN."""
 
     def choose(free: jax.Array, slot: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        cost, open_ = slot[0], slot[1] & free
+        cost, open_ = slot[0], slot[1] & free & ~jnp.isnan(slot[0])
         best = jnp.where(open_.any(), jnp.where(open_, jnp.nan_to_num(cost), jnp.inf).argmin(), -1)
         return free & (jnp.arange(len(free)) != best), best
 

@@ -36,7 +36,7 @@ NumberedRow = tuple[int, Row]
 def read_delimited(path: Path, known_column: str | None, *, every_row: bool) -> Table:
     """Read a text table. `known_column`, a name expected in the header, helps to find that row."""
     # A row that is too long is refused while counting, in our own words.
-    csv.field_size_limit(2 * table.MAX_ROW_BYTES)
+    csv.field_size_limit(_HEAD_CHARACTERS + table.MAX_ROW_BYTES)
     separator = _find_separator(_first_lines(path), known_column)
     count_data_rows(path, separator, [], _HEAD_ROWS)  # so that the first rows are safe to parse
     with _open_text(path) as lines:

@@ -12,18 +12,8 @@ from jalbounds.models.setting import Setting
 from jalbounds.numerics import as_float, matmul, normalise
 from jalbounds.pytrees import Array, Params, Scalar
 from jalbounds.queries.sites import Sites, SiteWeights
+from jalbounds.terms import rademacher as rad
 from jalbounds.terms.labelled import Labelled
-from jalbounds.terms.rademacher import (
-    closed_form_bound,
-    contraction,
-    draw_signs,
-    jensen_supremum,
-    rademacher,
-    rademacher_estimate,
-    score_count,
-    stated_ball,
-    supremum,
-)
 
 Complexity = Callable[[Setting, jax.Array, Labelled, Array], jax.Array]
 """Rad_v, from the setting, the pool, its labelled rows and their weights v."""
@@ -34,29 +24,29 @@ def jensen_rademacher(setting: Setting, x: jax.Array, seen: Labelled, v: Array) 
     # Each of a row's c draws has a sign of its own, so together they weigh √c times one draw.
     # The other methods give them one sign, which can only raise the complexity.
     roots = namespace(seen.counts).maximum(seen.counts, 1) ** 0.5
-    return closed_form_bound(setting, x[seen.sites], v / roots)
+    return rad.closed_form_bound(setting, x[seen.sites], v / roots)
 
 
 def sampled_rademacher(key: jax.Array, delta: Scalar) -> Complexity:
     """An upper bound from random signs, which fails with probability `delta`."""
-    return lambda setting, x, seen, v: rademacher(setting, x[seen.sites], v, key=key, delta=delta).upper
+    return lambda setting, x, seen, v: rad.rademacher(setting, x[seen.sites], v, key=key, delta=delta).upper
 
 
 def climbed_rademacher(key: jax.Array) -> Complexity:
     """The paper's own quantity, by gradient ascent. It errs low."""
     return lambda setting, x, seen, v: jax.nn.relu(
-        rademacher_estimate(setting, x[seen.sites], seen.y, v, key=key).mean
+        rad.rademacher_estimate(setting, x[seen.sites], seen.y, v, key=key).mean
     )
 
 
 @jax.jit
 def expected_rademacher(setting: Setting, x: jax.Array, q: Array | None, m: Scalar) -> jax.Array:
     """E Rad over m draws from `q`. Jensen's bound is concave in the rows' second moment."""
-    ball, loss = stated_ball(setting, x), setting.limits(None, x)[1]
+    ball, loss = rad.stated_ball(setting, x), setting.limits(None, x)[1]
     moment = jnp.sum(normalise(q, len(x)) * ball.kernel.diagonal(x)) / m
     # The bound reads only the length of the weights, which is 1/√m.
-    jensen = jensen_supremum(ball, score_count(setting), moment, jax.lax.rsqrt(as_float(m))[None])
-    return jnp.minimum(contraction(setting, loss.score_lipschitz) * jensen, loss.range / 2)
+    jensen = rad.jensen_supremum(ball, rad.score_count(setting), moment, jax.lax.rsqrt(as_float(m))[None])
+    return jnp.minimum(rad.contraction(setting, loss.score_lipschitz) * jensen, loss.range / 2)
 
 
 def soft_rademacher(
@@ -67,8 +57,8 @@ def soft_rademacher(
     # Where nothing says which rows add to the class's complexity, all count alike.
     unknown = FeatureBall(LinearKernel(), 0.0, loss.range / 2 / loss.score_lipschitz)
     ball = setting.hypothesis.feature_ball(sites.x.shape[1]) or unknown
-    signs = draw_signs(key, (n_signs, score_count(setting), len(weights.v)))
-    return contraction(setting, loss.score_lipschitz) * _mean_supremum(ball, sites, weights, signs)
+    signs = rad.draw_signs(key, (n_signs, rad.score_count(setting), len(weights.v)))
+    return rad.contraction(setting, loss.score_lipschitz) * _mean_supremum(ball, sites, weights, signs)
 
 
 @jax.jit
@@ -94,7 +84,7 @@ def _mean_supremum(ball: FeatureBall, sites: Sites, weights: SiteWeights, signs:
     # The squares' true means are known. Matching them removes most of the noise from step to step.
     squared_norms *= _ratio(signs.shape[1] * moment, squared_norms.mean())
     sums *= jnp.sqrt(_ratio(jnp.sum(weights.v**2), jnp.mean(sums**2)))
-    return jax.vmap(supremum, (None, 0, 0, None))(ball, squared_norms, sums, moment).mean()
+    return jax.vmap(rad.supremum, (None, 0, 0, None))(ball, squared_norms, sums, moment).mean()
 
 
 def _ratio(wanted: jax.Array, found: jax.Array) -> jax.Array:

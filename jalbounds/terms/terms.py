@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from jalbounds.checks import check_choice
 from jalbounds.pytrees import Scalar, pytree
 
 
@@ -28,6 +29,8 @@ class Terms:
 
     def plus(self, **extra: Scalar) -> "Terms":
         """With more added to the named terms."""
+        for name in extra:
+            check_choice("term", name, TERMS)
         return Terms(*(getattr(self, name) + extra.get(name, 0.0) for name in TERMS))
 
 

@@ -195,3 +195,15 @@ def test_rows_that_were_set_aside_by_their_seed_stay_the_same():
 def test_a_damaged_draw_is_refused_by_its_key(edit, key):
     with pytest.raises(ValueError, match=key):
         AuditDraw.from_dict(STORED[0]["draw"] | edit)
+
+
+@pytest.mark.parametrize("target", [0.03, 0.2])
+@pytest.mark.parametrize("method", ["binomial", "anytime"])
+def test_numpy_scalars_give_the_same_words_and_json(target, method):
+    def run(whole, real):
+        counts = {"check": whole(2), "planned_checks": whole(4)}
+        reals = {"delta": real(0.05), "target": real(target), "max_loss": real(1), "trivial": real(0.5)}
+        result = audit(draw_audit(whole(1000), whole(100)), [0] * 99 + [1], method=method, **counts, **reals)
+        return str(result), json.dumps(result.to_dict())
+
+    assert run(np.int64, np.float64) == run(int, float)

@@ -133,6 +133,7 @@ def test_the_noise_free_form_sends_each_row_to_its_best_site():
         ({"design": "chosen", "label_smoothness": 0.5}, "conditional"),
         ({"design": "chosen", "shift": "hellinger"}, "certified"),
         ({"design": "chosen", "shift": MMD(1.0)}, "conditional"),
+        ({"design": "chosen", "shift": MMD(1.0, geometric=False, assumption="")}, "conditional"),
         ({"design": "chosen", "shift": "kantorovich"}, "indicative"),
         ({"design": "noise-free"}, "certified"),
         ({"design": "noise-free", "label_smoothness": 0.01}, "indicative"),

@@ -275,3 +275,11 @@ def test_the_same_rows_may_be_rounded_or_differentiated():
     assert np.abs(priced(state.params["w"])).sum() > 0.01
     slope = float(total(0.999 * X) - total(0.989 * X)) / 0.01
     assert np.sum(jax.grad(total)(0.994 * X) * X) == pytest.approx(slope, rel=0.02)
+
+
+def test_a_shortlist_that_was_labelled_since_init_is_named():
+    data, joint = data_for(named("svm-hinge")), jb.joint(named("svm-hinge"), ADAM, 2, max_candidates=4)
+    state = joint.init(KEY, *data, max_labelled=32)
+    labelled = LABELLED | np.isin(np.arange(200), state.candidates[:3])
+    with pytest.raises(ValueError, match="too few candidates are left; call init again"):
+        joint.round(state, X, CLASSES, labelled)

@@ -167,3 +167,9 @@ def test_the_shift_the_weight_and_the_dissent_may_be_off_by_rounding_too():
     assert majority_vote(plain, [-1e-8, 0.5 + 1e-7]).total == majority_vote(plain, [0.0, 0.5]).total
     with pytest.raises(ValueError, match=r"dissent must lie between 0 and 0\.5, got 0\.51"):
         majority_vote(plain, [0.0, 0.51])
+
+
+def test_dissent_may_be_a_list_of_traced_numbers():
+    b = Bound(risk=0.05, shift=0.0, complexity=0.03, confidence=0.02, trivial=1.0)
+    traced = jax.jit(lambda f: majority_vote(b, [f, f]).total)(0.01)
+    assert traced == pytest.approx(float(majority_vote(b, [0.01, 0.01]).total), rel=1e-5)

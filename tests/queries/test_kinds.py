@@ -36,3 +36,10 @@ def test_the_waste_of_slots_is_the_expected_number_of_collisions():
         for rows in itertools.product(range(5), repeat=3)
     )
     assert 3 * query.waste(pi) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", [jb.Slots, jb.Softmax])
+def test_a_run_that_went_wrong_gives_no_rows(kind):
+    query = kind(OPEN, 2)
+    logits = query.init(KEYS[0]) * jnp.nan
+    assert query.round(KEYS[0], logits).tolist() == jb.Query.round(query, None, logits).tolist() == [-1, -1]

@@ -133,3 +133,9 @@ def test_gradients_agree_with_finite_differences():
 def test_a_row_outside_the_radius_is_refused():
     with pytest.raises(ValueError, match=r"row \d has norm .* x_max = 0.1"):
         jb.rademacher(jb.setting("svm-hinge", x_max=0.1), X, key=KEY)
+
+
+def test_a_misspelt_term_is_not_dropped():
+    assert jb.Terms(1, 2, 3, 4).plus(shift=5) == jb.Terms(1, 7, 3, 4)
+    with pytest.raises(ValueError, match="unknown term 'shfit'"):
+        jb.Terms(1, 2, 3, 4).plus(shfit=5)
