@@ -75,7 +75,7 @@ def audit(
     shares = shares if method == "binomial" else shares[: np.flatnonzero(known)[-1] + 1]
     upper = mean_bound(shares, spent, method, draw.unused if draw.kind == "uniform" else None, len(draw.rows))
     mean, on_unused = (float(min(max_loss, most * share)) for share in (shares.mean(), upper))
-    estimate, bound = (float((used + draw.unused * risk) / draw.pool_size) for risk in (mean, on_unused))
+    estimate, bound = ((used + draw.unused * risk) / draw.pool_size for risk in (mean, on_unused))
 
     scope = POPULATION if draw.kind == "set-aside" else f"the pool's {draw.pool_size} rows"
     trivial = float(max_loss if trivial is None else trivial)

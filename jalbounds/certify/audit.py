@@ -86,7 +86,7 @@ def advised_on_a_miss(
     """Advise only what δ still pays for. A size that was fixed beforehand cannot grow after a look."""
     missed = f"The target of {result.target:g} is not certified."
     if needed is not None and result.method == "anytime":
-        more = max(1, int(needed) - result.labels)
+        more = max(1, needed - result.labels)
         advice = f"{missed} Label about {more} more rows of the same draw, and repeat this call."
         return dataclasses.replace(result, more_labels=more, advice=advice)
     cause = "It needs a better model." if needed is None else f"It would take an audit of {needed} or so."

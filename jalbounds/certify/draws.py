@@ -50,6 +50,10 @@ class Draws:
     rounds: np.ndarray | None = dataclasses.field(default=None, repr=False)
     """Counted from 0. None if all rows were asked for together."""
 
+    def __post_init__(self) -> None:
+        # A NumPy integer would pass its type on to an audit's figures, which must be plain for JSON.
+        object.__setattr__(self, "pool_size", int(self.pool_size))
+
     @property
     def at_once(self) -> bool:
         return self.rounds is None or not self.rounds.any()
