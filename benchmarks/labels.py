@@ -1,123 +1,154 @@
-"""How many labels does `select` save? Run `python -m benchmarks.labels [DATA_FOLDER] [--seeds N]`.
+"""How good a model do few labels give? Run `python -m benchmarks.labels [DATA_FOLDER]`.
 
-Ten rows start labelled, and nine rounds of ten follow. A run's score is the judge's mean test error over the
-rounds. Scores are averaged over seeds, divided by those of random picks, and combined over the data sets by
-their geometric mean.
+Ten rows start labelled, and nine rounds of ten follow; for embeddings, 50 and six of 50. A run's score
+is a model's mean test error over the rounds. Scores are averaged over seeds, divided by those of random picks
+with the judge, and combined over the data sets by their geometric mean.
 """
 
 import argparse
+import functools
+import json
+import multiprocessing
+import os
+import pathlib
 import warnings
-from collections import defaultdict
 
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-from benchmarks.datasets import Dataset, load, split
-from benchmarks.peers import peer_strategies
+from benchmarks import datasets, pipelines
+from benchmarks.pipelines import ABLATIONS, BASELINE, OURS, SHARE
 from benchmarks.report import print_header, print_row
-from jalbounds.api.batches import Pool, fill_batch
-from jalbounds.experiments.baselines import usual_strategies
-from jalbounds.experiments.replay import Strategy, judged_error, replay, simple_judge
-from jalbounds.inputs.targets import as_targets
-from jalbounds.learners import guesses
-from jalbounds.optimize.selection import Recipe
 
-START, BATCH, ROUNDS = 10, 10, 9
-RECIPES = {
-    "without gradient steps": {"steps": 0},
-    "without the greedy start": {"greedy_start": False},
-    "with every row as a candidate": {"candidates": 2048},
+HELD_OUT = {
+    "german_credit",
+    "htru2",
+    "magic",
+    "pendigits",
+    "segment",
+    "airfoil",
+    "energy",
+    "protein",
+    "clinc150",
 }
+"""These played no part in choosing the defaults."""
+FIRST_FRESH_SEED = 100
+SKIPPED = {
+    ("regression", "no unlabelled rows"),
+    ("embeddings", "no ramps"),
+    ("embeddings", "the paper's bound"),
+}
+"""Regression has no graph, embeddings have no ramps, and the paper's bound is too slow for 150 classes."""
+
+Scores = dict[tuple[str, int], dict[str, float]]
+"""By data set and seed, each pipeline's score."""
 
 
-def forest_judge(train: Dataset, x: np.ndarray) -> np.ndarray:
-    forest = RandomForestRegressor if train.task == "regression" else RandomForestClassifier
-    return forest(50, random_state=0).fit(train.x, train.y).predict(x)
-
-
-def pick(
-    x: np.ndarray, y: np.ndarray, task: str, seed: int, informed: bool = True, **recipe: object
-) -> tuple:
-    """`select` on standardised rows, with some of its parts turned off."""
-    rng, targets, x = np.random.default_rng(seed), as_targets(y, len(y), task), x.astype(np.float32)
-    steered = informed and task == "classification"
-    doubt = guesses.from_labels(x, targets, rng) if steered else np.ones(len(y))
-    pool = Pool(x, task, targets.labelled, ~targets.labelled, doubt, prices=np.ones(len(y)))
-    return fill_batch(pool, BATCH, np.inf, rng, Recipe(**recipe))
-
-
-def ablations(task: str, seed: int) -> dict[str, Strategy]:
+@functools.cache
+def groups(folder: str | None) -> dict[str, dict[str, datasets.Dataset]]:
+    tables = datasets.load(folder, most_rows=50_000)
     found = {
-        name: lambda x, y, _, recipe=recipe: pick(x, y, task, seed, **recipe)[0]
-        for name, recipe in RECIPES.items()
+        task: {name: one for name, one in tables.items() if one.task == task}
+        for task in ("classification", "regression")
     }
-    if task == "classification":
-        found["without informativeness"] = lambda x, y, _: pick(x, y, task, seed, informed=False)[0]
-        found["without representativeness"] = usual_strategies(task, seed)["margin"]
-    return found
+    return found | {
+        "embeddings": datasets.embeddings(folder) if folder else {},
+        "hard tables": datasets.hard_tables(),
+    }
 
 
-def shift_removed(pool: Dataset, labelled: np.ndarray, seed: int) -> list[float]:
-    """From one state, how much of the shift each of `RECIPES` removes, over what the default removes."""
-    y = np.where(labelled, pool.y, np.nan)
-    default, *others = (
-        pick(pool.x, y, pool.task, seed, **recipe)[1].sum() for recipe in ({}, *RECIPES.values())
+def measure(folder: str | None, job: tuple[str, str, int, str]) -> tuple[tuple, dict[str, float]]:
+    warnings.simplefilter("ignore")
+    group, name, seed, way = job
+    split, *schedule = (
+        (datasets.split_embeddings, 50, 6) if group == "embeddings" else (datasets.split, 10, 9)
     )
-    return [other / default for other in others]
+    run = pipelines.Run(*split(groups(folder)[group][name], seed), seed, *schedule)
+    return job, ABLATIONS[way](run, way) if way in ABLATIONS else getattr(pipelines, way)(run)
 
 
 def relative(scores: np.ndarray, random: np.ndarray) -> str:
     """The geometric mean ratio of `(data sets, seeds)` scores, and its standard error by the delta method."""
+    if not len(scores):
+        return ""
     means = scores.mean(1, keepdims=True), random.mean(1, keepdims=True)
     ratio = np.exp(np.log(means[0] / means[1]).mean())
     variances = np.var(scores / means[0] - random / means[1], axis=1, ddof=1) / scores.shape[1]
     return f"{ratio:.3f} ± {ratio * variances.sum() ** 0.5 / len(scores):.3f}"
 
 
-def report(task: str, datasets: dict[str, Dataset], seeds: range, only: list[str] | None) -> None:
-    scores, removed = defaultdict(list), []
-    for data in datasets.values():
-        for seed in seeds:
-            pool, test = split(data, seed)
-            ours = {"jalbounds": usual_strategies(task, seed)["jalbounds"], **ablations(task, seed)}
-            for name, strategy in (ours | peer_strategies(pool, seed)).items():
-                if only and name not in ("jalbounds", "random", *only):
-                    continue
-                masks = replay(strategy, pool, START, BATCH, ROUNDS)
-                scores[name].append(
-                    [
-                        np.mean([judged_error(pool, mask, test, judge) for mask in rounds])
-                        for judge, rounds in ((simple_judge, masks), (forest_judge, masks[1::3]))
-                    ]
-                )
-                if name == "jalbounds" and not only:
-                    removed.append(shift_removed(pool, masks[seed % ROUNDS], seed))
-    table = {name: np.reshape(runs, (len(datasets), len(seeds), 2)) for name, runs in scores.items()}
-    random = table.pop("random")
-    print_header(f"{task}, seeds {seeds[0]} to {seeds[-1]}", "all sets", "random forest", *datasets)
-    for name, runs in table.items():
-        each = (runs.mean(1) / random.mean(1))[:, 0]
-        judges = [relative(runs[..., judge], random[..., judge]) for judge in (0, 1)]
-        print_row([name, *judges, *(f"{ratio:.2f}" for ratio in each)])
-    if removed:
-        print("\nThe shift that a batch removes, relative to the default:")
-        for name, share in zip(RECIPES, np.mean(removed, axis=0), strict=True):
-            print(f"- {name}: {share:.1%}")
+def table(scores: Scores, names: list[str], seeds: range, way: str) -> np.ndarray:
+    return np.array([[scores[name, seed].get(way, np.nan) for seed in seeds] for name in names])
+
+
+def report(group: str, names: list[str], scores: Scores, seeds: range) -> None:
+    print_header(f"{group}, seeds {seeds[0]} to {seeds[-1]}", "all sets", "held out", *names)
+    random, held = table(scores, names, seeds, BASELINE), np.isin(names, list(HELD_OUT))
+    ways = {way for name in names for way in scores[name, seeds[0]]} - {BASELINE, SHARE, *ABLATIONS}
+    for way in sorted(ways, key=lambda way: (way != OURS, way)):
+        own = table(scores, names, seeds, way)
+        each = [f"{ratio:.2f}".replace("nan", "") for ratio in own.mean(1) / random.mean(1)]
+        means = [relative(own, random), relative(own[held], random[held])]
+        print_row([way, *("" if "nan" in mean else mean for mean in means), *each])
+
+
+def report_ablations(names: dict[str, list[str]], scores: Scores, seeds: range) -> None:
+    print_header(f"error over that of the whole, seeds {seeds[0]} to {seeds[-1]}", *names)
+    for way in (*ABLATIONS, SHARE):
+        cells = []
+        for sets in names.values():
+            own = table(scores, sets, seeds, way)
+            whole = np.ones(own.shape) if way == SHARE else table(scores, sets, seeds, OURS)
+            cells.append("" if np.isnan(own).any() else relative(own, whole))
+        print_row([way, *cells])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", help="CSV files; by default sets that ship with scikit-learn")
+    parser.add_argument(
+        "folder", nargs="?", help="CSV and .npz files; by default sets that ship with scikit-learn"
+    )
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--task", choices=("classification", "regression"))
-    parser.add_argument("--only", nargs="+", help="the strategies to run beside ours and random picks")
+    parser.add_argument("--fresh-seeds", type=int, default=3)
+    parser.add_argument("--ablation-seeds", type=int, default=2)
+    parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
+    parser.add_argument("--log", type=pathlib.Path, help="keep each run's scores here, and resume from them")
     options = parser.parse_args()
-    warnings.simplefilter("ignore")
-    datasets = load(options.folder)
-    for task in [options.task] if options.task else sorted({data.task for data in datasets.values()}):
-        chosen = {name: data for name, data in datasets.items() if data.task == task}
-        report(task, chosen, range(options.first_seed, options.first_seed + options.seeds), options.only)
+    names = {group: list(sets) for group, sets in groups(options.folder).items() if sets}
+    public = {group: sets for group, sets in names.items() if group != "hard tables"}
+    usual, fresh = range(options.seeds), range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + options.fresh_seeds)
+    few = range(min(options.ablation_seeds, options.seeds))
+    plan = [
+        (names, usual, "baseline", "ours", "peers"),
+        (public, fresh, "baseline", "ours", "peers"),
+        (public, few, *ABLATIONS),
+    ]
+    jobs = [
+        (group, name, seed, way)
+        for chosen, seeds, *ways in plan
+        for way in ways
+        for group in chosen
+        for name in chosen[group]
+        for seed in seeds
+        if (group, way) not in SKIPPED
+    ]
+    lines = options.log.read_text().splitlines() if options.log and options.log.exists() else []
+    done = {tuple(job): found for job, found in map(json.loads, lines)}
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with multiprocessing.get_context("spawn").Pool(options.jobs) as workers:
+        work = functools.partial(measure, options.folder)
+        for job, found in workers.imap_unordered(work, [job for job in jobs if job not in done]):
+            done[job] = found
+            if options.log:
+                with options.log.open("a") as log:
+                    print(json.dumps([job, found]), file=log)
+    scores: Scores = {}
+    for (_, name, seed, _), found in done.items():
+        scores.setdefault((name, seed), {}).update(found)
+    for chosen, seeds in ((names, usual), (public, fresh)):
+        for group, sets in chosen.items():
+            report(group, sets, scores, seeds)
+    if few:
+        report_ablations(public, scores, few)
 
 
 if __name__ == "__main__":

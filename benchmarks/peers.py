@@ -28,3 +28,8 @@ def peer_strategies(pool: Dataset, seed: int) -> dict[str, Strategy]:
         found["margin"] = peer(peers.UncertaintySampling("margin_sampling", random_state=seed), clf=model)
         found["Badge"] = peer(peers.Badge(random_state=seed), clf=model)
     return found
+
+
+def greedy_sampling(seed: int) -> Strategy:
+    """The strongest peer in regression."""
+    return lambda x, y, size: peers.GreedySamplingX(random_state=seed).query(x, y, batch_size=size)

@@ -14,9 +14,8 @@ from benchmarks.report import print_header, print_row
 from jalbounds.api.audit import audit, draw_audit
 from jalbounds.api.bound import bound
 from jalbounds.api.evaluate import evaluate
-from jalbounds.api.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
-from jalbounds.api.sampled_forms import predict
-from jalbounds.learners.kernel_model import KernelFeatures
+from jalbounds.api.labelled_pool import feature_scaling, fit_labelled, named_setting, read_pool
+from jalbounds.api.learn import learn
 
 LABELS = 300
 SEEDS, SEEDS_FOR_SETTINGS = 40, 3
@@ -37,28 +36,28 @@ def losses(data: Dataset, predictions: np.ndarray) -> np.ndarray:
 
 
 def on_every_label(data: Dataset, seed: int) -> list[float]:
-    """The true error, the certified one and the trivial one, and the randomised model's bound if any."""
+    """The true error, the certified one and the trivial one, and the bound before retraining."""
     counts = draw(data, seed)
     y = np.where(counts > 0, data.y, np.nan)
     report = evaluate(
         data.x, y, task=data.task, design="sampled", counts=counts, y_range=label_range(data), seed=seed
     )
     assert report.guarantee == "certified"
-    randomised = [other.bound for other in report.others if other.predictions is None]
-    return [losses(data, report.predictions).mean(), report.bound, report.trivial, *(randomised or [np.nan])]
+    return [losses(data, report.predictions).mean(), report.bound, report.trivial, report.others[0].bound]
 
 
 def audited(data: Dataset, seed: int) -> list[float]:
     """Half of the labels train the same model, and the others audit it: its true error, and the margin."""
     rng = np.random.default_rng(seed)
-    pool = read_pool(data.x, data.y, data.task, None, label_range(data))
     used = np.sort(rng.choice(len(data.y), LABELS // 2, replace=False))
-    features = KernelFeatures.of(pool.x, rng, unit_length=bool(pool.classes), each_column=True)
-    predictions = predict(pool, features, used)
-    errors = losses(data, pool.in_user_units(predictions))
+    known = np.where(np.isin(np.arange(len(data.y)), used), data.y, np.nan)
+    predictions, options = learn(data.x, known, data.task).predict(data.x), {"method": "binomial"}
+    if data.task == "regression":
+        low, high = label_range(data)
+        predictions = predictions.clip(low, high)
+        options = {"max_loss": max(high - predictions.min(), predictions.max() - low) * (1 + 1e-9)}
+    errors = losses(data, predictions)
     rows = draw_audit(len(data.y), LABELS // 2, used=used, seed=seed)
-    widest = pool.unit * (1 + np.abs(predictions).max())
-    options = {"method": "binomial"} if pool.classes else {"max_loss": widest * (1 + 1e-9)}
     result = audit(rows, errors[rows.rows], used_losses=errors[used], trained_on=used, **options)
     return [errors.mean(), result.bound - errors.mean()]
 
@@ -66,7 +65,7 @@ def audited(data: Dataset, seed: int) -> list[float]:
 def for_a_setting(data: Dataset, name: str, seed: int) -> list[float]:
     """The fitted model's true loss, the published bound, the repaired one and the trivial one."""
     pool, counts = read_pool(data.x, data.y, data.task, name, label_range(data)), draw(data, seed)
-    x, _ = scaled_features(pool.x, keep_geometry=False)
+    x = feature_scaling(pool.x, keep_geometry=False)[0](pool.x)
     setting = named_setting(name, pool, x)
     params = fit_labelled(setting, x, pool.y, counts > 0, seed)
     request = (setting, params, x, pool.y, counts > 0)
@@ -78,10 +77,12 @@ def for_a_setting(data: Dataset, name: str, seed: int) -> list[float]:
 
 def main(folder: str | None = None) -> None:
     datasets = load(folder)
-    print_header("data", "true", "certified", "trivial", "randomised model", "true after 150", "audit margin")
+    print_header(
+        "data", "true", "certified", "trivial", "before retraining", "true after 150", "audit margin"
+    )
     for name, data in datasets.items():
         runs = np.array([on_every_label(data, seed) + audited(data, seed) for seed in range(SEEDS)])
-        cells = [f"{mean:.3g}".replace("nan", "") for mean in runs.mean(axis=0)]
+        cells = [f"{mean:.3g}" for mean in runs.mean(axis=0)]
         for column in (1, 5):
             cells[column] += f" ± {runs[:, column].std(ddof=1) / SEEDS**0.5:.1g}"
         print_row([name, *cells])

@@ -5,6 +5,8 @@ from jalbounds.api.bound import bound, bound_over_radii
 from jalbounds.api.envelope import envelope_bound
 from jalbounds.api.evaluate import evaluate
 from jalbounds.api.joint import joint
+from jalbounds.api.learn import learn
+from jalbounds.api.local import local_bound
 from jalbounds.api.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
 from jalbounds.api.select import Selection, select
 from jalbounds.bounds.audit import audit_bound
@@ -18,6 +20,7 @@ from jalbounds.experiments.strategies import score_strategies
 from jalbounds.ipm.divergences import total_variation
 from jalbounds.ipm.kernels import GaussianKernel, LinearKernel, mmd
 from jalbounds.ipm.measures import MMD
+from jalbounds.learner.learned import LearnedModel, load
 from jalbounds.models.catalogue import SETTINGS, setting
 from jalbounds.models.gibbs import gaussian_kl, gibbs_losses
 from jalbounds.models.hypothesis import FeatureBall, Hypothesis, Model, ScoreLimits
@@ -26,6 +29,7 @@ from jalbounds.models.setting import Setting
 from jalbounds.models.training import fit
 from jalbounds.optimize.descent import State, init, step
 from jalbounds.pytrees import pytree, static
+from jalbounds.queries.chances import Chances
 from jalbounds.queries.kinds import Query, Slots, Softmax
 from jalbounds.terms.concentration import confidence
 from jalbounds.terms.rademacher import rademacher, rademacher_estimate
@@ -36,13 +40,14 @@ from jalbounds.transport.kantorovich import kantorovich
 
 # Grouped as in docs/api.md.
 __all__ = [  # noqa: RUF022
+    "learn", "LearnedModel", "load",
     "select", "Selection", "compare", "Comparison", "evaluate", "Report", "score_strategies",
     "draw_audit", "AuditDraw", "audit", "Audit", "audit_bound", "labels_to_certify",
     "setting", "Setting", "SETTINGS", "fit", "bound", "Bound", "bound_over_radii", "envelope_bound",
     "pac_bayes", "adaptive_pac_bayes", "majority_vote", "gibbs_losses", "gaussian_kl",
     "Terms", "empirical_risk", "rademacher", "rademacher_estimate", "confidence",
     "kantorovich", "Bracket", "total_variation", "mmd", "MMD",
-    "init", "step", "State", "Query", "Slots", "Softmax", "joint",
+    "init", "step", "State", "Query", "Chances", "Slots", "Softmax", "local_bound", "joint",
     "Model", "Hypothesis", "ScoreLimits", "LossLimits", "FeatureBall", "LinearKernel", "GaussianKernel",
     "pytree", "static",
 ]  # fmt: skip

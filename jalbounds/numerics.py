@@ -49,12 +49,6 @@ def onto_ball(value: jax.Array, radius: Scalar) -> jax.Array:
     return value * jnp.where(norm > radius, radius / jnp.where(norm > radius, norm, 1.0), 1.0)
 
 
-def whitener(covariance: jax.Array) -> jax.Array:
-    """The inverse of the Cholesky factor."""
-    factor = jnp.linalg.cholesky(covariance)
-    return jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
-
-
 def normalise(weights: ArrayLike | None, length: int) -> jax.Array:
     """Weights that sum to 1; None stands for uniform ones."""
     weights = jnp.ones(length) if weights is None else as_float(weights)

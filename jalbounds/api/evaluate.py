@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,9 +10,10 @@ import numpy as np
 
 from jalbounds.api import labelled_pool
 from jalbounds.api.bound import bound, checked_design
+from jalbounds.api.candidates import LEARNED, Candidate, FittedSetting, distance, fitted, learned
 from jalbounds.api.envelope import envelope_bound
-from jalbounds.api.labelled_pool import LabelledPool, fit_labelled, named_setting, read_pool, scaled_features
-from jalbounds.api.sampled_forms import Candidate, holdout, learned_prior, predict
+from jalbounds.api.holdout import holdout
+from jalbounds.api.labelled_pool import LabelledPool, feature_scaling, fit_labelled, named_setting, read_pool
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import METRICS, Certificate, Subject
 from jalbounds.certify.draws import Draws
@@ -22,13 +24,13 @@ from jalbounds.inputs.arrays import TableLike, to_numpy
 from jalbounds.inputs.missing import Mark
 from jalbounds.inputs.scaling import moderate
 from jalbounds.ipm.measures import Repaired, checked_smoothness
-from jalbounds.learners.kernel_model import KernelFeatures
+from jalbounds.learner.geometry import Geometry
+from jalbounds.learner.learned import LearnedModel
 from jalbounds.models import losses
 from jalbounds.models.setting import Setting
-from jalbounds.pytrees import Params
+from jalbounds.numerics import rounding_error
 from jalbounds.terms.labelled import gather
 from jalbounds.terms.terms import Terms
-from jalbounds.transport.blocks import map_rows
 
 _RADII = (0.3, 1.0, 3.0)
 _FEWEST_TO_SPLIT = 6
@@ -57,8 +59,9 @@ def evaluate(
 
     Args:
         X, y, task, missing_label: as in `select`.
-        setting: a name or a `Setting`, to bound that model's own loss. By default the result is an error
-            rate or a mean absolute error, from the best of the forms that apply; they share `delta`.
+        setting: a name or a `Setting`, to bound that model's own loss. By default the model is the
+            learner's, and the result is an error rate or a mean absolute error, from the best of the forms
+            that apply; they share `delta`.
         design: how the labelled rows were picked: `"sampled"` (at random, and uniformly unless `q` is
             given), `"chosen"` (all before any label was seen), `"noise-free"` or `"adaptive"`. Without it
             the result is `indicative`.
@@ -69,7 +72,7 @@ def evaluate(
         delta: the chance that this one call is wrong. To act on the best of `k` calls, with more labels or
             other options, fix `k` first and give each `delta / k`.
         seed: for the random split. Trying another is another call.
-    Returns: a `Report`: the `bound` in the units of `y`, its `terms`, its `guarantee`, and the `predictions`.
+    Returns: a `Report`: the `bound` in the units of `y`, its `terms`, its `guarantee`, and the `model`.
     Raises: ValueError if no row has a label, or the design could not have given these rows.
 
     >>> rng = np.random.default_rng(0)
@@ -104,24 +107,24 @@ def evaluate(
     else:
         options = {"design": design, "q": q, "counts": counts}
         candidates, used = _uniform(pool, setting, smooth, delta, seed, options)
-        if setting is not None:
+        if setting is None:
+            candidates = _carried_over(pool, candidates, rng)
+        else:
             unit **= 2 if isinstance(used.loss, losses.Squared) else 1
             trivial = float(used.loss.limits(0.0, used.y_max).range)
             metric = f"mean {used.name} loss"
 
-    best = min((c for c in candidates if c.aside is None), key=lambda c: float(c.terms.total))
-    assert best.predictions is not None
+    best = min((c for c in candidates if not c.aside), key=lambda c: float(c.terms.total))
     terms = terms_in_units(best.terms, unit)
     require(math.isfinite(sum(terms.values())), "the bound overflows; rescale the features or the labels")
     spent = {f"{c.form}: {step}": float(share) for c in candidates for step, share in c.spent.items()}
     assumed = (*[_REAL_MINUS_ONE] * pool.suspect, *pool.range_premises, *best.premises)
-    subject = Subject(metric, "the fitted model", f"all {len(pool.y)} rows")
+    subject = Subject(metric, best.name, f"all {len(pool.y)} rows")
     certificate = Certificate(Terms(**terms), assumed, {**spent}, unit * trivial, subject)
 
     def figure(other: Candidate) -> Figure:
-        predictions = None if other.predictions is None else pool.in_user_units(other.predictions)
-        model = other.aside or "another fitted model"
-        return Figure(other.form, model, unit * float(other.terms.total), predictions)
+        predictions = pool.in_user_units(other.predictions)
+        return Figure(other.form, other.name, unit * float(other.terms.total), predictions, other.model)
 
     report = Report(
         bound=sum(terms.values()),
@@ -137,6 +140,7 @@ def evaluate(
         advice=(),
         others=tuple(figure(c) for c in candidates if c is not best),
         predictions=pool.in_user_units(best.predictions),
+        model=best.model,
         certificate=certificate,
         **certificate.in_words(),
     )
@@ -174,20 +178,41 @@ def _sampled(
     p = np.full(len(pool.y), 1 / len(pool.y)) if q is None else q / q.sum()
     kind = "weighted" if counted or q is not None else "uniform"
     draws = Draws(rows, p[rows], p.min(), len(p), rows[:0], kind)
-    features = KernelFeatures.of(pool.x, rng, unit_length=bool(pool.classes), each_column=pool.own_columns)
-    forms = (holdout, learned_prior) if pool.classes else (holdout,)
+    seed, geometry = _unlabelled(pool, rng)
     assumed = premises.DESIGNS["sampled"], premises.FIXED_FEATURES, *repeats_premises(q, counted=counted)
-    found = [one for form in forms for one in form(pool, features, draws, q, delta / len(forms))]
+    found = holdout(pool, geometry, draws, q, delta, seed)
     return [dataclasses.replace(one, premises=assumed) for one in found]
 
 
+def _unlabelled(pool: LabelledPool, rng: np.random.Generator) -> tuple[int, Geometry]:
+    """A seed that each fit starts from, so that none depends on another's labels; and the geometry."""
+    return int(rng.integers(2**63)), Geometry.of(pool.x, pool.task, rng, each_column=pool.own_columns)
+
+
+def _of_every_label(pool: LabelledPool, rng: np.random.Generator) -> tuple[np.ndarray, LearnedModel]:
+    seed, geometry = _unlabelled(pool, rng)
+    machine = fitted(pool, geometry, np.flatnonzero(pool.labelled), seed)
+    return machine.predict(pool.x), learned(pool, machine)
+
+
+def _carried_over(pool: LabelledPool, bounded: list[Candidate], rng: np.random.Generator) -> list[Candidate]:
+    """The learner's model errs by at most a bounded one's error plus their distance, whatever the labels."""
+    predictions, model = _of_every_label(pool, rng)
+    options = []
+    for one in bounded:
+        apart = distance(pool, predictions, np.asarray(one.predictions, float)).mean()
+        terms = one.terms.plus(complexity=float(apart * (1 + rounding_error(0))))
+        options.append(Candidate(one.form, terms, {}, predictions, model, LEARNED, premises=one.premises))
+    asides = [dataclasses.replace(one, aside=True) for one in bounded]
+    return [min(options, key=lambda one: float(one.terms.total)), *asides]
+
+
 def _envelope(pool: LabelledPool, smooth: Repaired, rng: np.random.Generator) -> Candidate:
-    features = KernelFeatures.of(pool.x, rng, unit_length=False, each_column=pool.own_columns)
-    predictions = predict(pool, features, np.flatnonzero(pool.labelled))
+    predictions, model = _of_every_label(pool, rng)
     x, power = moderate(pool.x)
     smoothness = smooth.smoothness * power.item() / pool.unit
     result = envelope_bound(predictions, x, pool.y, pool.labelled, label_smoothness=smoothness, y_max=1.0)
-    return Candidate("envelope", result, {}, predictions, result.premises)
+    return Candidate("envelope", result, {}, predictions, model, LEARNED, premises=result.premises)
 
 
 def _uniform(
@@ -199,11 +224,14 @@ def _uniform(
     options: dict[str, Any],
 ) -> tuple[list[Candidate], Setting]:
     """The repaired bound over a whole class, at each radius if the class is ours to choose."""
+    scaling: Callable[[np.ndarray], np.ndarray]
     if isinstance(setting, Setting):
-        x, smoothness, settings = pool.x, smooth.smoothness, {"repaired": setting}
+        scaling, x, smoothness, settings = np.asarray, pool.x, smooth.smoothness, {"repaired": setting}
     else:
-        x, scale = scaled_features(pool.x, keep_geometry=not (pool.own_columns and smooth.assumes_nothing))
-        smoothness = smooth.smoothness * scale / pool.unit
+        scaling, scale = feature_scaling(
+            pool.x, keep_geometry=not (pool.own_columns and smooth.assumes_nothing)
+        )
+        x, smoothness = scaling(pool.x), smooth.smoothness * scale / pool.unit
         default = "svm-clipped-hinge" if pool.classes else "linear-l1"
         radii = {f"repaired (radius {radius:g})": radius for radius in _RADII}
         named: dict = radii if setting is None else {"repaired": None}
@@ -214,14 +242,10 @@ def _uniform(
         params = fit_labelled(one, x, pool.y, pool.labelled, seed)
         result = bound(one, params, x, pool.y, pool.labelled, key=key, **options)
         assumed = *result.premises, *[premises.NO_OTHER_CLASS(len(pool.classes))] * bool(pool.classes)
-        predictions = _predict(one, params, x)
-        if setting is None and pool.task == "regression":
-            # No label lies outside the range, so this adds to no row's error.
-            predictions = predictions.clip(-1.0, 1.0)
-        candidates.append(Candidate(form, result, result.spent, predictions, assumed))
+        # No label lies outside the range, so clipping to it adds to no row's error.
+        model = FittedSetting(one, params, pool, scaling, clips=setting is None and pool.task == "regression")
+        name = f"the fitted {one.name} model"
+        candidates.append(
+            Candidate(form, result, result.spent, model.on_core(x), model, name, premises=assumed)
+        )
     return candidates, one
-
-
-@jax.jit
-def _predict(setting: Setting, params: Params, x: jax.Array) -> jax.Array:
-    return map_rows(lambda rows: setting.predict(params, rows), x, x.shape[1])

@@ -1,6 +1,7 @@
 """A user's table in the units of the core, and a setting's model fitted to it."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,9 +10,9 @@ import numpy as np
 from jalbounds.certify import premises
 from jalbounds.certify.premises import Premise
 from jalbounds.checks import check_positive, require
-from jalbounds.inputs.arrays import TableLike, as_features
+from jalbounds.inputs.arrays import TableLike
 from jalbounds.inputs.missing import Mark
-from jalbounds.inputs.scaling import Scale, standardise, tame
+from jalbounds.inputs.scaling import Scale, tame
 from jalbounds.inputs.sparse import MOST_COLUMNS, is_reduced
 from jalbounds.inputs.targets import Targets, as_targets, exact_array
 from jalbounds.models import catalogue
@@ -19,6 +20,7 @@ from jalbounds.models.gaussian import GaussianSum
 from jalbounds.models.setting import Setting
 from jalbounds.models.training import fit
 from jalbounds.pytrees import Array, Params
+from jalbounds.tables.encoding import Encoding, numeric_encoding
 from jalbounds.terms.labelled import gather
 
 
@@ -27,6 +29,7 @@ class LabelledPool(Targets):
     """Rows and their targets, in which quantities are mapped to (y − centre) / unit."""
 
     x: np.ndarray
+    encoding: Encoding | None = None
     centre: float = 0.0
     unit: float = 1.0
     range_premises: tuple[Premise, ...] = ()
@@ -57,10 +60,10 @@ def read_pool(
         task = needed
     if isinstance(setting, Setting):
         require_own_columns(X, "a Setting of your own")
-    x = as_features(X)
+    encoding, x = numeric_encoding(X)
     targets = as_targets(y, len(x), task or (None if y_range is None else "regression"), missing_label)
     require(targets.labelled.any(), "no row is labelled, so there is nothing to bound")
-    pool = LabelledPool(**vars(targets), x=x, own_columns=not is_reduced(X))
+    pool = LabelledPool(**vars(targets), x=x, encoding=encoding, own_columns=not is_reduced(X))
     if pool.task == "classification":
         require(y_range is None, "a range of labels is for regression; leave it out, or change the task")
         if not isinstance(setting, Setting):
@@ -99,12 +102,17 @@ def stated_range(y_max: float | None, y_range: tuple[float, float] | None) -> tu
     return float(y_range[0]), float(y_range[1])
 
 
-def scaled_features(x: np.ndarray, *, keep_geometry: bool) -> tuple[np.ndarray, float]:
-    """Standardised features, and by what factor distances shrank if they all shrank alike."""
-    if not keep_geometry:
-        return standardise(tame(x)), 1.0
-    scale = Scale.of(x, each_column=False)
-    return scale(x).astype(np.float32), (scale.spread * scale.power).item()
+def feature_scaling(
+    x: np.ndarray, *, keep_geometry: bool
+) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
+    """What standardises rows like `x`, and by what factor distances shrink if they all shrink alike."""
+    if keep_geometry:
+        shared = Scale.of(x, each_column=False)
+        return lambda rows: shared(rows).astype(np.float32), (shared.spread * shared.power).item()
+    tamed = tame(x)
+    scale, low, high = Scale.of(tamed), tamed.min(axis=0), tamed.max(axis=0)
+    low, high = np.where(low > x.min(axis=0), low, -np.inf), np.where(high < x.max(axis=0), high, np.inf)
+    return lambda rows: scale(np.clip(rows, low, high)).astype(np.float32), 1.0
 
 
 def named_setting(name: str, pool: LabelledPool, x: np.ndarray, radius: float | None = None) -> Setting:

@@ -4,10 +4,11 @@ import dataclasses
 import math
 import numbers
 
-import jax
 import numpy as np
 
-from jalbounds.api.batches import Pool, fill_batch
+from jalbounds.api.local import as_local_bound
+from jalbounds.api.paper_batch import paper_batch
+from jalbounds.certify.certificate import Bound
 from jalbounds.checks import check_choice, check_length, require
 from jalbounds.inputs import scaling
 from jalbounds.inputs.arrays import TableLike, as_columns, as_features, as_positions, count_rows, to_numpy
@@ -15,9 +16,9 @@ from jalbounds.inputs.missing import MINUS_ONE_ADVICE, Mark, is_missing
 from jalbounds.inputs.scaling import as_geometry
 from jalbounds.inputs.sparse import is_reduced
 from jalbounds.inputs.targets import Targets, as_labels, as_targets
-from jalbounds.learners import guesses
-from jalbounds.numerics import with_auto_axes
-from jalbounds.optimize.selection import Recipe
+from jalbounds.learner import doubts
+from jalbounds.learner.picking import Pool, fill_batch
+from jalbounds.learner.training import train_on_pool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,10 +30,13 @@ class Selection:
     scores: np.ndarray
     """The share of the shift term that each row removes, after the rows before it."""
     q: np.ndarray
-    """The mean of the slots before rounding. It sums to 1, and is 0 on labelled and skipped rows."""
+    """The soft query before rounding. It sums to 1, and is 0 on labelled and skipped rows."""
     task: str
     design: str
     """For `evaluate` and `bound`: `chosen` if no row had a label yet, else `adaptive`."""
+    before: Bound | None = None
+    after: Bound | None = None
+    """The terms of the bound that was descended, without the batch and with it. They are `indicative`."""
 
 
 def select(
@@ -51,8 +55,9 @@ def select(
     costs: TableLike | None = None,
     budget: float | None = None,
     missing_label: Mark = None,
+    bound: str = "local",
 ) -> Selection:
-    """Pick the `batch_size` unlabelled rows that most lower the shift, `Σ_i p_i·cost(row i, its sites)`.
+    """Pick `batch_size` unlabelled rows, by descending the bound of `learn` from equal chances for all.
 
     Args:
         X: an array, a sparse matrix or a frame of numbers.
@@ -60,8 +65,7 @@ def select(
         batch_size, seed: how many rows to pick, and the seed of the shortlist that they come from.
         task: `"classification"` or `"regression"`; by default inferred.
         skip: a mask or positions of rows not to pick. They still count as part of the pool.
-        probabilities: your model's, `(n, classes)` or `(n,)` for two classes, in place of the built-in
-            linear model's.
+        probabilities: your model's, `(n, classes)` or `(n,)` for two classes, in place of the learner's.
         predictions: your model's classes or quantities, `(n,)`; or `(n, models)` from an ensemble.
         embeddings: `(n, k)`, to measure distances in, in place of `X`.
         metric: `"euclidean"` or `"cosine"`.
@@ -69,6 +73,8 @@ def select(
         costs: each row's price. Rows are then picked by their gain for that price.
         budget: the most that the batch may cost; it may then hold fewer than `batch_size` rows.
         missing_label: one more value that means no label, such as -1; NaN to say that there is none.
+        bound: `"local"`, or `"paper"` for the paper's bound over a linear class, as in `joint`. That one
+            takes no costs and no model of yours.
     Returns: a `Selection`, whose `indices` are positions in `X`, the most useful first.
     Raises: ValueError for features that are not finite numbers, or a batch larger than the rows left.
 
@@ -77,6 +83,9 @@ def select(
     [0, 1, 2]
     """
     check_choice("metric", metric, ("euclidean", "cosine"))
+    check_choice("bound", bound, ("local", "paper"))
+    plain = probabilities is None and predictions is None and costs is None
+    require(bound == "local" or plain, "the paper's bound takes no costs, probabilities or predictions")
     require(probabilities is None or predictions is None, "pass probabilities or predictions, not both")
     if standardise is None:
         standardise = embeddings is None and metric == "euclidean"
@@ -106,12 +115,22 @@ def select(
     prices, limit = _prices(costs, budget, open_)
 
     standardise = standardise and not is_reduced(X if embeddings is None else embeddings)
-    rng = np.random.default_rng(seed)
-    x = as_geometry(x, metric, each_column=standardise, keep_groups=not targets.labelled.any())
+    rng, cold = np.random.default_rng(seed), not targets.labelled.any()
+    design = "chosen" if cold else "adaptive"
+    # Unless the user's options call for another geometry, the model is the one that `learn` gives.
+    as_learn = standardise and metric == "euclidean" and not cold and predictions is None and bound == "local"
+    if not as_learn:
+        x = as_geometry(x, metric, each_column=standardise, keep_groups=cold)
+    if bound == "paper":
+        *batch, before, after = paper_batch(x, targets, open_, int(batch_size), seed)
+        return Selection(batch[0], batch[1], batch[2], targets.task, design, before, after)
     x, doubt = _steer(x, targets, probabilities, predictions, rng)
-    pool = Pool(x, targets.task, targets.labelled, open_, doubt, prices, _row_sharding(X))
-    indices, scores, q = fill_batch(pool, int(batch_size), limit, rng, Recipe())
-    return Selection(indices, scores, q, targets.task, "adaptive" if targets.labelled.any() else "chosen")
+    trained = train_on_pool(x, targets, rng, each_column=as_learn)
+    picks = fill_batch(
+        trained.machine, Pool(x, targets.labelled, open_, prices, doubt), int(batch_size), limit, rng
+    )
+    before, after = (as_local_bound(trained.terms.plus(shift=shift)) for shift in (picks.before, picks.after))
+    return Selection(picks.rows, picks.scores, picks.q, targets.task, design, before, after)
 
 
 def _steer(
@@ -120,17 +139,17 @@ def _steer(
     probabilities: TableLike | None,
     predictions: TableLike | None,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows as the selector sees them, and the guess of λ for each."""
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The rows as the selector sees them, and how far the user's model, if any, doubts each."""
     if targets.task == "classification":
         if probabilities is not None:
-            return x, guesses.from_probabilities(probabilities, len(x))
+            return x, doubts.from_probabilities(probabilities, len(x))
         if predictions is not None:
-            return x, guesses.from_predicted_classes(x, predictions, rng)
-        return x, guesses.from_labels(x, targets, rng)
+            return x, doubts.from_predicted_classes(x, predictions, rng)
+        return x, None
     require(probabilities is None, "probabilities belong to classification; for regression pass predictions")
     if predictions is None:
-        return x, np.ones(len(x))
+        return x, None
     # Rows whose predictions differ are far apart, and rows on which an ensemble disagrees weigh more.
     members, _ = scaling.moderate(scaling.tame(as_columns(predictions, len(x), "predictions")))
     predicted = scaling.standardise(members.mean(axis=1, keepdims=True)) * np.float32(x.shape[1] ** 0.5 / 2)
@@ -152,11 +171,3 @@ def _prices(costs: TableLike | None, budget: float | None, open_: np.ndarray) ->
     cheapest, unit = prices[open_].min(), prices[open_].max() or 1.0
     require(budget >= cheapest, f"a budget of {budget} buys nothing: the cheapest row costs {cheapest:g}")
     return np.where(open_, prices / unit, 1.0), budget / unit
-
-
-def _row_sharding(X: TableLike) -> jax.NamedSharding | None:
-    """How `X` spreads its rows over devices, if it does."""
-    sharding = with_auto_axes(X).sharding if isinstance(X, jax.Array) else None
-    if not isinstance(sharding, jax.NamedSharding) or sharding.num_devices == 1:
-        return None
-    return jax.NamedSharding(sharding.mesh, jax.P(*sharding.spec[:1]))

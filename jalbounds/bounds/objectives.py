@@ -78,14 +78,3 @@ def pac_bayes_objective(
     steepest = loss_shape(setting, params, sites.candidate_x).lipschitz / math.sqrt(2 * math.pi)
     moved, _, memory = shift(weights, LossShape(steepest, 1.0, 1.0), risk)
     return SoftTerms(risk, moved, terms.complexity, terms.confidence, 1.0, memory)
-
-
-def shift_objective(
-    sites: Sites, shift: Move, params: Params, weights: SiteWeights, key: jax.Array
-) -> SoftTerms:
-    """The shift alone, for a model that is already fitted and reaches the query only through λ."""
-    moved, _, memory = shift(weights, UNIT_LOSS, 0.0)
-    return SoftTerms(0.0, moved, 0.0, 0.0, 1.0, memory)
-
-
-UNIT_LOSS = LossShape(lipschitz=0.0, range=1.0, label_gap=1.0)

@@ -77,6 +77,7 @@ NO_POSSIBLE_LABEL = _unproved(_REFUTED + ": it leaves some row no possible label
 LABELS_IN_RANGE = _stated("the labels lie within their range")
 OBJECTIVE = _unproved("this is the objective J, and the query is steered by the model and the labels")
 WORST_LOSS = _stated("an unlabelled row counts with its worst loss over labels")
+GAUSSIAN_MODEL = _unproved("the shift is a mean under the fitted Gaussian model, which may be wrong")
 
 # PAC-Bayes.
 FIXED_PRIOR = _stated("the prior was fixed without the labels that the empirical risk uses")

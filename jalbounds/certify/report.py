@@ -23,8 +23,9 @@ class Figure:
     form: str
     model: str
     bound: float
-    predictions: np.ndarray | None = dataclasses.field(repr=False, compare=False)
-    """None for a randomised model."""
+    predictions: np.ndarray = dataclasses.field(repr=False, compare=False)
+    fitted: Any = dataclasses.field(default=None, repr=False, compare=False)
+    """The model itself, as in `Report.model`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Report:
     others: tuple[Figure, ...]
     predictions: np.ndarray = dataclasses.field(repr=False, compare=False)
     """The bounded model's prediction for each row. `to_dict` leaves them out."""
+    model: Any = dataclasses.field(kw_only=True, default=None, repr=False, compare=False)
+    """The bounded model, with `predict`: a `LearnedModel` or, for a setting, one with its `params`."""
     certificate: Certificate = dataclasses.field(kw_only=True, default=None, repr=False, compare=False)  # type: ignore[assignment]
 
     @property
@@ -109,8 +112,9 @@ def advise(
     elif named_setting and report.design == "sampled":
         advice.append("name no setting: the forms that need no bound over a whole class are far tighter")
     advice.append(_on_the_largest_term(report, smooth))
-    if any(other.predictions is not None and other.bound < report.bound for other in report.others):
-        advice.append("the model before retraining has a lower bound, though it usually errs more")
+    lower = [other for other in report.others if other.bound < report.bound]
+    if lower and lower[0].bound < report.trivial:
+        advice.append(f"there is a lower bound for {lower[0].model}, though it usually errs more")
     if range_read_off:
         advice.append(
             "if you know the range of the labels without looking at them, state it (y_range or y_max), "

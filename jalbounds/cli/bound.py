@@ -1,5 +1,6 @@
 """`jalbounds bound`."""
 
+import dataclasses
 import enum
 import math
 from typing import Annotated
@@ -38,6 +39,7 @@ def bound(
         tuple[float, float] | None,
         typer.Option(metavar="LOW HIGH", help="For regression: no label can lie outside this range."),
     ] = None,
+    model: options.ModelPath = None,
     task: options.Task = None,
     missing: options.Missing = None,
     ignore: options.Ignore = None,
@@ -46,6 +48,8 @@ def bound(
     as_json: options.Json = False,
 ) -> None:
     """Bound the risk of a model of the labelled rows, term by term."""
+    if model and setting:
+        raise ValueError("--model saves the learner's model; a setting's is `report.model` in Python")
     implied = "regression" if y_range else None
     if setting:
         implied = "classification" if catalogue.setting(setting).n_classes else "regression"
@@ -69,7 +73,10 @@ def bound(
             seed=seed,
         )
     report = restated(report, report.certificate.assuming(*of_training_labels(study)))
+    if model:
+        dataclasses.replace(report.model, encoding=study.encoding).save(model)
     aside = f"\nThe pool is the table without the {(~pool).sum()} rows set aside." if not pool.all() else ""
+    aside += f"\nSaved the model that is bounded as {model}." if model else ""
     emit(as_json, {**report.to_dict(), "columns": features.to_dict()}, f"{features}{aside}", report)
 
 

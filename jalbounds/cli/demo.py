@@ -2,40 +2,36 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from jalbounds.certify.sentences import at_most
 from jalbounds.cli import options
-from jalbounds.experiments.demo import RANDOM_RUNS, ROUNDS, SETTING, DemoRound, run_demo
+from jalbounds.experiments.demo import AUDIT_ROWS, OTHER_RUNS, ROUNDS, DemoRound, run_demo
 from jalbounds.progress import progress
+from jalbounds.terms.terms import TERMS
 
-_COLUMNS = ("labels", "risk", "shift", "complexity", "confidence", "bound", "true risk", "error", "random")
+_COLUMNS = ("labels", *TERMS, "jalbounds", "margin", "random")
 
 
 def demo(figure: options.FigurePath = Path("jalbounds-demo.png"), seed: options.Seed = 0) -> None:
     """Run active learning on real data, print each round and save a figure."""
     print(
-        "Active learning on the Wisconsin breast cancer data that ships with scikit-learn.\n"
-        f"Each round shows the paper's {SETTING} bound term by term, and the true hinge risk on the pool.\n"
-        "'error' is the test error of a logistic regression on our picks, and 'random' its mean over\n"
-        f"{RANDOM_RUNS} runs of random picks.\n"
+        "Active learning on the handwritten digits that ship with scikit-learn.\n"
+        "Each round shows the four terms of the bound that learns and picks, and three test errors: ours,\n"
+        f"and a logistic regression's with margin sampling and with random picks ({OTHER_RUNS} runs).\n"
     )
     print("".join(f"{column:>11}" for column in _COLUMNS), flush=True)
     rounds = []
     with progress("Labelling", ROUNDS) as advance:
         for now in run_demo(seed):
             rounds.append(now)
-            b = now.bound
-            values = (b.risk, b.shift, b.complexity, b.confidence, b.total, now.pool_risk, now.error)
-            cells = "".join(f"{float(value):>11.3f}" for value in (*values, now.random_errors.mean()))
-            print(f"{now.labels:>11}{cells}", flush=True)
+            values = (*(getattr(now.bound, term) for term in TERMS), now.error, now.margin, now.random)
+            print(f"{now.labels:>11}" + "".join(f"{float(value):>11.3f}" for value in values), flush=True)
             advance()
-    last, audited = rounds[-1].bound, at_most(rounds[-1].audited)
-    vacuous = f" and vacuous: no hinge loss here exceeds {float(last.trivial):.1f}" if last.vacuous else ""
-    print(f"\nThe last bound is {last.guarantee}{vacuous}.")
+    last = rounds[-1]
+    assert last.certified is not None
     print(
-        "Its terms steer the picks; an audit gives the guarantee. If the records are i.i.d., the test rows\n"
-        f"certify with probability 0.95 that the last model's error rate is at most {audited}."
+        f"\nThat bound is on the log loss, and {last.bound.guarantee}: an audit gives the guarantee.\n"
+        f"If the images are i.i.d., {AUDIT_ROWS} more labels certify with probability 0.95 that the last\n"
+        f"model's error rate is at most {at_most(last.certified)}."
     )
     if figure:
         _draw(rounds, figure)
@@ -45,16 +41,21 @@ def demo(figure: options.FigurePath = Path("jalbounds-demo.png"), seed: options.
 def _draw(rounds: list[DemoRound], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from jalbounds.plots import terms
-
-    canvas = Figure(figsize=(10, 4.2), layout="constrained")
+    canvas = Figure(figsize=(10, 4.4), layout="constrained")
     left, right = canvas.subplots(1, 2)
-    labels, random = [now.labels for now in rounds], np.array([now.random_errors for now in rounds])
+    labels, last = [now.labels for now in rounds], rounds[-1]
     left.plot(labels, [now.error for now in rounds], "o-", linewidth=2, label="jalbounds")
-    left.plot(labels, random.mean(axis=1), "--", color="black", label="random picks: mean and middle half")
-    left.fill_between(labels, *np.quantile(random, [0.25, 0.75], axis=1), color="black", alpha=0.1, lw=0)
-    left.set(title="Test error on breast cancer", xlabel="labels", ylabel="error rate", ylim=(0, None))
-    left.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False, fontsize="small")
-    terms([now.bound for now in rounds], labels=labels, true_risk=[now.pool_risk for now in rounds], ax=right)
-    right.set_title("The published bound on the hinge loss")
+    certified = f"certified by {AUDIT_ROWS} audit labels"
+    left.plot(last.labels, last.certified, "v", color="C2", markersize=9, label=certified)
+    left.plot(labels, [now.margin for now in rounds], color="C1", label="margin sampling, logistic")
+    left.plot(labels, [now.random for now in rounds], "--", color="black", label="random picks, logistic")
+    left.set(title="Test error on handwritten digits", xlabel="labels", ylabel="error rate", ylim=(0, None))
+    right.plot(labels, [now.bound.total for now in rounds], color="black", linewidth=2, label="total")
+    for colour, term in enumerate(TERMS, 3):
+        right.plot(labels, [getattr(now.bound, term) for now in rounds], color=f"C{colour}", label=term)
+    right.set(title="The bound that learns and picks (indicative)", xlabel="labels", ylabel="log loss")
+    for axes, columns in ((left, 2), (right, 3)):
+        axes.legend(
+            loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=columns, frameon=False, fontsize="small"
+        )
     canvas.savefig(path, dpi=110)

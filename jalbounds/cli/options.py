@@ -31,6 +31,15 @@ def _figure_path(path: Path | None) -> Path | None:
     return path
 
 
+def _model_path(path: Path | None) -> Path | None:
+    if path and (path.suffix.lower() != ".npz" or not path.parent.is_dir() or path.exists()):
+        raise ValueError(f"--model needs a new .npz file in a folder that exists, got {path}")
+    return path
+
+
+ModelPath = Annotated[
+    Path | None, typer.Option(callback=_model_path, help="Save the model to this new .npz file, for jb.load.")
+]
 FigurePath = Annotated[Path | None, typer.Option(callback=_figure_path, help="Save as .png, .svg or .pdf.")]
 File = Annotated[Path, typer.Argument(help="The table: CSV or TSV (plain or .gz), Parquet or .npy.")]
 Target = Annotated[

@@ -6,9 +6,7 @@ import warnings
 import numpy as np
 
 from jalbounds.api.select import select
-from jalbounds.experiments.replay import Strategy
-from jalbounds.inputs.targets import as_targets
-from jalbounds.learners import guesses
+from jalbounds.experiments.replay import Strategy, logistic_judge
 
 
 def usual_strategies(task: str, seed: int) -> dict[str, Strategy]:
@@ -25,10 +23,12 @@ def usual_strategies(task: str, seed: int) -> dict[str, Strategy]:
 
 
 def smallest_margins(x: np.ndarray, y: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """The rows on which a linear model is least sure."""
-    doubt = guesses.from_labels(x, as_targets(y, len(y), "classification"), rng)
-    unlabelled = rng.permutation(np.flatnonzero(np.isnan(y)))
-    return unlabelled[np.argsort(-doubt[unlabelled], kind="stable")[:size]]
+    """The rows on which a logistic regression is least sure."""
+    known, unlabelled = ~np.isnan(y), rng.permutation(np.flatnonzero(np.isnan(y)))
+    if len(np.unique(y[known])) < 2:
+        return unlabelled[:size]
+    best_two = np.sort(logistic_judge(x[known], y[known]).predict_proba(x[unlabelled]))[:, -2:]
+    return unlabelled[np.argsort(best_two[:, 1] - best_two[:, 0], kind="stable")[:size]]
 
 
 def farthest_first(x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:

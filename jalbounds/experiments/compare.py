@@ -9,7 +9,7 @@ import numpy as np
 from jalbounds.certify.certificate import METRICS
 from jalbounds.checks import check_count, require
 from jalbounds.experiments.baselines import usual_strategies
-from jalbounds.experiments.replay import Dataset, Strategy, judged_error, pool_and_test, replay
+from jalbounds.experiments.replay import Dataset, Strategy, learned_error, pool_and_test, replay
 from jalbounds.inputs.arrays import TableLike, as_features
 from jalbounds.inputs.missing import Mark
 from jalbounds.inputs.scaling import tame
@@ -93,7 +93,7 @@ def compare(
     """Replay active learning on a fully labelled table, against random picks and the usual baselines.
 
     Each repeat splits the rows into a pool and a test set, and labels one random batch. After each further
-    batch, a logistic or kernel ridge regression is trained and tested.
+    batch, `learn` fits a model to each strategy's rows, and that is tested.
 
     Args:
         X, y, task, missing_label: as in `select`.
@@ -130,7 +130,7 @@ def compare(
             contenders: dict[str, Strategy] = {**usual_strategies(pool.task, run), **(strategies or {})}
             for name, strategy in contenders.items():
                 masks = replay(strategy, pool, batch_size, batch_size, rounds)
-                errors.setdefault(name, []).append([judged_error(pool, mask, test) for mask in masks])
+                errors.setdefault(name, []).append([learned_error(pool, mask, test, run) for mask in masks])
             advance()
     return Comparison(targets.task, labels, {name: np.array(runs) for name, runs in errors.items()})
 

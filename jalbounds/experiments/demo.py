@@ -1,20 +1,19 @@
-"""Active learning on scikit-learn's breast cancer data, with the bound's terms after every round."""
+"""Active learning on scikit-learn's handwritten digits, beside the usual ways, and an audit at the end."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
-from jalbounds.api.bound import bound
-from jalbounds.api.labelled_pool import fit_labelled
+from jalbounds.api.learn import learn
 from jalbounds.api.select import select
 from jalbounds.bounds.audit import audit_bound
 from jalbounds.certify.certificate import Bound
-from jalbounds.experiments.replay import Dataset, judged_error, pool_and_test, replay
-from jalbounds.models.catalogue import setting
+from jalbounds.experiments.baselines import smallest_margins, usual_strategies
+from jalbounds.experiments.replay import Dataset, error_of, judged_error, pool_and_test, replay
 
-ROUNDS, BATCH, RANDOM_RUNS = 9, 6, 20
-SETTING = "svm-hinge"
+ROUNDS, BATCH, OTHER_RUNS, AUDIT_ROWS = 9, 10, 5, 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,42 +22,38 @@ class DemoRound:
 
     labels: int
     bound: Bound
-    """The published bound on the hinge loss."""
-    pool_risk: float
-    """The true value of what `bound` speaks of."""
+    """The local bound that picked this batch, with the batch counted in."""
     error: float
-    """The test error of a logistic regression on the picked rows."""
-    audited: float
-    """The exact binomial bound on that model's error rate, with the test rows as its audit."""
-    random_errors: np.ndarray
-    """The test error for each of several runs of random picks."""
+    """The test error of the learner's model."""
+    random: float
+    margin: float
+    """The mean test error of a logistic regression on random picks, and on those of margin sampling."""
+    certified: float | None
+    """In the last round: the exact binomial bound on the model's error rate, from some of the test rows."""
 
 
 def run_demo(seed: int) -> Iterator[DemoRound]:
-    """Both kinds of run begin with the same batch of random rows."""
-    from sklearn.datasets import load_breast_cancer
+    """Every run begins with the same batch of random rows."""
+    from sklearn.datasets import load_digits
 
-    features, diagnoses = load_breast_cancer(return_X_y=True)
-    pool, test = pool_and_test(Dataset(features, diagnoses, "classification"), seed)
-    svm = setting(SETTING, x_max=float(np.linalg.norm(pool.x, axis=1).max()))
-    rng = np.random.default_rng([seed, 1])
-
-    def at_random(x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
-        return rng.choice(np.flatnonzero(np.isnan(y)), size, replace=False)
-
-    random_runs = [replay(at_random, pool, BATCH, BATCH, ROUNDS) for _ in range(RANDOM_RUNS)]
-    labelled = np.arange(len(pool.y)) < BATCH
-    for random_masks in zip(*random_runs, strict=True):
-        known = np.where(labelled, pool.y, np.nan)
-        labelled[select(pool.x, known, BATCH, task=pool.task, seed=seed).indices] = True
-        params = fit_labelled(svm, pool.x, pool.y, labelled, seed)
-        error, tested = judged_error(pool, labelled, test), len(test.y)
-        audited = audit_bound(np.arange(tested) < round(error * tested), method="binomial")
+    images, digits = load_digits(return_X_y=True)
+    pool, test = pool_and_test(Dataset(images, digits, "classification"), seed)
+    at_random = usual_strategies(pool.task, seed)["random"]
+    random_runs = [replay(at_random, pool, BATCH, BATCH, ROUNDS) for _ in range(OTHER_RUNS)]
+    by_margin = functools.partial(smallest_margins, rng=np.random.default_rng(seed))
+    margin_run = replay(by_margin, pool, BATCH, BATCH, ROUNDS)
+    y = np.where(np.arange(len(pool.y)) < BATCH, pool.y, np.nan)
+    for turn in range(ROUNDS):
+        picks = select(pool.x, y, BATCH, task=pool.task, seed=seed)
+        y[picks.indices] = pool.y[picks.indices]
+        predicted = learn(pool.x, y, pool.task, seed).predict(test.x)
+        wrong = (predicted != test.y)[:AUDIT_ROWS]
+        assert picks.after is not None
         yield DemoRound(
-            labels=int(labelled.sum()),
-            bound=bound(svm, params, pool.x, pool.y, labelled, design="adaptive"),
-            pool_risk=float(svm.losses(params, pool.x, pool.y).mean()),
-            error=error,
-            audited=audited,
-            random_errors=np.array([judged_error(pool, mask, test) for mask in random_masks]),
+            labels=BATCH * (turn + 2),
+            bound=picks.after,
+            error=error_of(predicted, test),
+            random=float(np.mean([judged_error(pool, run[turn], test) for run in random_runs])),
+            margin=judged_error(pool, margin_run[turn], test),
+            certified=audit_bound(wrong, method="binomial") if turn == ROUNDS - 1 else None,
         )

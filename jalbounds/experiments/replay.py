@@ -3,10 +3,15 @@
 import dataclasses
 import warnings
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jalbounds.api.learn import learn
 from jalbounds.inputs.scaling import Scale
+
+if TYPE_CHECKING:
+    from sklearn.linear_model import LogisticRegression
 
 Strategy = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
 """From the pool, its labels with NaN for none, and a batch size, to row positions."""
@@ -38,7 +43,6 @@ def pool_and_test(data: Dataset, seed: int, most_rows: int = 2000) -> tuple[Data
 def simple_judge(train: Dataset, x: np.ndarray) -> np.ndarray:
     """Logistic regression for classes, and kernel ridge regression for quantities."""
     from sklearn.kernel_ridge import KernelRidge
-    from sklearn.linear_model import LogisticRegression
 
     if train.task == "regression":
         centre = train.y.mean()
@@ -46,16 +50,33 @@ def simple_judge(train: Dataset, x: np.ndarray) -> np.ndarray:
         return centre + model.fit(train.x, train.y - centre).predict(x)
     if np.ptp(train.y) == 0:
         return np.full(len(x), train.y[0])
+    return logistic_judge(train.x, train.y).predict(x)
+
+
+def logistic_judge(x: np.ndarray, y: np.ndarray) -> "LogisticRegression":
+    """Fitted to two classes or more."""
+    from sklearn.linear_model import LogisticRegression
+
     with warnings.catch_warnings():
         # With few labels, scikit-learn warns that the classes look like quantities.
         warnings.simplefilter("ignore", UserWarning)
-        return LogisticRegression(max_iter=1000).fit(train.x, train.y).predict(x)
+        return LogisticRegression(max_iter=1000).fit(x, y)
 
 
 def judged_error(pool: Dataset, labelled: np.ndarray, test: Dataset, judge: Judge = simple_judge) -> float:
     """The judge's error rate or mean absolute error on `test`, after learning the labelled rows."""
-    predicted = judge(Dataset(pool.x[labelled], pool.y[labelled], pool.task), test.x)
-    return float(np.mean(np.abs(predicted - test.y) if pool.task == "regression" else predicted != test.y))
+    return error_of(judge(Dataset(pool.x[labelled], pool.y[labelled], pool.task), test.x), test)
+
+
+def learned_error(pool: Dataset, labelled: np.ndarray, test: Dataset, seed: int = 0) -> float:
+    """As `judged_error`, for the model that `learn` makes of the pool."""
+    model = learn(pool.x, np.where(labelled, pool.y, np.nan), pool.task, seed, missing_label=np.nan)
+    return error_of(model.predict(test.x), test)
+
+
+def error_of(predicted: np.ndarray, test: Dataset) -> float:
+    """The error rate, or the mean absolute error."""
+    return float(np.mean(np.abs(predicted - test.y) if test.task == "regression" else predicted != test.y))
 
 
 def replay(strategy: Strategy, pool: Dataset, start: int, batch_size: int, rounds: int) -> list[np.ndarray]:

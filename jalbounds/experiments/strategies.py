@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jalbounds.api.bound import bound
-from jalbounds.api.labelled_pool import fit_labelled, named_setting, read_pool, scaled_features
+from jalbounds.api.labelled_pool import feature_scaling, fit_labelled, named_setting, read_pool
 from jalbounds.certify.report import terms_in_units
 from jalbounds.checks import require
 from jalbounds.inputs.arrays import TableLike, as_positions
@@ -75,7 +75,7 @@ def score_strategies(
     pool = read_pool(X, y, task, setting, None, missing_label)
     x = pool.x
     if not isinstance(setting, Setting):
-        x, _ = scaled_features(x, keep_geometry=not pool.own_columns)
+        x = feature_scaling(x, keep_geometry=not pool.own_columns)[0](x)
         setting = named_setting(setting or ("svm-hinge" if pool.classes else "linear-l1"), pool, x)
     terms = {}
     for name, picked in picks.items():

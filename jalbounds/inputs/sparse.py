@@ -1,5 +1,6 @@
 """Reduce a sparse matrix to a few dense columns, in memory that does not grow with its width."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -27,39 +28,75 @@ def is_reduced(X: Any) -> bool:
     return as_sparse(X) is not None and X.shape[-1] > MOST_COLUMNS
 
 
-def reduce_sparse(X: scipy.sparse.sparray, name: str, scale: str | None) -> np.ndarray:
-    """Each row's coordinates on the leading singular vectors; in a narrow matrix, on its own columns.
+@dataclasses.dataclass(frozen=True)
+class Reduction:
+    """Takes rows of a wide sparse matrix to their coordinates on its leading singular vectors."""
 
-    Before a reduction, `scale` brings each of the `"columns"` within ±1, or the `"rows"` to length 1.
-    """
-    from sklearn.preprocessing import normalize
-    from sklearn.utils.extmath import randomized_svd
+    used: np.ndarray
+    """The sorted columns that held a value. Others are ignored."""
+    units: np.ndarray
+    places: np.ndarray
+    signs: np.ndarray
+    """Singular vectors are dense. Adding columns up with random signs shortens them and keeps distances."""
+    axes: np.ndarray
 
+    @classmethod
+    def of(cls, X: scipy.sparse.sparray, scale: str | None = "columns") -> "Reduction":
+        """Before the reduction, a `scale` of `"columns"` brings each within ±1."""
+        from sklearn.utils.extmath import randomized_svd
+
+        entries = scipy.sparse.coo_array(X, dtype=float)
+        values = entries.data[entries.data != 0]
+        used, columns = np.unique(entries.col[entries.data != 0], return_inverse=True)
+        if not len(used):
+            return cls(used, np.ones(0), used, np.ones(0), np.zeros((1, 1)))
+        each = scale == "columns"
+        units = _column_units(values, columns) if each else np.full(len(used), np.abs(values).max())
+        places, signs, rng = np.arange(len(used)), np.ones(len(used)), np.random.default_rng(0)
+        if len(used) > _MOST_HASHED_COLUMNS:
+            places, signs = (
+                rng.integers(_MOST_HASHED_COLUMNS, size=len(used)),
+                rng.choice([-1.0, 1.0], len(used)),
+            )
+        shortened = cls(used, units, places, signs, np.zeros((places.max() + 1, 0)))
+        _, strengths, axes = randomized_svd(shortened._folded(X), MOST_COLUMNS, n_iter=4, random_state=0)
+        return dataclasses.replace(shortened, axes=axes[strengths > 1e-12 * strengths[0]].T)
+
+    def __call__(self, X: scipy.sparse.sparray) -> np.ndarray:
+        return self._folded(X) @ self.axes
+
+    def _folded(self, X: scipy.sparse.sparray) -> scipy.sparse.csr_array:
+        entries = scipy.sparse.coo_array(X, dtype=float)
+        known = np.isin(entries.col, self.used)
+        at = np.searchsorted(self.used, entries.col[known])
+        values = (
+            np.clip(entries.data[known], -self.units[at], self.units[at]) / self.units[at] * self.signs[at]
+        )
+        shape = X.shape[0], len(self.axes)
+        return scipy.sparse.csr_array((values, (entries.row[known], self.places[at])), shape=shape)
+
+
+def check_sparse(X: scipy.sparse.sparray, name: str) -> None:
+    """`X` is a matrix of finite numbers."""
     require(X.ndim == 2 and 0 not in X.shape, f"{name} must have rows and columns, got shape {X.shape}")
     entries = scipy.sparse.coo_array(X, dtype=float)
-    values, rows, columns = entries.data, entries.row, entries.col
-    if not np.isfinite(values).all():
-        at = np.isfinite(values).argmin()
-        raise ValueError(
-            f"{name} has {values[at]} in row {rows[at]}, column {columns[at]}; it must be finite"
-        )
+    if not np.isfinite(entries.data).all():
+        at = np.isfinite(entries.data).argmin()
+        place = f"row {entries.row[at]}, column {entries.col[at]}"
+        raise ValueError(f"{name} has {entries.data[at]} in {place}; it must be finite")
+
+
+def reduce_sparse(X: scipy.sparse.sparray, name: str, scale: str | None) -> np.ndarray:
+    """The `Reduction` of a wide matrix, or a narrow one's own columns. `scale="rows"` gives each length 1."""
+    check_sparse(X, name)
     if not is_reduced(X):
-        return entries @ np.eye(X.shape[1])
-    if not values.any():
-        return np.zeros((X.shape[0], 1))
-    values, rows, columns = (part[values != 0] for part in (values, rows, columns))
-    used, columns = np.unique(columns, return_inverse=True)
-    units = _column_units(values, columns)[columns] if scale == "columns" else np.abs(values).max()
-    values = np.clip(values, -units, units) / units
-    matrix = scipy.sparse.csr_array((values, (rows, columns)), shape=(X.shape[0], len(used)))
-    matrix = normalize(matrix) if scale == "rows" else matrix
-    if len(used) > _MOST_HASHED_COLUMNS:
-        # Singular vectors are dense. Adding columns up with random signs shortens them and keeps distances.
-        rng = np.random.default_rng(0)
-        places = np.arange(len(used)), rng.integers(_MOST_HASHED_COLUMNS, size=len(used))
-        matrix = matrix @ scipy.sparse.csr_array((rng.choice([-1.0, 1.0], len(used)), places))
-    _, strengths, axes = randomized_svd(matrix, MOST_COLUMNS, n_iter=4, random_state=0)
-    return matrix @ axes[strengths > 1e-12 * strengths[0]].T
+        return scipy.sparse.coo_array(X, dtype=float) @ np.eye(X.shape[1])
+    if scale == "rows":
+        from sklearn.preprocessing import normalize
+
+        X = scipy.sparse.csr_array(X, dtype=float)
+        X = normalize(X / (np.abs(X.data).max(initial=0.0) or 1.0))
+    return Reduction.of(X, scale)(X)
 
 
 def _column_units(values: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def loss_range(study: Study, model: Predictor) -> tuple[float, float, list[Premi
 
 def leaks(study: Study, model: Predictor) -> list[Premise]:
     """Whether somebody else's model may have learned the audit's labels."""
-    if model.is_own or model.digest in study.record.blind_models:
+    if model.learned or model.digest in study.record.blind_models:
         return []
     in_table = (study.ledger.given[study.in_audit] != "").any()
     return [premises.LABELS_IN_TABLE if in_table else premises.LATE_PREDICTIONS]

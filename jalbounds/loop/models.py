@@ -1,13 +1,14 @@
 """The models that a loop can judge: its own, and anyone's, given as predictions."""
 
 import dataclasses
-import warnings
 from pathlib import Path
 
 import numpy as np
 
 from jalbounds.checks import warn
-from jalbounds.inputs.scaling import Scale
+from jalbounds.inputs.targets import as_targets
+from jalbounds.learner.learned import LearnedModel
+from jalbounds.learner.training import train_on_pool
 from jalbounds.loop.study import OWN_PREFIX, Study
 from jalbounds.store.fingerprint import digest, fingerprints
 from jalbounds.tables import labels
@@ -18,7 +19,7 @@ from jalbounds.tables.quantities import number_text
 from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table
 
-_FOLDS = 5
+_FEWEST_FOR_ESTIMATE = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +31,10 @@ class Predictor:
     predictions: np.ndarray
     """Numbers or the names of classes, one for each row of the table."""
     digest: str
-    is_own: bool
+    learned: LearnedModel | None = None
+    """The model itself, if it is the loop's own."""
+    left_out_error: float | None = None
+    """On each training row, had that row been left out. None with too few labels."""
 
     def losses(self, rows: list[int], truth: np.ndarray) -> np.ndarray:
         """The 0/1 loss or the absolute error on `rows`, given their `truth`; NaN where there is none."""
@@ -50,59 +54,24 @@ def _as_text(label: str | float) -> str:
     return labels.class_name(label) if isinstance(label, str) else number_text(label)
 
 
-def _training_set(study: Study) -> tuple[np.ndarray, np.ndarray, str]:
-    rows, task = study.for_training, str(study.task)
-    y = study.labels[rows] if task == "regression" else study.labels[rows].astype(str)
-    return study.features.values[rows], y, task
-
-
-def _clips(study: Study) -> bool:
-    """One wild feature can carry a linear model far outside the labels' range, and so past --max-loss.
-
-    Clipping to that range keeps every error within a limit that spans it, but not within a smaller one.
-    """
-    limit = study.record.max_loss or np.inf
-    return study.task == "regression" and bool(limit >= np.ptp(study.labels[study.for_training]))
-
-
-def _predict(study: Study, x: np.ndarray, y: np.ndarray, new_x: np.ndarray) -> np.ndarray:
-    from sklearn.linear_model import LogisticRegression, RidgeCV
-
-    if len(np.unique(y)) < 2:
-        return np.full(len(new_x), y[0])
-    scale = Scale.of(x)
-    ridge, logistic = RidgeCV(np.logspace(-2, 3, 11)), LogisticRegression(max_iter=1000)
-    model = ridge if study.task == "regression" else logistic
-    # An audit judges the model as it is, converged or not.
-    with warnings.catch_warnings(action="ignore"):
-        predicted = model.fit(scale(x), y).predict(scale(new_x))
-    return np.clip(predicted, y.min(), y.max()) if _clips(study) else predicted
-
-
 def own_model(study: Study) -> Predictor | None:
-    """A linear model of the training labels, and of nothing from the audit rows. None without labels."""
+    """The learner's model of the training labels, and of no audit row's label. None without labels."""
     if not study.for_training.any():
         return None
-    x, y, task = _training_set(study)
-    rows = np.flatnonzero(study.for_training)
-    texts = list(map(_as_text, (y if task == "regression" else study.texts[rows]).tolist()))
-    name = "clipped " * _clips(study) + ("ridge" if task == "regression" else "logistic") + " regression"
-    identity = digest(name if _clips(study) else task, study.features.used, rows.astype("<i8"), texts)
-    predictions = _predict(study, x, y, study.features.values)
-    return Predictor(f"the loop's {name}", task, predictions, identity, is_own=True)
-
-
-def cross_validated_error(study: Study) -> float | None:
-    """The own model's error on training rows that it was not shown. None with too few labels."""
-    if np.count_nonzero(study.for_training) < _FOLDS:
-        return None
-    x, y, task = _training_set(study)
-    folds = np.random.default_rng(0).permutation(len(y)) % _FOLDS
-    total = 0.0
-    for held in (folds == count for count in range(_FOLDS)):
-        predicted = _predict(study, x[~held], y[~held], x[held])
-        total += np.sum(np.abs(predicted - y[held]) if task == "regression" else predicted != y[held])
-    return float(total / len(y))
+    pool, x, task = study.in_pool, study.features.values, str(study.task)
+    targets = as_targets(study.training_labels[pool], int(pool.sum()), task, np.nan)
+    trained = train_on_pool(x if pool.all() else x[pool], targets, np.random.default_rng(0), each_column=True)
+    machine, seen = trained.machine, targets.y[targets.labelled]
+    # Clipping to the labels' range keeps every error within a --max-loss that spans it.
+    if task == "regression" and (study.record.max_loss or np.inf) >= np.ptp(seen):
+        machine = dataclasses.replace(machine, lowest=float(seen.min()), highest=float(seen.max()))
+    predictions = machine.predict(x)
+    predictions = predictions if task == "regression" else np.array(targets.classes)[predictions]
+    # A check belongs to these very predictions, so no other version or machine can inherit its stop.
+    identity = digest("learned", predictions if task == "regression" else predictions.tolist())
+    model = LearnedModel(task, targets.classes, study.encoding, machine)
+    estimate = trained.left_out_error if len(seen) >= _FEWEST_FOR_ESTIMATE else None
+    return Predictor(f"the loop's model {identity[:8]}", task, predictions, identity, model, estimate)
 
 
 def given_model(study: Study, source: str) -> Predictor:
@@ -147,7 +116,7 @@ def _read_model(study: Study, texts: np.ndarray, decimal_mark: str | None, sourc
     predictions = labels.read_labels(texts, numbers, task, locate).values
     values, codes = distinct(predictions)
     identity = digest(np.array([label_key(_as_text(value)) for value in values], dtype=TEXT)[codes].tolist())
-    return Predictor(f"the predictions in {source}", task, predictions, identity, is_own=False)
+    return Predictor(f"the predictions in {source}", task, predictions, identity)
 
 
 def _check_order(study: Study, other: Table) -> None:

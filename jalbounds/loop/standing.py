@@ -6,7 +6,7 @@ from typing import Any
 from jalbounds.certify.audit import Audit
 from jalbounds.certify.certificate import METRICS
 from jalbounds.loop.audits import check_model
-from jalbounds.loop.models import cross_validated_error, own_model
+from jalbounds.loop.models import own_model
 from jalbounds.loop.study import Study
 
 
@@ -75,5 +75,5 @@ def standing(study: Study) -> Standing:
         "open": len(study.still_open(study.picked + (record.audit.asked if record.audit else []))),
         "skipped": int((study.mask(record.skipped) & ~study.labelled).sum()),
     }
-    estimate = audit.estimate if audit else cross_validated_error(study)
+    estimate = audit.estimate if audit else model.left_out_error if model else None
     return Standing(counts, study.design, study.task, estimate, audit, advice)

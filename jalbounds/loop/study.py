@@ -13,6 +13,7 @@ from jalbounds.store.fingerprint import changed_column, fingerprints, sketches
 from jalbounds.store.record import Record
 from jalbounds.tables.cells import TEXT, as_text
 from jalbounds.tables.columns import Column, read_column
+from jalbounds.tables.encoding import Encoding
 from jalbounds.tables.features import Features, encode
 from jalbounds.tables.table import Table, name_key
 
@@ -141,6 +142,12 @@ class Study:
             else:
                 columns.append(column)
         return encode(columns, self.in_pool, left_out)
+
+    @property
+    def encoding(self) -> Encoding:
+        """What makes `features` of a frame that has the table's columns."""
+        names = tuple(entry.name for column in self.columns for entry in column.entries or [column])
+        return Encoding(len(names), names, self.features.codes)
 
     def save(self) -> None:
         """Write the record if it has changed. The first time, this begins the loop."""

@@ -42,7 +42,7 @@ def init(
     Args:
         key: for the query's random start, unless `logits` gives one.
         params: the model's, as any pytree.
-        query: the kind of soft query: `Slots`, `Softmax` or your own `Query`.
+        query: the kind of soft query: `Chances`, `Slots`, `Softmax` or your own `Query`.
         optimizer: any optax optimiser. It sees the pytree `{"params": params, "query": logits}`.
     Returns: a `State`. Nothing is checked, so nothing is raised.
 
@@ -80,7 +80,7 @@ def step(
     """
 
     def total(variables: dict[str, Tree]) -> tuple[Scalar, Terms]:
-        soft = query(variables["query"])
+        soft = query.in_descent(variables["query"])
         terms = objective(variables["params"], soft, key)
         if not isinstance(terms, Terms):
             raise TypeError(f"the objective must return jalbounds.Terms, got {type(terms).__name__}")

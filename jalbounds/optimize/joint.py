@@ -86,8 +86,8 @@ def begin(parts: Parts, key: jax.Array, data: Data, params: Params, start: str, 
     (x, _, labelled), shift, p = data, parts.shift, normalise(None, len(data[0]))
     key, model_key, shortlist_key, sample_key, slot_key = jax.random.split(key, 5)
     params = jax.tree.map(as_float, parts.setting.init(model_key, x.shape[1]) if params is None else params)
-    _, importance, promise = shift.survey(x, p, _sites(data, capacity, jnp.arange(1)))
-    candidates, real = shortlist(shortlist_key, promise, ~labelled, min(parts.max_candidates, len(x)))
+    importance = shift.survey(x, p, _sites(data, capacity, jnp.arange(1)))
+    candidates, real = shortlist(shortlist_key, importance, ~labelled, min(parts.max_candidates, len(x)))
     rows, weights = thin(sample_key, p, importance, parts.max_rows or len(x))
     sites, kind = _sites(data, capacity, candidates), parts.kind(real, parts.batch_size)
     batch, logits = None, kind.init(slot_key)
@@ -95,7 +95,7 @@ def begin(parts: Parts, key: jax.Array, data: Data, params: Params, start: str, 
         fitted = ("fitted", True) in parts.fixed_options
         loss = loss_shape(parts.setting, params, sites.candidate_x, fitted=fitted)
         table = shift.table(WeightedRows(rows, x[rows], weights), sites)
-        batch, _ = greedy(shift, table, loss, real, parts.batch_size)
+        batch = greedy(shift, table, loss, real, parts.batch_size)
         logits = kind.leaning(batch, _LEAN)
     elif isinstance(kind, Slots) and isinstance(shift, Transport) and shift.free:
         # A slot that is spread out is no row's cheapest site, and so would get no gradient.

@@ -17,6 +17,10 @@ class Query:
         """What an objective is given. By convention `pi`, of shape `(draws, rows)`, whose rows sum to 1."""
         raise NotImplementedError
 
+    def in_descent(self, logits: Tree) -> Tree:
+        """The same values, as `step` differentiates them. A kind may give a better direction to descend."""
+        return self(logits)
+
     def waste(self, pi: Tree) -> Scalar:
         """The share of the objective that `step` adds to it, for labels that `pi` would waste."""
         return 0.0

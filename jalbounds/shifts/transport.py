@@ -1,7 +1,6 @@
 """The transport shift of a soft query. A slot's cost to a row is its candidates' mean cost."""
 
 import dataclasses
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -47,26 +46,21 @@ class Transport(SoftShift):
     each_candidate: bool = static(default=False)
     """Every candidate is a site of its own, as the plain softmax needs."""
 
-    def costs(self, x: jax.Array, sites: jax.Array) -> jax.Array:
-        """From rows to sites, before each row's slope."""
-        return distances(x, sites)
-
-    def survey(self, x: jax.Array, p: jax.Array, sites: Sites) -> tuple[Self, jax.Array, jax.Array]:
-        from_centre = self.costs(x, matmul(p, x)[None, :])[:, 0]
-        distance = jnp.where(sites.real.any(), self.cheapest(x, sites)[0], from_centre)
-        return self, distance, distance
+    def survey(self, x: jax.Array, p: jax.Array, sites: Sites) -> jax.Array:
+        from_centre = distances(x, matmul(p, x)[None, :])[:, 0]
+        return jnp.where(sites.real.any(), self.cheapest(x, sites)[0], from_centre)
 
     def cheapest(self, x: jax.Array, sites: Sites) -> tuple[jax.Array, jax.Array]:
         """Each row's cost to its nearest labelled row, and that row's place among the sites."""
 
         def nearest(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-            costs = jnp.where(sites.real[None, :], self.costs(rows, sites.x), jnp.inf)
+            costs = jnp.where(sites.real[None, :], distances(rows, sites.x), jnp.inf)
             return costs.min(1), costs.argmin(1)
 
         return map_rows(nearest, x, len(sites.x))
 
     def table(self, sample: WeightedRows, sites: Sites) -> CostTable:
-        to_candidates = map_rows(lambda x: self.costs(x, sites.candidate_x), sample.x, len(sites.candidates))
+        to_candidates = map_rows(lambda x: distances(x, sites.candidate_x), sample.x, len(sites.candidates))
         cheapest, nearest = self.cheapest(sample.x, sites)
         return CostTable(
             weights=sample.weights,
@@ -74,7 +68,7 @@ class Transport(SoftShift):
             cheapest=jnp.where(sites.real.any(), cheapest, to_candidates.max(1)),
             nearest=nearest,
             to_candidates=to_candidates,
-            to_labelled=None if self.free else self.costs(sample.x, sites.x),
+            to_labelled=None if self.free else distances(sample.x, sites.x),
         )
 
     def potential(self, sites: Sites, slots: int) -> jax.Array | None:

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from jalbounds.checks import warn
-from jalbounds.tables.cells import TEXT, class_key, distinct, means_no_value
+from jalbounds.tables.cells import TEXT, as_text, class_key, distinct, means_no_value
 from jalbounds.tables.numbers import Numbers, read_numbers
 from jalbounds.tables.table import Table
 
@@ -48,13 +48,14 @@ def read_column(table: Table, position: int) -> Column:
     name = table.names[position]
     entries = table.entries.get(position, [])
     return dataclasses.replace(
-        _read_cells(name, table.columns[position], table.decimal_mark),
-        entries=tuple(_read_cells(f"{name}[{count}]", cells, None) for count, cells in enumerate(entries)),
+        read_cells(name, table.columns[position], table.decimal_mark),
+        entries=tuple(read_cells(f"{name}[{count}]", cells, None) for count, cells in enumerate(entries)),
         unusable=table.unusable.get(position),
     )
 
 
-def _read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
+def read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
+    """`read_column`, for cells with this decimal mark."""
     found = None
     if cells.dtype == TEXT and any(_WORD.match(text) and not means_no_value(text) for text in cells[:10]):
         # Words rule out converting the column at once, so read each spelling only once.
@@ -69,7 +70,23 @@ def _read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
         first = int(numbers.is_text.argmax())
         is_date = bool({"date", "day"} & set(_words(name).split())) and _all_within(present, *_SERIAL_DATES)
         return Column(name, numbers.values, None, is_date, (first, str(cells[first])) if texts else None)
-    spellings, codes = found or distinct(cells)
+    return _as_categories(name, *(found or distinct(cells)))
+
+
+def read_as(name: str, cells: np.ndarray, *, numbers: bool) -> Column:
+    """Read cells as the kind of column that a model knows by this name, whatever they look like now."""
+    if not numbers:
+        whole = cells.dtype.kind == "f" and bool((np.nan_to_num(cells) % 1 == 0).all())
+        texts = np.strings.replace(as_text(cells), ".0", "") if whole else as_text(cells)
+        return _as_categories(name, *distinct(texts))
+    read = read_numbers(cells, None, name)
+    first = int(read.is_text.argmax())
+    if read.is_text.any() and np.isnan(read.values).all():
+        raise ValueError(f"the model knows column {name!r} as numbers, but it holds {str(cells[first])!r}")
+    return Column(name, read.values, first_text=(first, str(cells[first])) if read.is_text.any() else None)
+
+
+def _as_categories(name: str, spellings: list[str], codes: np.ndarray) -> Column:
     folded = [None if means_no_value(text) else class_key(text) for text in spellings]
     categories = sorted({text for text in folded if text is not None})
     order = {text: count for count, text in enumerate(categories)}

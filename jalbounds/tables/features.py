@@ -16,13 +16,40 @@ _RAREST_SHARE = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
+class Code:
+    """How one column becomes features, here and in later tables."""
+
+    name: str
+    fill: float = 0.0
+    """For numbers: what stands in for a missing one."""
+    indicated: tuple[str | None, ...] | None = None
+    """For categories: those that get an indicator. None among them is the empty cell."""
+
+    def __call__(self, column: Column) -> list[np.ndarray]:
+        if self.indicated is None:
+            check_numbers(column)
+            gaps = np.isnan(column.values)
+            return [np.where(gaps, self.fill, column.values) if gaps.any() else column.values]
+        positions = {name: at for at, name in enumerate([None, *(column.categories or [])], -1)}
+        return [column.values == positions.get(name, -2) for name in self.indicated]
+
+    @property
+    def width(self) -> int:
+        return 1 if self.indicated is None else len(self.indicated)
+
+
+@dataclasses.dataclass(frozen=True)
 class Features:
     """One row of finite numbers for each row of the table. They are not scaled."""
 
     values: np.ndarray
-    used: list[str]
+    codes: tuple[Code, ...]
     left_out: dict[str, str]
     """The reason for each column that was not used."""
+
+    @property
+    def used(self) -> list[str]:
+        return [code.name for code in self.codes]
 
     def to_dict(self) -> dict[str, Any]:
         return {"used": self.used, "left_out": self.left_out}
@@ -52,37 +79,38 @@ def encode(columns: Iterable[Column], rows: np.ndarray, left_out: dict[str, str]
         _report_text(texts, used, rows)
         # Identical rows are a valid pool, in which any batch is as good as another.
         warn("no column tells the rows apart")
-        return Features(np.zeros((len(rows), 1)), [], left_out)
+        return Features(np.zeros((len(rows), 1)), (), left_out)
     if not used:
         why = (
             _shorten([f"{name} ({cause})" for name, cause in left_out.items()]) or "there is only the target"
         )
         raise ValueError(f"no column can serve as a feature: {why}. Free text needs an embedding first")
-    kinds = [None if column.categories is None else _indicated(column, rows) for column in used]
-    if sum(1 if own is None else len(own) for own in kinds) * len(rows) > MAX_CELLS:
+    codes = tuple(code_of(column, rows) for column in used)
+    if sum(code.width for code in codes) * len(rows) > MAX_CELLS:
         raise ValueError(f"the categories expand to more than {MAX_CELLS:,} cells, the limit; --ignore some")
-    parts = []
-    for column, own in zip(used, kinds, strict=True):
-        parts += [_without_gaps(column, rows)] if own is None else [column.values == kind for kind in own]
+    values = apply_codes(codes, used, len(rows))
     _report_text(texts, used, rows)
     _report_gaps([column for column in used if column.categories is None])
-    return Features(np.array(parts, dtype=float).T.copy(), [column.name for column in used], left_out)
+    return Features(values, codes, left_out)
 
 
-def _without_gaps(column: Column, rows: np.ndarray) -> np.ndarray:
-    check_numbers(column)
-    gaps = np.isnan(column.values)
-    if not gaps.any():
-        return column.values
-    return np.where(gaps, np.median(column.values[rows & ~gaps]), column.values)
+def apply_codes(codes: Iterable[Code], columns: Iterable[Column], rows: int) -> np.ndarray:
+    """The matrix of features: one column of zeros if there is no code."""
+    parts = [part for code, column in zip(codes, columns, strict=True) for part in code(column)]
+    return np.array(parts or [np.zeros(rows)], dtype=float).T.copy()
 
 
-def _indicated(column: Column, rows: np.ndarray) -> np.ndarray:
-    """The categories that get an indicator."""
-    kinds, counts = np.unique(column.values[rows], return_counts=True)
+def code_of(column: Column, rows: np.ndarray) -> Code:
+    """The median for missing numbers, or an indicator for each common category, as `rows` shows them."""
+    values = column.values[rows]
+    if column.categories is None:
+        present = values[np.isfinite(values)]
+        return Code(column.name, float(np.median(present)) if len(present) else 0.0)
+    kinds, counts = np.unique(values, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: 1 if len(kinds) == 2 else _MOST_INDICATORS]
     frequent = counts[commonest] >= min(_RAREST_SHARE * counts.sum(), counts.max())
-    return np.sort(kinds[commonest[frequent]])
+    names = [*column.categories, None]
+    return Code(column.name, indicated=tuple(names[kind] for kind in np.sort(kinds[commonest[frequent]])))
 
 
 def _report_text(texts: list[Column], used: list[Column], rows: np.ndarray) -> None:

@@ -2,11 +2,11 @@
 
 import contextlib
 import csv
+import io
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
 
 from jalbounds.tables.cells import protect
 
@@ -17,7 +17,7 @@ def contents(path: Path) -> bytes | None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path, seen: bytes | None, encoding: str = "utf-8") -> Iterator[TextIO]:
+def replacing(path: Path, seen: bytes | None, encoding: str = "utf-8") -> Iterator[io.TextIOWrapper]:
     """Open a scratch file that takes the place and the mode of `path` once it is complete and on disk.
 
     `seen` is the `contents` that the caller judged safe to replace. Anything saved since then stays.

@@ -40,9 +40,39 @@ def test_a_random_draw_gives_a_tight_true_bound(y, most):
 
 def test_the_other_figures_hold_for_their_own_models():
     others = evaluate(X, hide(TWO), design="sampled").others
-    errors = [(np.mean(o.predictions != TWO), o.bound) for o in others if o.predictions is not None]
-    assert len(errors) == 2
+    errors = [(np.mean(o.predictions != TWO), o.bound) for o in others]
+    assert len(errors) == 1
     assert all(error < bound for error, bound in errors)
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        (THREE, {"design": "sampled", "task": "classification"}),
+        (HEIGHT, {"design": "sampled", "y_range": (370, 430)}),
+        (HEIGHT, {"design": "noise-free"}),
+        (TWO, {"design": "chosen"}),
+        (HEIGHT, {"design": "sampled", "setting": "linear-l1"}),
+    ],
+)
+def test_each_figure_comes_with_the_model_that_it_is_about(y, options):
+    report = evaluate(X, hide(y), **options)
+    assert ("retrained" in report.subject or "learned" in report.subject) == ("setting" not in options)
+    for model, predictions in [
+        (report.model, report.predictions),
+        *((o.fitted, o.predictions) for o in report.others),
+    ]:
+        np.testing.assert_allclose(model.predict(X), predictions, rtol=1e-6)
+
+
+def test_a_bound_that_is_carried_over_pays_for_every_row_that_differs():
+    ring = 1.0 * (np.hypot(*X.T) < 0.8)
+    report = evaluate(X, hide(ring), design="chosen")
+    paid = [other.bound + np.mean(other.predictions != report.predictions) for other in report.others]
+    assert report.bound == pytest.approx(min(paid), rel=1e-4) and report.bound >= min(paid)
+    assert (
+        np.mean(report.predictions != ring) < 0.1 < min(np.mean(o.predictions != ring) for o in report.others)
+    )
 
 
 def test_coin_flips_are_shown_as_vacuous_even_when_every_row_is_labelled():
@@ -128,11 +158,11 @@ def test_the_advice_says_what_another_try_costs(design):
 
 def test_no_stream_is_one_that_a_user_gets_from_the_same_seed(monkeypatch):
     module, states, keys = sys.modules[evaluate.__module__], [], []
-    of, bound = module.KernelFeatures.of, module.bound
+    of, bound = module.Geometry.of, module.bound
     monkeypatch.setattr(
-        module.KernelFeatures,
+        module.Geometry,
         "of",
-        lambda x, rng, **k: states.append(rng.bit_generator.state) or of(x, rng, **k),
+        lambda x, task, rng, **k: states.append(rng.bit_generator.state) or of(x, task, rng, **k),
     )
     monkeypatch.setattr(module, "bound", lambda *a, key, **k: keys.append(key) or bound(*a, key=key, **k))
     for design in ("sampled", "chosen"):

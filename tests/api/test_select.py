@@ -7,12 +7,10 @@ import polars as pl
 import pytest
 import scipy.special
 from scipy.spatial.distance import pdist
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF
 
 import jalbounds as jb
-from jalbounds.api import batches
-from jalbounds.optimize.selection import pick_batch
+from jalbounds.learner import picking
+from jalbounds.optimize.local import fit_kernel, fit_query
 
 Z = np.random.default_rng(0).normal(size=(200, 5))
 CLASSES = (Z[:, 0] > 0) + (Z[:, 1] > 0.5).astype(float)
@@ -36,22 +34,45 @@ def test_the_result(y, task):
 
 
 def test_classes_are_sought_near_the_boundary_and_apart():
-    chosen = Z[picks(Z, Y, 10)]
-    assert np.abs(chosen[:, 0]).mean() < 0.5 * np.abs(Z[:, 0]).mean()
+    margins = Z @ [1, 1, -1, 0, 0]
+    chosen = Z[rows := picks(Z, np.where(KNOWN, margins > 0, np.nan), 10)]
+    assert np.abs(margins[rows]).mean() < 0.6 * np.abs(margins).mean()
     assert pdist(chosen).min() > np.quantile(pdist(Z), 0.002)
 
 
-def test_regression_lowers_a_gaussian_processs_error_by_what_the_scores_say():
-    x = (Z - Z.mean(0)) / Z.std(0)
+@pytest.mark.parametrize("y", [Y, QUANTITIES, None])
+def test_the_terms_before_and_after_differ_by_what_the_scores_say(y):
+    found = jb.select(Z, y, 8)
+    assert found.before.guarantee == found.after.guarantee == "indicative"
+    assert found.after.shift == pytest.approx(float(found.before.shift) * (1 - found.scores.sum()), rel=0.02)
+    assert (found.after.risk, found.after.complexity) == (found.before.risk, found.before.complexity)
+    assert 0 < found.after.shift < found.before.shift
 
-    def error(rows):
-        rows = np.append(np.flatnonzero(KNOWN), rows).astype(int)
-        process = GaussianProcessRegressor(RBF(5**0.5), alpha=0.1, optimizer=None).fit(x[rows], x[rows, 0])
-        return np.sqrt(0.1 + process.predict(x, return_std=True)[1] ** 2).mean()
 
-    found, rng = jb.select(Z, QUANTITIES, 8), np.random.default_rng(1)
-    assert error(found.indices) < min(error(rng.choice(np.arange(30, 200), 8, False)) for _ in range(100))
-    assert found.scores.sum() == pytest.approx(1 - error(found.indices) / error([]), rel=0.15)
+@pytest.mark.parametrize("y", [Y, QUANTITIES])
+def test_the_gradients_batch_gains_what_the_greedy_batch_does(y, monkeypatch):
+    shares = []
+
+    def compared(outlook, allowed, prices, count, room):
+        chosen, chances = fit_query(outlook, allowed, prices, count, room)
+        drawn = np.random.default_rng(0).permutation(len(allowed)) < count
+        gains = [
+            picking._in_turn(outlook, rows, room, prices)[1][:count].sum()
+            for rows in (allowed, chosen, drawn)
+        ]
+        shares.extend(np.array(gains[1:]) / gains[0])
+        return chosen, chances
+
+    monkeypatch.setattr(picking.fill_batch, "__defaults__", (compared,))
+    jb.select(Z, y, 10)
+    assert shares[0] > 0.9 and shares[1] < 0.8
+
+
+def test_the_papers_bound_is_one_argument_away():
+    found = jb.select(Z, Y, 4, bound="paper", skip=np.arange(100, 200))
+    assert len(set(found.indices)) == 4 and ((found.indices >= 30) & (found.indices < 100)).all()
+    assert found.q.sum() == pytest.approx(1) and not found.q[100:].any() and not found.q[KNOWN].any()
+    assert found.after.total < found.before.total and found.after.complexity > 0 and found.after.shift > 0
 
 
 @BOTH_TASKS
@@ -80,17 +101,17 @@ def test_ten_rounds_of_five_take_each_of_fifty_rows_once_as_classes_appear():
     assert sorted(order) == list(range(50))
 
 
-def test_forty_rounds_compile_twice_at_most():
-    y, before = np.full(200, np.nan), pick_batch._cache_size()
-    for turn in range(40):
-        rows = picks(Z, y, 3 + turn % 4, task="classification")
+def test_growing_rounds_compile_a_few_times():
+    y, before = np.full(200, np.nan), fit_kernel._cache_size() + fit_query._cache_size()
+    for turn in range(12):
+        rows = picks(Z, y, 10 + turn, task="classification")
         y[rows] = CLASSES[rows]
-    assert pick_batch._cache_size() - before <= 2
+    assert fit_kernel._cache_size() + fit_query._cache_size() - before <= 3
 
 
 def test_a_batch_of_several_parts_with_too_many_sites(monkeypatch):
-    monkeypatch.setattr(batches, "_MOST_SLOTS", 16)
-    monkeypatch.setattr(batches, "_MOST_SITES", {"regression": 40})
+    monkeypatch.setattr(picking, "_LARGEST_PART", 32)
+    monkeypatch.setattr(picking, "_MOST_SITES", 40)
     found = jb.select(Z, QUANTITIES, 170)
     assert sorted(found.indices) == list(range(30, 200)) and found.q.sum() == pytest.approx(1)
 
@@ -213,6 +234,8 @@ def test_a_budget_is_kept_and_used(task):
         ((Z, Y, 5), {"probabilities": Z}, "sum to 1"),
         ((Z, Y, 5), {"predictions": Z[:, 0]}, "must be classes"),
         ((Z, Y, 5), {"embeddings": Z[:5]}, "200 rows"),
+        ((Z, Y, 5), {"bound": "best"}, "unknown bound"),
+        ((Z, Y, 5), {"bound": "paper", "costs": np.ones(200)}, "takes no costs"),
         ((Z, Y, 5), {"budget": 3}, "needs costs"),
         ((Z, Y, 5), {"costs": -np.ones(200)}, "not negative, unlike row 30"),
         ((Z, Y, 5), {"costs": np.ones(200), "budget": 0.5}, "buys nothing"),

@@ -118,9 +118,9 @@ def test_the_demo_beats_random_picks_and_saves_its_figure(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     result = run("demo")
     table = np.array([line.split() for line in result.out.splitlines() if line[:11].strip().isdigit()], float)
-    assert result.status == 0 and table.shape == (9, 9)
-    np.testing.assert_allclose(table[:, 1:5].sum(1), table[:, 5], atol=0.003)
-    assert table[:, 7].mean() < table[:, 8].mean()
+    assert result.status == 0 and table.shape == (9, 8)
+    assert table[:, 5].mean() < 0.6 * table[:, 6:].mean(0).min()
+    assert table[-1, 5] < float(result.out.split("at most ")[1].split(".\n")[0]) < 0.1
     assert (tmp_path / "jalbounds-demo.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -9,10 +9,6 @@ import optax
 import pytest
 
 import jalbounds as jb
-from jalbounds.ipm.kernels import GaussianKernel
-from jalbounds.optimize.selection import Offer, Recipe, pick_batch
-from jalbounds.shifts.interpolation import WorstCaseError
-from jalbounds.shifts.steered import Steered
 
 KEY = jax.random.key(0)
 
@@ -33,9 +29,10 @@ def joint_step(x, y, labelled):
 
 
 def selection(x, y, labelled):
-    request = Offer(x, y, jnp.arange(16), labelled, y, 9.0, 4, jax.random.key_data(KEY), slots=4)
-    shifts = Steered(y, free=True), WorstCaseError(GaussianKernel())
-    return [pick_batch(shift, request, Recipe()).rows for shift in shifts]
+    query, sgd = jb.Chances(jnp.ones(64, bool), 4), optax.sgd(1.0)
+    data = x[:200], y[:200], labelled[:200], jnp.arange(64)
+    state = jb.init(KEY, {"weights": jnp.zeros(9), "scales": jnp.zeros(8)}, query, sgd)
+    return jb.step(KEY, state, lambda params, a, key: jb.local_bound(params, a, *data), query, sgd)[0]
 
 
 CERTIFYING = {

@@ -1,0 +1,145 @@
+"""Ways to pick rows and learn from them: ours, ours with a part taken out, and the peers'.
+
+Each takes a `Run` and gives, for each model that it trains, the mean test error over the rounds.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from sklearn import ensemble, svm
+
+import jalbounds as jb
+from benchmarks.peers import greedy_sampling, peer_strategies
+from jalbounds.experiments.baselines import usual_strategies
+from jalbounds.experiments.replay import Dataset, error_of, judged_error, learned_error, replay, simple_judge
+from jalbounds.learner.geometry import Geometry
+from jalbounds.learner.picking import Pool, fill_batch
+from jalbounds.learner.training import train
+from jalbounds.models.mixture import Mixture
+from jalbounds.optimize.local import fit_query
+from jalbounds.shifts.variance import Outlook
+
+OURS, BASELINE, JUDGED = "jalbounds", "random picks, judge", "our picks, judge"
+SHARE = "share of the greedy gain"
+_in_turn = jax.jit(Outlook.in_turn, static_argnums=2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    pool: Dataset
+    test: Dataset
+    seed: int
+    batch: int
+    rounds: int
+
+    def masks(self, strategy: Callable) -> list[np.ndarray]:
+        return replay(strategy, self.pool, self.batch, self.batch, self.rounds)
+
+    def judged(self, masks: list[np.ndarray], judge: Callable = simple_judge) -> float:
+        return np.mean([judged_error(self.pool, mask, self.test, judge) for mask in masks])
+
+    def learned(self, masks: list[np.ndarray]) -> float:
+        return np.mean([learned_error(self.pool, mask, self.test, self.seed) for mask in masks])
+
+
+def ours(run: Run) -> dict[str, float]:
+    masks = run.masks(usual_strategies(run.pool.task, run.seed)["jalbounds"])
+    return {OURS: run.learned(masks), JUDGED: run.judged(masks)}
+
+
+def trees(train: Dataset) -> ensemble.BaseEnsemble:
+    kind = ensemble.ExtraTreesRegressor if train.task == "regression" else ensemble.ExtraTreesClassifier
+    return kind(50, random_state=0).fit(train.x, train.y)
+
+
+def with_trees(train: Dataset, x: np.ndarray) -> np.ndarray:
+    return trees(train).predict(x)
+
+
+def with_svm(train: Dataset, x: np.ndarray) -> np.ndarray:
+    return svm.SVC(C=10).fit(train.x, train.y).predict(x) if np.ptp(train.y) else simple_judge(train, x)
+
+
+def baseline(run: Run) -> dict[str, float]:
+    return {BASELINE: run.judged(run.masks(peer_strategies(run.pool, run.seed)["random"]))}
+
+
+def peers(run: Run) -> dict[str, float]:
+    """The strongest pairs of a strategy and a model."""
+    strategies, task = peer_strategies(run.pool, run.seed), run.pool.task
+    if task == "regression":
+        masks = run.masks(greedy_sampling(run.seed))
+        return {
+            "greedy sampling, judge": run.judged(masks),
+            "greedy sampling, trees": run.judged(masks, with_trees),
+        }
+
+    def margin(x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
+        known, rest = ~np.isnan(y), np.random.default_rng(run.seed).permutation(np.flatnonzero(np.isnan(y)))
+        votes = np.sort(
+            np.pad(trees(Dataset(x[known], y[known], task)).predict_proba(x[rest]), [(0, 0), (1, 0)])
+        )
+        return rest[np.argsort(votes[:, -1] - votes[:, -2], kind="stable")[:size]]
+
+    masks = run.masks(strategies["MaxHerding"])
+    found = {"MaxHerding, judge": run.judged(masks), "MaxHerding, SVM": run.judged(masks, with_svm)}
+    # Trees are slow on embeddings, and weak.
+    return found | ({"margin, trees": run.judged(run.masks(margin), with_trees)} if run.batch <= 10 else {})
+
+
+def greedy(outlook: Outlook, allowed: np.ndarray, prices: np.ndarray, count: int, room: int) -> tuple:
+    chosen = np.isin(np.arange(len(allowed)), _in_turn(outlook, allowed, room, prices)[0][:count])
+    return chosen, chosen
+
+
+def without(run: Run, part: str) -> dict[str, float]:
+    """What `learn` and `select` do, but for one part. The greedy picks also measure the gradient's."""
+    pool, rng, shares = run.pool, np.random.default_rng(run.seed), []
+    geometry = Geometry.of(pool.x, pool.task, rng, each_column=True)
+    if part == "no unlabelled rows" and geometry.graph:
+        geometry = dataclasses.replace(
+            geometry, graph=dataclasses.replace(geometry.graph, vectors=0 * geometry.graph.vectors)
+        )
+    if part == "no ramps":
+        geometry = dataclasses.replace(geometry, ramp_sizes=0 * geometry.ramp_sizes)
+    params = Mixture.at_prior(geometry.padded_live, classes=False).params if part == "θ frozen" else None
+
+    def compared(outlook: Outlook, *offer: object) -> tuple:
+        batches = fit_query(outlook, *offer), greedy(outlook, *offer)
+        gains = [float(_in_turn(outlook, chosen, offer[3], offer[1])[1].sum()) for chosen, _ in batches]
+        shares.append(gains[0] / gains[1])
+        return batches[1]
+
+    known, errors = np.arange(len(pool.y)) < run.batch, []
+    for turn in range(run.rounds + 1):
+        machine = train(geometry, pool.x[known], pool.y[known], pool.task, rng, params=params).machine
+        errors += [error_of(machine.predict(run.test.x), run.test)] if turn else []
+        if turn < run.rounds:
+            offer, search = (
+                Pool(pool.x, known, ~known, np.ones(len(known))),
+                compared if part == "greedy picks" else fit_query,
+            )
+            known[fill_batch(machine, offer, run.batch, np.inf, rng, search).rows] = True
+    return {part: np.mean(errors)} | ({SHARE: np.mean(shares)} if shares else {})
+
+
+def picked_otherwise(run: Run, way: str) -> dict[str, float]:
+    def by_the_paper(x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
+        return jb.select(x, y, size, task=run.pool.task, seed=run.seed, bound="paper").indices
+
+    return {
+        way: run.learned(
+            run.masks(
+                peer_strategies(run.pool, run.seed)["random"] if way == "random picks" else by_the_paper
+            )
+        )
+    }
+
+
+ABLATIONS = {
+    "random picks": picked_otherwise,
+    **dict.fromkeys(("θ frozen", "no unlabelled rows", "no ramps", "greedy picks"), without),
+    "the paper's bound": picked_otherwise,
+}

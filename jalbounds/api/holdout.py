@@ -1,0 +1,90 @@
+"""A tight bound for rows drawn at random, on a model that trains on every label.
+
+The draws are exchangeable, so a random first part can make a model, and the rest are then
+fresh draws: from q, or, when rows do not repeat, from the pool without the first part.
+"""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from jalbounds.api.candidates import Candidate, distance, fitted, learned
+from jalbounds.api.labelled_pool import LabelledPool
+from jalbounds.bounds.audit import audit_bound
+from jalbounds.certify.draws import Draws
+from jalbounds.ipm.divergences import total_variation
+from jalbounds.ipm.measures import MEASURES, Divergence, LossShape
+from jalbounds.learner.geometry import Geometry
+from jalbounds.learner.machine import Machine
+from jalbounds.learner.training import basis_of
+from jalbounds.models.posterior import Covariance
+from jalbounds.numerics import normalise, rounding_error
+from jalbounds.pytrees import Scalar
+from jalbounds.terms.terms import Terms
+
+# How far retraining moves the model towards that of all labels. The price grows evenly; the gain levels off.
+_RETRAINED_SHARE = 0.4
+_solve = jax.jit(Covariance.solve)
+
+
+def _split(draws: Draws, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first part, the rest, and a mask of the rows that the rest were drawn from."""
+    scope = np.ones(draws.pool_size, dtype=bool)
+    scope[draws.rows[: size if draws.kind == "uniform" else 0]] = False
+    return draws.rows[:size], draws.rows[size:], scope
+
+
+def _least_shift(q: np.ndarray | None, risk_under_q: Scalar, max_loss: float) -> float:
+    """Of the shifts that assume nothing. All hold with certainty, so choosing costs no delta."""
+    if q is None:
+        return 0.0
+    p, loss = normalise(None, len(q)), LossShape(np.inf, max_loss, np.inf)
+    shifts = [m.shift(p, p, q, loss, risk_under_q) for m in MEASURES.values() if isinstance(m, Divergence)]
+    return float(min(max_loss / 2 * (total_variation(p, q) + rounding_error(0)), *shifts))
+
+
+def holdout(
+    pool: LabelledPool, geometry: Geometry, draws: Draws, q: np.ndarray | None, delta: float, seed: int
+) -> list[Candidate]:
+    """Audit a model of the first half on the second. Retraining on all costs how far predictions move."""
+    first, rest, scope = _split(draws, len(draws.rows) // 2)
+    early = fitted(pool, geometry, first, seed)
+    late = _between(early, fitted(pool, geometry, draws.rows, seed, like=early))
+    audited, final, classes = early.predict(pool.x), late.predict(pool.x), pool.task == "classification"
+    max_loss = 1.0 if classes else 1.0 + float(np.abs(audited).max())
+    losses = distance(pool, audited[rest], pool.y[rest])
+    method, rows = "binomial" if classes else "betting", int(scope.sum()) if draws.kind == "uniform" else None
+    risk = float(losses.mean())
+    upper = audit_bound(losses, delta=delta, max_loss=max_loss, method=method, drawn_from=rows)
+    before = Terms(risk, _least_shift(q, upper, max_loss), 0.0, max(upper - risk, 0.0))
+    after = before.plus(complexity=float(distance(pool, audited, final)[scope].mean()))
+    before = _on_the_pool(before, distance(pool, audited[first], pool.y[first]), scope)
+    after = _on_the_pool(after, distance(pool, final[first], pool.y[first]), scope)
+    earlier = "the model before retraining, made from half of the labels"
+    aside = Candidate("holdout", before, {}, audited, learned(pool, early), earlier, aside=True)
+    return [
+        Candidate("holdout", after, {"sample": delta}, final, learned(pool, late), "the retrained model"),
+        aside,
+    ]
+
+
+def _between(early: Machine, late: Machine) -> Machine:
+    """A weighted mean of two machines with one kernel, on the centres of the `late` one."""
+    scores = np.asarray(early.mean(late.centres)) * late.real[:, None]
+    wanted = np.zeros_like(late.weights)
+    if len(late.outputs):
+        wanted[:, np.equal.outer(early.outputs, late.outputs).argmax(axis=1)] = scores[
+            :, : len(early.outputs)
+        ]
+    else:
+        wanted[:, 0] = (early.centre - late.centre + early.unit * scores[:, 0]) / late.unit * late.real
+    weights = np.asarray(_solve(basis_of(late.kernel, late.centres, late.real), wanted))
+    weights = weights + _RETRAINED_SHARE * (late.weights - weights)
+    return dataclasses.replace(late, weights=weights) if np.isfinite(weights).all() else late
+
+
+def _on_the_pool(result: Terms, first_losses: np.ndarray, scope: np.ndarray) -> Terms:
+    """Add the first part back. That never lowers the bound: rows a model has learned earn no credit."""
+    excess = max(0.0, float(first_losses.mean()) - float(result.total))
+    return result.plus(risk=float(1 - scope.mean()) * excess)

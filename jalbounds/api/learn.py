@@ -1,0 +1,38 @@
+"""`learn`: a model from few labels."""
+
+import numpy as np
+
+from jalbounds.checks import require
+from jalbounds.inputs.arrays import TableLike
+from jalbounds.inputs.missing import Mark
+from jalbounds.inputs.targets import as_targets
+from jalbounds.learner.learned import LearnedModel
+from jalbounds.learner.training import train_on_pool
+from jalbounds.tables.encoding import fit_encoding
+
+
+def learn(
+    X: TableLike, y: TableLike, task: str | None = None, seed: int = 0, *, missing_label: Mark = None
+) -> LearnedModel:
+    """Fit a kernel machine by descending the local bound. Rows without a label help too, for classes.
+
+    Args:
+        X: an array, a sparse matrix or a frame. A frame may hold categories, and cells may be missing.
+        y: one entry a row, NaN or None where unlabelled; classes may be text.
+        task: `"classification"` or `"regression"`; by default inferred.
+        seed: for the rows that stand for a large pool.
+        missing_label: one more value that means no label, such as -1; NaN to say that there is none.
+    Returns: a `LearnedModel`, with `predict`, `predict_proba` or `predict_std`, `importances` and `save`.
+    Raises: ValueError if no row has a label, a cell is infinite, or no column can serve as a feature.
+
+    >>> X = np.linspace(0, 1, 30)[:, None]
+    >>> learn(X, ["low"] + [None] * 28 + ["high"]).predict([[0.2], [0.9]]).tolist()
+    ['low', 'high']
+    """
+    encoding, x = fit_encoding(X)
+    targets = as_targets(y, len(x), task, missing_label)
+    require(
+        targets.labelled.any(), "no row is labelled, so there is nothing to learn; select picks the first"
+    )
+    trained = train_on_pool(x, targets, np.random.default_rng(seed), each_column=encoding.reduction is None)
+    return LearnedModel(targets.task, targets.classes, encoding, trained.machine)

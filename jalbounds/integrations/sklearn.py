@@ -1,0 +1,90 @@
+"""`learn` as scikit-learn estimators. Rows whose label is NaN, None or `missing_label` are unlabelled."""
+
+from typing import Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from jalbounds.api.learn import learn
+from jalbounds.checks import require
+from jalbounds.inputs.arrays import TableLike
+from jalbounds.inputs.missing import Mark, is_missing
+from jalbounds.inputs.targets import as_labels, exact_array
+
+__all__ = ["BoundClassifier", "BoundRegressor"]
+
+
+class _Learner(BaseEstimator):
+    def __init__(self, *, missing_label: Mark = None, random_state: int | None = 0) -> None:
+        self.missing_label, self.random_state = missing_label, random_state
+
+    def _labels(self, y: TableLike) -> np.ndarray:
+        require(y is not None, f"{type(self).__name__} requires y to be passed, but the target y is None")
+        labels = as_labels(y)
+        require(labels.dtype.kind != "c", "Complex data not supported")
+        return column_or_1d(labels, warn=True)
+
+    def _fit(self, X: TableLike, labels: np.ndarray, task: str) -> None:
+        seed = (
+            int(np.random.default_rng().integers(2**31)) if self.random_state is None else self.random_state
+        )
+        self.model_ = learn(self._rows(X, reset=True), labels, task, seed, missing_label=self.missing_label)
+        shares, names = self.model_.importances, self.model_.encoding.names or range(self.n_features_in_)
+        self.feature_importances_ = np.array([shares.get(str(name), 0.0) for name in names])
+
+    def _rows(self, X: TableLike, *, reset: bool = False) -> TableLike:
+        """A frame goes on as it is, since it may hold categories."""
+        if not reset:
+            check_is_fitted(self, "model_")
+        options = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+        return validate_data(self, X, reset=reset, skip_check_array=hasattr(X, "columns"), **options)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+class BoundClassifier(ClassifierMixin, _Learner):
+    """After `fit`, `model_` is the `LearnedModel`. Pass `missing_label=-1` for scikit-learn's own mark.
+
+    >>> BoundClassifier().fit([[0.0], [0.2], [1.0]], ["a", None, "b"]).predict([[0.9]]).tolist()
+    ['b']
+    """
+
+    def fit(self, X: TableLike, y: TableLike) -> Self:
+        labels = self._labels(y)
+        seen = labels[~is_missing(labels, self.missing_label)]
+        seen = exact_array(seen.tolist()) if seen.dtype == object and not isinstance(y, np.ndarray) else seen
+        check_classification_targets(exact_array(seen.tolist()))
+        self._fit(X, labels, "classification")
+        self.classes_ = np.unique(seen)
+        return self
+
+    def predict(self, X: TableLike) -> np.ndarray:
+        rows = self._rows(X)
+        return self.model_.predict(rows).astype(self.classes_.dtype)
+
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        rows = self._rows(X)
+        return self.model_.predict_proba(rows)
+
+
+class BoundRegressor(RegressorMixin, _Learner):
+    """After `fit`, `model_` is the `LearnedModel`.
+
+    >>> BoundRegressor().fit([[0.0], [1.0], [2.0]], [0.0, None, 2.0]).predict([[1.0]]).round(1).tolist()
+    [1.0]
+    """
+
+    def fit(self, X: TableLike, y: TableLike) -> Self:
+        self._fit(X, self._labels(y), "regression")
+        return self
+
+    def predict(self, X: TableLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        rows = self._rows(X)
+        mean = self.model_.predict(rows)
+        return (mean, self.model_.predict_std(rows)) if return_std else mean

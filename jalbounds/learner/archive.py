@@ -1,0 +1,80 @@
+"""A model on disk: an .npz file of its arrays, and of a JSON header that holds the rest.
+
+The header's keys are the names of the dataclasses' fields. So to rename one, or to change what the kernel
+makes of them, is to change the format: raise `VERSION`, and read the old one too.
+"""
+
+import dataclasses
+import json
+import os
+import types
+import typing
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jalbounds.pytrees import T
+from jalbounds.tables.write import contents, replacing
+
+FORMAT, VERSION = "jalbounds model", 1
+
+
+def write_archive(path: str | os.PathLike, model: object) -> None:
+    """A file that is there already is replaced only once the new one is whole."""
+    arrays: dict[str, Any] = {}
+
+    def stow(array: np.ndarray) -> dict[str, str]:
+        arrays[name := f"array{len(arrays)}"] = np.asarray(array)
+        return {"array": name}
+
+    def plain(value: Any) -> Any:
+        return vars(value) if dataclasses.is_dataclass(value) else stow(value)
+
+    header = json.dumps({"format": FORMAT, "version": VERSION, "model": model}, default=plain)
+    with replacing(Path(path), contents(Path(path)) if Path(path).is_file() else None) as file:
+        np.savez_compressed(file.buffer, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+
+
+def read_archive(path: str | os.PathLike, kind: type[T]) -> T:
+    """Only the dataclasses that the fields of `kind` name are built."""
+    with open(path, "rb") as file:
+        if file.read(2) != b"PK":
+            raise ValueError(f"{path} is not a jalbounds model: it is no .npz file")
+        file.seek(0)
+        try:
+            arrays = dict(np.load(file, allow_pickle=False))
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, NotImplementedError) as error:
+            raise ValueError(f"{path} is cut short, damaged or no jalbounds model: {error}") from None
+    try:
+        header = json.loads(arrays["header"].tobytes())
+        version = header["version"] if header["format"] == FORMAT else None
+    except (KeyError, TypeError, ValueError, AttributeError):
+        version = None
+    if version is None:
+        raise ValueError(f"{path} is not a jalbounds model: it has no header of one")
+    if version != VERSION:
+        raise ValueError(
+            f"{path} has model format {version}, and this version reads {VERSION}; upgrade jalbounds"
+        )
+    try:
+        return _build(kind, header["model"], arrays)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged: a part of the model is missing or wrong ({error})") from None
+
+
+def _build(kind: Any, value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(kind, types.UnionType):
+        kind = typing.get_args(kind)[0]
+    if isinstance(value, list):
+        return tuple(_build(typing.get_args(kind)[0], item, arrays) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if dataclasses.is_dataclass(kind):
+        fields = typing.get_type_hints(kind)
+        return kind(**{name: _build(fields[name], value[name], arrays) for name in fields})  # type: ignore[operator]
+    if "array" in value:
+        return arrays[value["array"]]
+    return {name: _build(None, item, arrays) for name, item in value.items()}

@@ -1,0 +1,153 @@
+"""Fit the kernel machine: its parameters descend the local bound, and its weights are the posterior's."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jalbounds.bounds.local import label_terms
+from jalbounds.inputs.scaling import Scale
+from jalbounds.inputs.targets import Targets
+from jalbounds.learner.calibration import deviation_factor, sharpness
+from jalbounds.learner.geometry import Geometry, some
+from jalbounds.learner.machine import Machine, blocks, covariance_given
+from jalbounds.models.mixture import Mixture, Points
+from jalbounds.models.posterior import Covariance, Observed, class_targets, unwhitened, whitened
+from jalbounds.numerics import bucket, matmul
+from jalbounds.optimize.local import DELTA, fit_kernel
+from jalbounds.pytrees import Array
+from jalbounds.terms.terms import Terms
+
+FEWEST_CENTRES, MOST_CENTRES = 128, 1024
+_MOST_FOR_KERNEL = 512
+# If a factorisation fails in float32, the fit is repeated with more noise.
+_LEAST_NOISES = (1e-4, 1e-2, 1.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """A machine, and how it stands with its labels."""
+
+    machine: Machine
+    terms: Terms
+    """The local bound's, but for the shift."""
+    left_out_error: float
+    """The error rate or mean absolute error on each centre, of the posterior given the others."""
+
+
+def train_on_pool(x: np.ndarray, targets: Targets, rng: np.random.Generator, *, each_column: bool) -> Trained:
+    """Learn a pool's labels, in the geometry of all its rows."""
+    geometry = Geometry.of(x, targets.task, rng, each_column=each_column)
+    return train(geometry, x[targets.labelled], targets.y[targets.labelled], targets.task, rng)
+
+
+def train(
+    geometry: Geometry,
+    x: np.ndarray,
+    y: np.ndarray,
+    task: str,
+    rng: np.random.Generator,
+    *,
+    params: dict[str, Array] | None = None,
+) -> Trained:
+    """Learn the labelled rows `x`, whose classes are numbered. Given `params`, the kernel keeps them."""
+    targets, outputs, centre, unit = _as_targets(y, task)
+
+    def observed(rows: np.ndarray) -> Observed:
+        size = bucket(len(rows), FEWEST_CENTRES)
+        padded = np.pad(targets[rows], [(0, size - len(rows)), (0, 0)])
+        return Observed(geometry(x[rows], size), np.arange(size) < len(rows), padded, len(outputs))
+
+    centres = _of_every_class(y, task, MOST_CENTRES, rng)
+    seen = observed(centres)
+    few = seen if len(y) <= _MOST_FOR_KERNEL else observed(_of_every_class(y, task, _MOST_FOR_KERNEL, rng))
+    for least_noise in _LEAST_NOISES:
+        kernel = Mixture.at_prior(geometry.padded_live, classes=task == "classification")
+        kernel = dataclasses.replace(kernel, params=params or kernel.params, least_noise=least_noise)
+        # Labels that are all alike say nothing of the kernel.
+        if params is None and targets.any():
+            kernel = dataclasses.replace(kernel, params=jax.device_get(fit_kernel(kernel, few)))
+        weights, terms, (mean, variance) = jax.device_get(_condition(kernel, seen))
+        if len(y) > len(centres):
+            weights = _of_all_labels(geometry, kernel, seen, x, targets)
+        if all(np.isfinite(part).all() for part in (weights, terms.total, mean)):
+            break
+    else:
+        raise ValueError("the kernel cannot be factorised in this precision; enable float64 in JAX")
+
+    mean, variance, wanted = mean[: len(centres)].astype(float), variance[: len(centres)], targets[centres]
+    if len(outputs):
+        scores, truth = mean[:, : len(outputs)], wanted[:, : len(outputs)].argmax(axis=1)
+        calibration, errors = sharpness(scores, truth), scores.argmax(axis=1) != truth
+    else:
+        residuals = (mean - wanted)[:, 0]
+        calibration, errors = deviation_factor(residuals / np.sqrt(variance)), unit * np.abs(residuals)
+    machine = Machine(
+        geometry, kernel, seen.points, np.asarray(seen.real), weights, outputs, centre, unit, calibration
+    )
+    return Trained(machine, terms, float(errors.sum() / max(len(errors), 1)))
+
+
+def _as_targets(y: np.ndarray, task: str) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """Targets with a padded number of outputs, each output's class, and a quantity's centre and unit."""
+    outputs, centre, unit = np.zeros(0, int), 0.0, 1.0
+    if not len(y):
+        targets = np.zeros((0, 1))
+    elif task == "regression":
+        scale = Scale.of(y[:, None])
+        targets, centre, unit = (
+            scale(y[:, None]),
+            (scale.centre * scale.power).item(),
+            (scale.spread * scale.power).item(),
+        )
+    else:
+        # Outputs go by the order in which classes appear, so that their names change nothing.
+        outputs = y[np.sort(np.unique(y, return_index=True)[1])].astype(int)
+        targets = np.asarray(class_targets(np.equal.outer(y, outputs), len(outputs)))
+    more = bucket(targets.shape[1]) - targets.shape[1]
+    return np.pad(targets, [(0, 0), (0, more)]).astype(np.float32), outputs, centre, unit
+
+
+def _of_every_class(y: np.ndarray, task: str, most: int, rng: np.random.Generator) -> np.ndarray:
+    """At most `most` rows. Half are shared out equally among the classes, so that rare ones are not lost."""
+    rows = np.arange(len(y))
+    if len(y) <= most or task == "regression":
+        return some(rows, most, rng)
+    rows = rng.permutation(rows)
+    by_class = np.argsort(y[rows], kind="stable")
+    ranks = np.empty(len(y), int)
+    ranks[by_class] = np.arange(len(y)) - np.searchsorted(y[rows][by_class], y[rows][by_class])
+    kept = np.argsort(ranks, kind="stable")[: most // 2]
+    return np.sort(np.append(rows[kept], np.delete(rows, kept)[: most - len(kept)]))
+
+
+@jax.jit
+def _condition(kernel: Mixture, seen: Observed) -> tuple[jax.Array, Terms, tuple[jax.Array, jax.Array]]:
+    known = Covariance.given(kernel, seen.points, seen.real)
+    return known.solve(seen.targets), label_terms(known, seen, DELTA), known.left_out(seen.targets)
+
+
+def basis_of(kernel: Mixture, centres: Points, real: np.ndarray) -> Covariance:
+    """For Nyström's features, which need the kernel with no more noise than keeps it regular."""
+    quiet = np.append(np.asarray(kernel.centre)[:-1], 0.0)
+    return covariance_given(dataclasses.replace(kernel, centre=quiet), centres, real)
+
+
+def _of_all_labels(
+    geometry: Geometry, kernel: Mixture, seen: Observed, x: np.ndarray, targets: np.ndarray
+) -> np.ndarray:
+    """Weights on the centres alone, fitted to every label (the subset of regressors)."""
+    basis, size = basis_of(kernel, seen.points, np.asarray(seen.real)), len(seen.real)
+    gram, moments, done = float(kernel.noise) * np.eye(size), np.zeros((size, targets.shape[1])), 0
+    for points, rows in blocks(geometry, x):
+        wanted = np.pad(targets[done : done + rows], [(0, len(points.columns) - rows), (0, 0)])
+        own_gram, own_moments = jax.device_get(_moments(basis, points, rows, wanted))
+        gram, moments, done = gram + own_gram, moments + own_moments, done + rows
+    return np.asarray(unwhitened(basis, np.linalg.solve(gram, moments).astype(np.float32)))
+
+
+@jax.jit
+def _moments(basis: Covariance, points: Points, rows: int, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
+    features = whitened(basis, points) * (jnp.arange(len(targets)) < rows)[:, None]
+    return matmul(features.T, features), matmul(features.T, targets)

@@ -1,1 +1,0 @@
-"""The models that the library fits when the user names none."""

@@ -1,0 +1,91 @@
+"""The local shift: the pool's mean loss from the variance that a query leaves."""
+
+import jax
+import jax.numpy as jnp
+
+from jalbounds.models.mixture import Points
+from jalbounds.models.posterior import Covariance
+from jalbounds.numerics import matmul
+from jalbounds.pytrees import Array, Scalar, pytree
+
+# No row is ever written off, since the model may be sure and wrong.
+_LEAST_DOUBT = 1e-6
+
+
+@pytree
+class Stakes:
+    """What the variance at each row costs, and what that row's label is worth."""
+
+    loss: Array
+    slope: Array
+    """How much the loss falls for each unit of variance that a query removes."""
+    doubt: Array
+    """The chance that the row's label teaches anything. One that the model foresees does not."""
+
+    def __getitem__(self, rows: Array) -> "Stakes":
+        return Stakes(self.loss[rows], self.slope[rows], self.doubt[rows])
+
+
+def stakes(mean: jax.Array, variance: jax.Array, noise: Scalar, classes: Scalar) -> Stakes:
+    """With two classes or more, from the margin between the best two. Otherwise `½·log(1 + S/σ²)`."""
+    spare = jnp.arange(mean.shape[1])[None, :] >= jnp.maximum(classes, 2)
+    best = jax.lax.top_k(jnp.where(spare, -jnp.inf, mean), min(2, mean.shape[1]))[0]
+    # A margin `g` of spread `s` is expected to fall below 0 by at most s·φ(g/s).
+    doubt = jnp.exp(-((best[:, 0] - best[:, -1]) ** 2) / (4 * variance)) + _LEAST_DOUBT
+    loss = jnp.sqrt(variance / jnp.pi) * doubt
+    of_classes = Stakes(loss, loss / variance, jnp.minimum(doubt, 1.0))
+    of_quantity = Stakes(jnp.log1p(variance / noise) / 2, 0.5 / (noise + variance), jnp.ones(len(mean)))
+    return jax.tree.map(lambda one, other: jnp.where(classes >= 2, one, other), of_classes, of_quantity)
+
+
+@pytree
+class Outlook:
+    """All that the shift needs to know of the model and the pool, in matrices of candidates by candidates."""
+
+    loss: Scalar
+    """The shift if nothing is asked."""
+    among: jax.Array
+    """`S`, the candidates' posterior covariance."""
+    reach: jax.Array
+    """`G = Σ_i p_i·slope_i·S_ij·S_ik`, over the pool's rows `i`."""
+    doubt: Array
+    noise: Scalar
+
+    @classmethod
+    def of(
+        cls, known: Covariance, pool: Points, p: Array, at_stake: Stakes, candidates: Points, doubt: Array
+    ) -> "Outlook":
+        explained = known.explained(candidates)
+        among = known.kernel(candidates, candidates) - matmul(explained.T, explained)
+        cross = known.kernel(pool, candidates) - matmul(known.explained(pool).T, explained)
+        reach = matmul(cross.T, (p * at_stake.slope)[:, None] * cross)
+        return cls(jnp.sum(p * at_stake.loss), among, reach, doubt, known.kernel.noise)
+
+    def shift(self, chances: jax.Array) -> jax.Array:
+        """What is left of `loss` after a query with these chances."""
+        precision = self._precision(chances)
+        # (S + 1/precision)⁻¹, in a form that is smooth where a chance is 0.
+        system = jnp.eye(len(chances)) + precision[:, None] * self.among
+        return self.loss - jnp.trace(jnp.linalg.solve(system, precision[:, None] * self.reach))
+
+    def in_turn(self, allowed: jax.Array, turns: int, prices: Scalar = 1.0) -> tuple[jax.Array, jax.Array]:
+        """Allowed candidates by gain for their price after those before them, then -1; and the gains."""
+        noise = 1 / self._precision(jnp.ones(len(allowed)))
+
+        def take(carry: tuple[jax.Array, ...], _: None) -> tuple[tuple, tuple]:
+            among, reach, free = carry
+            precision = 1 / (noise + jnp.maximum(jnp.diag(among), 0.0))
+            gains = jnp.maximum(jnp.diag(reach), 0.0) * precision
+            best = jnp.where(free, jnp.nan_to_num(gains) / prices, -jnp.inf).argmax()
+            share = among[best] * precision[best]
+            half = reach[best] - reach[best, best] * share / 2
+            reach = reach - jnp.outer(share, half) - jnp.outer(half, share)
+            found = jnp.where(free.any(), best, -1), jnp.where(free.any(), gains[best], 0.0)
+            return (among - jnp.outer(share, among[best]), reach, free.at[best].set(False)), found
+
+        return jax.lax.scan(take, (self.among, self.reach, allowed), length=turns)[1]
+
+    def _precision(self, chances: jax.Array) -> jax.Array:
+        """A label that comes with the chance `a` counts as an observation with noise `(σ² + S·(1 − a))/a`."""
+        a = chances * self.doubt
+        return a / (self.noise + jnp.maximum(jnp.diag(self.among), 0.0) * (1 - a))

@@ -1,0 +1,130 @@
+"""Turn a table in memory into features, and later tables in the same way."""
+
+import collections
+import dataclasses
+
+import numpy as np
+import scipy.sparse
+
+from jalbounds.checks import require
+from jalbounds.inputs.arrays import TableLike, as_features, to_numpy
+from jalbounds.inputs.missing import is_missing
+from jalbounds.inputs.scaling import surveyed
+from jalbounds.inputs.sparse import Reduction, as_sparse, check_sparse, is_reduced
+from jalbounds.tables.cells import TEXT
+from jalbounds.tables.columns import Column, read_as, read_cells
+from jalbounds.tables.features import Code, apply_codes, code_of, encode
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """The columns that a model was shown, and how they became its features."""
+
+    width: int
+    names: tuple[str, ...] | None
+    """None if the columns had no names. A code is then named by its column's position."""
+    codes: tuple[Code, ...] = ()
+    reduction: Reduction | None = None
+    """For a wide sparse matrix, in place of the codes."""
+
+    def __call__(self, X: TableLike) -> np.ndarray:
+        if self.reduction is not None:
+            matrix = as_sparse(X)
+            matrix = scipy.sparse.coo_array(to_numpy(X).astype(float)) if matrix is None else matrix
+            check_sparse(matrix, "X")
+            self._check_width(matrix.shape[1])
+            return self.reduction(matrix)
+        if (matrix := as_sparse(X)) is not None and not _names(X):
+            self._check_width(matrix.shape[-1])
+        names, cells = _columns(X)
+        if names is None or self.names is None:
+            self._check_width(len(cells))
+            names = self.names or _positions(self.width)
+        repeated = {name for name, count in collections.Counter(names).items() if count > 1}
+        by_name, columns = dict(zip(names, cells, strict=True)), []
+        for code in self.codes:
+            require(code.name not in repeated, f"X has several columns named {code.name!r}; rename them")
+            if code.name not in by_name:
+                own = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+                raise ValueError(f"the model needs the column {code.name!r}, but X has only {own}")
+            columns.append(read_as(code.name, by_name[code.name], numbers=code.indicated is None))
+        return apply_codes(self.codes, columns, len(cells[0]))
+
+    def _check_width(self, width: int) -> None:
+        require(width == self.width, f"the model was fitted to {self.width} columns, but X has {width}")
+
+    def by_column(self, shares: np.ndarray) -> dict[str, float]:
+        """Add up the features' `shares` for each column, the largest first. Components share theirs out."""
+        if self.reduction is not None:
+            each = (self.reduction.axes**2 @ shares)[self.reduction.places]
+            found = dict(zip(map(str, self.reduction.used), each / (each.sum() or 1.0), strict=True))
+        else:
+            parts = np.split(shares, np.cumsum([code.width for code in self.codes]))
+            found = {code.name: part.sum() for code, part in zip(self.codes, parts, strict=False)}
+        return {name: float(found[name]) for name in sorted(found, key=lambda name: -found[name])}
+
+
+def fit_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
+    """The encoding that the commands would give a file with these cells, and the features of `X`."""
+    if is_reduced(X):
+        check_sparse(matrix := as_sparse(X), "X")
+        reduction = Reduction.of(matrix)
+        return Encoding(X.shape[1], None, reduction=reduction), reduction(matrix)
+    names, cells = _columns(X)
+    called, rows = names or _positions(len(cells)), np.ones(len(cells[0]), bool)
+    name, count = collections.Counter(called).most_common(1)[0]
+    require(count == 1, f"X has several columns named {name!r}; rename them")
+    if names is None and all(column.dtype != TEXT for column in cells):
+        # A plain matrix holds nothing but features.
+        columns = [Column(name, column) for name, column in zip(called, cells, strict=True)]
+        codes = tuple(code_of(column, rows) for column in columns)
+        return Encoding(len(cells), None, codes), apply_codes(codes, columns, len(rows))
+    features = encode([read_cells(*pair, None) for pair in zip(called, cells, strict=True)], rows, {})
+    return Encoding(len(cells), names, features.codes), features.values
+
+
+def numeric_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
+    """For a table of finite numbers, all of whose columns are features as they stand."""
+    if is_reduced(X):
+        return fit_encoding(X)
+    x, names = as_features(X), _names(X)
+    names = names if names and len(set(names)) == len(names) else None
+    fills = np.median(surveyed(x), axis=0).tolist()
+    return Encoding(len(fills), names, tuple(map(Code, names or _positions(len(fills)), fills))), x
+
+
+def _names(X: TableLike) -> tuple[str, ...] | None:
+    keys = list(getattr(X, "column_names", getattr(X, "columns", [])))
+    # A frame that was made from an array has positions for names.
+    return None if keys == list(range(len(keys))) else tuple(map(str, keys))
+
+
+def _positions(width: int) -> tuple[str, ...]:
+    return tuple(map(str, range(width)))
+
+
+def _columns(X: TableLike) -> tuple[tuple[str, ...] | None, list[np.ndarray]]:
+    """The names, if `X` has any, and each column as numbers or as text."""
+    names, matrix = _names(X), as_sparse(X)
+    if matrix is not None:
+        check_sparse(matrix, "X")
+        columns = list(matrix.toarray().T)
+    elif names:
+        columns = [
+            to_numpy(X.iloc[:, at] if hasattr(X, "iloc") else X[name]) for at, name in enumerate(names)
+        ]
+    else:
+        array = to_numpy(X)
+        require(array.ndim == 2, f"X must have shape (rows, features), got shape {array.shape}")
+        columns = list(array.T)
+    require(len(columns) > 0 and len(columns[0]) > 0, "X is empty")
+    return names, [_cells(column) for column in columns]
+
+
+def _cells(column: np.ndarray) -> np.ndarray:
+    require(column.ndim == 1 and column.dtype.kind != "c", "each cell of X must be one real number or text")
+    if column.dtype.kind in "fiub":
+        return column.astype(np.uint8) if column.dtype == bool else column
+    # A column of flags with a gap comes as objects, and must read as the same column without one does.
+    values = [int(cell) if isinstance(cell, bool | np.bool_) else cell for cell in column]
+    return np.where(is_missing(column), "", np.array(list(map(str, values)), dtype=TEXT))
