@@ -16,7 +16,7 @@ import warnings
 import numpy as np
 
 from benchmarks import datasets, pipelines
-from benchmarks.pipelines import ABLATIONS, BASELINE, OURS, SHARE
+from benchmarks.pipelines import ABLATIONS, BASELINE, OURS, PAPER, SHARE
 from benchmarks.report import print_header, print_row
 
 HELD_OUT = {
@@ -32,12 +32,10 @@ HELD_OUT = {
 }
 """These played no part in choosing the defaults."""
 FIRST_FRESH_SEED = 100
-SKIPPED = {
-    ("regression", "no unlabelled rows"),
-    ("embeddings", "no ramps"),
-    ("embeddings", "the paper's bound"),
-}
-"""Regression has no graph, embeddings have no ramps, and the paper's bound is too slow for 150 classes."""
+SKIPPED = {("regression", "no unlabelled rows"), ("embeddings", "no ramps")}
+"""Regression has no graph, and embeddings have no ramps."""
+FOR_THE_PAPER = {"phoneme", "magic", "htru2", "abalone", "power_plant", "protein"}
+"""The paper's bound compiles for a minute for each shape of pool. These sets have one shape."""
 
 Scores = dict[tuple[str, int], dict[str, float]]
 """By data set and seed, each pipeline's score."""
@@ -98,7 +96,8 @@ def report_ablations(names: dict[str, list[str]], scores: Scores, seeds: range) 
         for sets in names.values():
             own = table(scores, sets, seeds, way)
             whole = np.ones(own.shape) if way == SHARE else table(scores, sets, seeds, OURS)
-            cells.append("" if np.isnan(own).any() else relative(own, whole))
+            run = ~np.isnan(own).any(axis=1)
+            cells.append(relative(own[run], whole[run]))
         print_row([way, *cells])
 
 
@@ -108,7 +107,7 @@ def main() -> None:
         "folder", nargs="?", help="CSV and .npz files; by default sets that ship with scikit-learn"
     )
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--fresh-seeds", type=int, default=3)
+    parser.add_argument("--fresh-seeds", type=int, default=2)
     parser.add_argument("--ablation-seeds", type=int, default=2)
     parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
     parser.add_argument("--log", type=pathlib.Path, help="keep each run's scores here, and resume from them")
@@ -129,7 +128,7 @@ def main() -> None:
         for group in chosen
         for name in chosen[group]
         for seed in seeds
-        if (group, way) not in SKIPPED
+        if (group, way) not in SKIPPED and (way != PAPER or name in FOR_THE_PAPER or not options.folder)
     ]
     lines = options.log.read_text().splitlines() if options.log and options.log.exists() else []
     done = {tuple(job): found for job, found in map(json.loads, lines)}

@@ -22,7 +22,7 @@ from jalbounds.optimize.local import fit_query
 from jalbounds.shifts.variance import Outlook
 
 OURS, BASELINE, JUDGED = "jalbounds", "random picks, judge", "our picks, judge"
-SHARE = "share of the greedy gain"
+SHARE, PAPER = "share of the greedy gain", "the paper's bound"
 _in_turn = jax.jit(Outlook.in_turn, static_argnums=2)
 
 
@@ -141,5 +141,5 @@ def picked_otherwise(run: Run, way: str) -> dict[str, float]:
 ABLATIONS = {
     "random picks": picked_otherwise,
     **dict.fromkeys(("θ frozen", "no unlabelled rows", "no ramps", "greedy picks"), without),
-    "the paper's bound": picked_otherwise,
+    PAPER: picked_otherwise,
 }

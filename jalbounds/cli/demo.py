@@ -42,7 +42,8 @@ def _draw(rounds: list[DemoRound], path: Path) -> None:
     from matplotlib.figure import Figure
 
     canvas = Figure(figsize=(10, 4.4), layout="constrained")
-    left, right = canvas.subplots(1, 2)
+    panels = canvas.subplot_mosaic([["error", "model"], ["error", "query"]], sharex=True)
+    left = panels["error"]
     labels, last = [now.labels for now in rounds], rounds[-1]
     left.plot(labels, [now.error for now in rounds], "o-", linewidth=2, label="jalbounds")
     certified = f"certified by {AUDIT_ROWS} audit labels"
@@ -50,12 +51,11 @@ def _draw(rounds: list[DemoRound], path: Path) -> None:
     left.plot(labels, [now.margin for now in rounds], color="C1", label="margin sampling, logistic")
     left.plot(labels, [now.random for now in rounds], "--", color="black", label="random picks, logistic")
     left.set(title="Test error on handwritten digits", xlabel="labels", ylabel="error rate", ylim=(0, None))
-    right.plot(labels, [now.bound.total for now in rounds], color="black", linewidth=2, label="total")
-    for colour, term in enumerate(TERMS, 3):
-        right.plot(labels, [getattr(now.bound, term) for now in rounds], color=f"C{colour}", label=term)
-    right.set(title="The bound that learns and picks (indicative)", xlabel="labels", ylabel="log loss")
-    for axes, columns in ((left, 2), (right, 3)):
-        axes.legend(
-            loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=columns, frameon=False, fontsize="small"
-        )
+    left.legend(frameon=False)
+    for at, term in enumerate(TERMS):
+        panel = panels["model" if term in ("risk", "complexity") else "query"]
+        panel.plot(labels, [getattr(now.bound, term) for now in rounds], color=f"C{at + 3}", label=term)
+        panel.legend(frameon=False, ncols=2)
+    panels["model"].set(title="The terms of the bound that learns and picks", ylabel="log loss")
+    panels["query"].set(xlabel="labels", ylabel="log loss", ylim=(0, None))
     canvas.savefig(path, dpi=110)

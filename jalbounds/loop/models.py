@@ -67,8 +67,10 @@ def own_model(study: Study) -> Predictor | None:
         machine = dataclasses.replace(machine, lowest=float(seen.min()), highest=float(seen.max()))
     predictions = machine.predict(x)
     predictions = predictions if task == "regression" else np.array(targets.classes)[predictions]
-    # A check belongs to these very predictions, so no other version or machine can inherit its stop.
-    identity = digest("learned", predictions if task == "regression" else predictions.tolist())
+    # A check belongs to this very model, so no other version or machine can inherit its stop.
+    identity = digest(
+        np.asarray(machine.weights), predictions if task == "regression" else predictions.tolist()
+    )
     model = LearnedModel(task, targets.classes, study.encoding, machine)
     estimate = trained.left_out_error if len(seen) >= _FEWEST_FOR_ESTIMATE else None
     return Predictor(f"the loop's model {identity[:8]}", task, predictions, identity, model, estimate)

@@ -31,7 +31,10 @@ def stakes(mean: jax.Array, variance: jax.Array, noise: Scalar, classes: Scalar)
     spare = jnp.arange(mean.shape[1])[None, :] >= jnp.maximum(classes, 2)
     best = jax.lax.top_k(jnp.where(spare, -jnp.inf, mean), min(2, mean.shape[1]))[0]
     # A margin `g` of spread `s` is expected to fall below 0 by at most s·φ(g/s).
-    doubt = jnp.exp(-((best[:, 0] - best[:, -1]) ** 2) / (4 * variance)) + _LEAST_DOUBT
+    squared = (best[:, 0] - best[:, -1]) ** 2
+    # Far out in a class's own tail the variance is large, but the margin is a label's own, √classes, or more.
+    beyond = 2 * (squared / jnp.maximum(classes, 2)) ** 2
+    doubt = jnp.exp(-squared / (4 * variance) - beyond) + _LEAST_DOUBT
     loss = jnp.sqrt(variance / jnp.pi) * doubt
     of_classes = Stakes(loss, loss / variance, jnp.minimum(doubt, 1.0))
     of_quantity = Stakes(jnp.log1p(variance / noise) / 2, 0.5 / (noise + variance), jnp.ones(len(mean)))

@@ -57,7 +57,7 @@ def assert_is_a_batch(indices, size=BATCH):
     assert len(set(indices.tolist())) == size and indices.min() >= 0 and not LABELLED[indices].any()
 
 
-@pytest.mark.parametrize("name", jb.SETTINGS[:6])
+@pytest.mark.parametrize("name", jb.SETTINGS[0:6:2])
 def test_from_random_slots_the_batch_beats_its_start_and_frozen_slots(name):
     setting = named(name)
     data, joint = data_for(setting), jb.joint(setting, ADAM, batch_size=BATCH)

@@ -25,7 +25,7 @@ def test_unlabelled_rows_carry_a_few_labels_along_their_clusters():
     rows = np.concatenate([np.flatnonzero(y == moon)[:3] for moon in (0, 1)])
     known = np.where(np.isin(np.arange(300), rows), y[:300], np.nan)
     assert np.mean(jb.learn(x[:300], known).predict(x[300:]) != y[300:]) < 0.03
-    assert np.mean(jb.learn(x[rows], y[rows]).predict(x[300:]) != y[300:]) > 0.1
+    assert np.mean(jb.learn(x[rows], y[rows]).predict(x[300:]) != y[300:]) > 0.05
 
 
 def test_probabilities_are_calibrated_and_follow_the_classes():

@@ -76,7 +76,7 @@ def test_modal_gets_positions_in_its_pool(frame):
 
 def test_modal_with_a_regressor_and_with_no_labels():
     learner = ActiveLearner(Ridge(), bound_sampling, X[180:], X[180:, 0])
-    wanted = jb.select(X, np.where(np.arange(200) >= 180, X[:, 0], np.nan), 4).indices
+    wanted = jb.select(X, np.where(np.arange(200) >= 180, 0.0, np.nan), 4, task="regression").indices
     np.testing.assert_array_equal(learner.query(X[:180], n_instances=4)[0], wanted)
     untaught = ActiveLearner(LogisticRegression(), bound_sampling)
     np.testing.assert_array_equal(untaught.query(X, n_instances=4)[0], jb.select(X, None, 4).indices)

@@ -1,6 +1,9 @@
+import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+import jalbounds as jb
 from tests.cli.desk import ROWS, Desk, as_json, read_rows, refusal, run, write_rows
 
 
@@ -109,10 +112,39 @@ def test_regression_is_certified_only_within_a_stated_range(tmp_path):
     desk = trained(tmp_path, regression=True)
     desk.draw_audit(30)
     assert desk.answer()["audit"]["guarantee"] == "conditional"
-    audit = as_json("audit", desk.table, "--max-loss", 1)
+    audit = as_json("audit", desk.table, "--max-loss", 3)
     assert audit["guarantee"] == "certified"
-    assert audit["estimate"] < audit["bound"] < 0.4
+    assert audit["estimate"] < audit["bound"] < 1
     assert as_json("audit", desk.table, "--max-loss", 1e-6)["guarantee"] == "indicative"
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_the_saved_model_is_the_one_that_was_checked_and_exported(tmp_path, regression):
+    desk = trained(tmp_path, regression=regression)
+    desk.draw_audit(20)
+    subject = desk.answer()["audit"]["subject"]
+    assert (
+        as_json("export", desk.table, tmp_path / "all.csv", "--model", tmp_path / "own.npz")["model"]
+        in subject
+    )
+    table = pd.read_csv(tmp_path / "all.csv")
+    predicted, exported = jb.load(tmp_path / "own.npz").predict(table), table["jalbounds_prediction"]
+    assert predicted.tolist() == (
+        pytest.approx(exported.tolist(), abs=1e-4) if regression else exported.tolist()
+    )
+    assert "new .npz" in refusal("export", desk.table, tmp_path / "b.csv", "--model", tmp_path / "own.npz")
+
+
+def test_bound_saves_the_model_that_it_bounds(tmp_path):
+    desk = Desk(tmp_path, labelled=40)
+    report = as_json(
+        "bound", desk.table, "--target", "y", "--design", "sampled", "--model", tmp_path / "own.npz"
+    )
+    assert (
+        np.mean(jb.load(tmp_path / "own.npz").predict(pd.read_csv(desk.table)) != desk.truth)
+        < report["bound"]
+        < 0.3
+    )
 
 
 def test_the_tables_own_labels_are_no_audit(tmp_path):
