@@ -1,6 +1,7 @@
 """A user's table in the units of the core, and a setting's model fitted to it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -108,11 +109,15 @@ def feature_scaling(
     """What standardises rows like `x`, and by what factor distances shrink if they all shrink alike."""
     if keep_geometry:
         shared = Scale.of(x, each_column=False)
-        return lambda rows: shared(rows).astype(np.float32), (shared.spread * shared.power).item()
+        return functools.partial(_scaled, shared, -np.inf, np.inf), (shared.spread * shared.power).item()
     tamed = tame(x)
     scale, low, high = Scale.of(tamed), tamed.min(axis=0), tamed.max(axis=0)
     low, high = np.where(low > x.min(axis=0), low, -np.inf), np.where(high < x.max(axis=0), high, np.inf)
-    return lambda rows: scale(np.clip(rows, low, high)).astype(np.float32), 1.0
+    return functools.partial(_scaled, scale, low, high), 1.0
+
+
+def _scaled(scale: Scale, low: np.ndarray | float, high: np.ndarray | float, rows: np.ndarray) -> np.ndarray:
+    return scale(np.clip(rows, low, high)).astype(np.float32)
 
 
 def named_setting(name: str, pool: LabelledPool, x: np.ndarray, radius: float | None = None) -> Setting:

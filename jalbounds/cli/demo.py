@@ -47,7 +47,7 @@ def _draw(rounds: list[DemoRound], path: Path) -> None:
     labels, last = [now.labels for now in rounds], rounds[-1]
     left.plot(labels, [now.error for now in rounds], "o-", linewidth=2, label="jalbounds")
     certified = f"certified by {AUDIT_ROWS} audit labels"
-    left.plot(last.labels, last.certified, "v", color="C2", markersize=9, label=certified)
+    left.plot(last.labels, last.certified or 0.0, "v", color="C2", markersize=9, label=certified)
     left.plot(labels, [now.margin for now in rounds], color="C1", label="margin sampling, logistic")
     left.plot(labels, [now.random for now in rounds], "--", color="black", label="random picks, logistic")
     left.set(title="Test error on handwritten digits", xlabel="labels", ylabel="error rate", ylim=(0, None))

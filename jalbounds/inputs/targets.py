@@ -48,6 +48,7 @@ def as_targets(
     labels = labels.reshape(rows)
     labelled = ~is_missing(labels, missing_label)
     seen = labels[labelled]
+    seen = as_labels(seen.tolist()) if seen.dtype == object else seen
     numeric = seen.dtype.kind in "fiub" or all(isinstance(label, numbers.Real) for label in seen)
     if numeric:
         seen = exact_array(seen.tolist()) if seen.dtype == object else seen

@@ -1,4 +1,4 @@
-"""Until the labels say something, a batch should cover the pool: each site stands for an equal share of its rows."""
+"""Until the labels say something, a batch should cover the pool, each site an equal share of its rows."""
 
 import dataclasses
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _HEAVIEST = 2.5
 def covering(
     machine: Machine, x: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[Machine, Callable[[np.ndarray], np.ndarray]]:
-    """A kernel that reaches as far as one site's share, and a weight for each row that grows with that radius.
+    """A kernel that reaches as far as one site's share, and each row's weight, which grows with that radius.
 
     So a far cluster weighs much though it is small, as it does in the paper's transport cost.
     """

@@ -66,11 +66,11 @@ def own_model(study: Study) -> Predictor | None:
     if task == "regression" and (study.record.max_loss or np.inf) >= np.ptp(seen):
         machine = dataclasses.replace(machine, lowest=float(seen.min()), highest=float(seen.max()))
     predictions = machine.predict(x)
-    predictions = predictions if task == "regression" else np.array(targets.classes)[predictions]
     # A check belongs to this very model, so no other version or machine can inherit its stop.
-    identity = digest(
-        np.asarray(machine.weights), predictions if task == "regression" else predictions.tolist()
-    )
+    # An audit sheet can change how a class is spelled, and so how the classes sort, but not the model.
+    keys = np.array([label_key(str(name)) for name in targets.classes])
+    identity = digest(np.asarray(machine.weights), keys[predictions].tolist() if len(keys) else predictions)
+    predictions = np.array(targets.classes)[predictions] if targets.classes else predictions
     model = LearnedModel(task, targets.classes, study.encoding, machine)
     estimate = trained.left_out_error if len(seen) >= _FEWEST_FOR_ESTIMATE else None
     return Predictor(f"the loop's model {identity[:8]}", task, predictions, identity, model, estimate)

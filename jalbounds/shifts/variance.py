@@ -33,7 +33,7 @@ def stakes(mean: jax.Array, variance: jax.Array, noise: Scalar, classes: Scalar)
     # A margin `g` of spread `s` is expected to fall below 0 by at most s·φ(g/s).
     squared = (best[:, 0] - best[:, -1]) ** 2
     # Far out in a class's own tail the variance is large, but the margin is a label's own, √classes, or more.
-    beyond = 2 * (squared / jnp.maximum(classes, 2)) ** 2
+    beyond = jnp.minimum((squared / jnp.maximum(classes, 2)) ** 4, 1.0)
     doubt = jnp.exp(-squared / (4 * variance) - beyond) + _LEAST_DOUBT
     loss = jnp.sqrt(variance / jnp.pi) * doubt
     of_classes = Stakes(loss, loss / variance, jnp.minimum(doubt, 1.0))

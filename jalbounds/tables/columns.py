@@ -41,6 +41,8 @@ class Column:
     """For lists of numbers, a column for each entry. These are the features, and `values` is not."""
     unusable: str | None = None
     """Why the column's type keeps it from being a feature."""
+    mark: str | None = None
+    """The decimal mark that its numbers were written with, if that is known."""
 
 
 def read_column(table: Table, position: int) -> Column:
@@ -61,7 +63,7 @@ def read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
         # Words rule out converting the column at once, so read each spelling only once.
         spellings, codes = found = distinct(cells)
         once = read_numbers(np.array(spellings, TEXT), mark, name)
-        numbers = Numbers(once.values[codes], once.is_text[codes])
+        numbers = Numbers(once.values[codes], once.is_text[codes], once.mark)
     else:
         numbers = read_numbers(cells, mark, name)
     present = numbers.values[~np.isnan(numbers.values)]
@@ -69,19 +71,26 @@ def read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
     if texts <= len(present) / 10 or (texts < len(present) and len(np.unique(present)) > _FEW_CATEGORIES):
         first = int(numbers.is_text.argmax())
         is_date = bool({"date", "day"} & set(_words(name).split())) and _all_within(present, *_SERIAL_DATES)
-        return Column(name, numbers.values, None, is_date, (first, str(cells[first])) if texts else None)
+        first_text = (first, str(cells[first])) if texts else None
+        return Column(name, numbers.values, None, is_date, first_text, mark=numbers.mark)
     return _as_categories(name, *(found or distinct(cells)))
 
 
-def read_as(name: str, cells: np.ndarray, *, numbers: bool) -> Column:
-    """Read cells as the kind of column that a model knows by this name, whatever they look like now."""
-    if not numbers:
-        whole = cells.dtype.kind == "f" and bool((np.nan_to_num(cells) % 1 == 0).all())
-        texts = np.strings.replace(as_text(cells), ".0", "") if whole else as_text(cells)
-        return _as_categories(name, *distinct(texts))
-    read = read_numbers(cells, None, name)
+def read_as_categories(name: str, cells: np.ndarray, known: tuple[str | None, ...]) -> Column:
+    """Read cells of a column that a model knows as categories, though a frame may have typed them."""
+    spellings, codes = distinct(as_text(cells))
+    if cells.dtype.kind == "f":
+        spellings = [text.removesuffix(".0") for text in spellings]
+    if {"true", "false"} & set(known):
+        spellings = [{"1": "true", "0": "false"}.get(text, text) for text in spellings]
+    return _as_categories(name, spellings, codes)
+
+
+def read_as_numbers(name: str, cells: np.ndarray, mark: str | None) -> Column:
+    """Read cells of a column that a model knows as numbers. A little text among them counts as missing."""
+    read = read_numbers(cells, mark, name)
     first = int(read.is_text.argmax())
-    if read.is_text.any() and np.isnan(read.values).all():
+    if read.is_text.sum() > _FEW_CATEGORIES and np.isnan(read.values).all():
         raise ValueError(f"the model knows column {name!r} as numbers, but it holds {str(cells[first])!r}")
     return Column(name, read.values, first_text=(first, str(cells[first])) if read.is_text.any() else None)
 

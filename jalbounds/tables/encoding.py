@@ -6,13 +6,13 @@ import dataclasses
 import numpy as np
 import scipy.sparse
 
-from jalbounds.checks import require
+from jalbounds.checks import require, warn
 from jalbounds.inputs.arrays import TableLike, as_features, to_numpy
 from jalbounds.inputs.missing import is_missing
 from jalbounds.inputs.scaling import surveyed
 from jalbounds.inputs.sparse import Reduction, as_sparse, check_sparse, is_reduced
 from jalbounds.tables.cells import TEXT
-from jalbounds.tables.columns import Column, read_as, read_cells
+from jalbounds.tables.columns import Column, read_cells
 from jalbounds.tables.features import Code, apply_codes, code_of, encode
 
 
@@ -37,7 +37,8 @@ class Encoding:
         if (matrix := as_sparse(X)) is not None and not _names(X):
             self._check_width(matrix.shape[-1])
         names, cells = _columns(X)
-        if names is None or self.names is None:
+        # A model without names calls its columns by their positions, as a frame of an array does.
+        if names is None or (self.names is None and set(names) != set(_positions(self.width))):
             self._check_width(len(cells))
             names = self.names or _positions(self.width)
         repeated = {name for name, count in collections.Counter(names).items() if count > 1}
@@ -47,7 +48,7 @@ class Encoding:
             if code.name not in by_name:
                 own = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
                 raise ValueError(f"the model needs the column {code.name!r}, but X has only {own}")
-            columns.append(read_as(code.name, by_name[code.name], numbers=code.indicated is None))
+            columns.append(code.read(by_name[code.name]))
         return apply_codes(self.codes, columns, len(cells[0]))
 
     def _check_width(self, width: int) -> None:
@@ -80,6 +81,8 @@ def fit_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
         codes = tuple(code_of(column, rows) for column in columns)
         return Encoding(len(cells), None, codes), apply_codes(codes, columns, len(rows))
     features = encode([read_cells(*pair, None) for pair in zip(called, cells, strict=True)], rows, {})
+    if dropped := [f"{name} ({why})" for name, why in features.left_out.items() if why != "constant"]:
+        warn(f"these columns are left out: {', '.join(dropped)}")
     return Encoding(len(cells), names, features.codes), features.values
 
 
@@ -118,7 +121,19 @@ def _columns(X: TableLike) -> tuple[tuple[str, ...] | None, list[np.ndarray]]:
         require(array.ndim == 2, f"X must have shape (rows, features), got shape {array.shape}")
         columns = list(array.T)
     require(len(columns) > 0 and len(columns[0]) > 0, "X is empty")
-    return names, [_cells(column) for column in columns]
+    if names is None:
+        return None, [_cells(column) for column in columns]
+    entries = [entry for name, column in zip(names, columns, strict=True) for entry in _entries(name, column)]
+    return tuple(name for name, _ in entries), [_cells(column) for _, column in entries]
+
+
+def _entries(name: str, column: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """A list in each row, such as an embedding, is one column for each entry, as in a Parquet file."""
+    if not isinstance(column[0], list | np.ndarray):
+        return [(name, column)]
+    same = all(np.shape(cell) == (len(column[0]),) for cell in column)
+    require(same, f"the lists in column {name!r} must all have one length")
+    return [(f"{name}[{at}]", entry) for at, entry in enumerate(np.array(list(column)).T)]
 
 
 def _cells(column: np.ndarray) -> np.ndarray:

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from jalbounds.checks import warn
-from jalbounds.tables.columns import Column, check_numbers, count_words, why_left_out
+from jalbounds.tables.columns import (
+    Column,
+    check_numbers,
+    count_words,
+    read_as_categories,
+    read_as_numbers,
+    why_left_out,
+)
 from jalbounds.tables.table import MAX_CELLS
 
 _MOST_INDICATORS = 32
@@ -24,6 +31,14 @@ class Code:
     """For numbers: what stands in for a missing one."""
     indicated: tuple[str | None, ...] | None = None
     """For categories: those that get an indicator. None among them is the empty cell."""
+    mark: str | None = None
+    """For numbers: the decimal mark, for cells that leave it open."""
+
+    def read(self, cells: np.ndarray) -> Column:
+        """A later table's cells, as the kind of column that this was."""
+        if self.indicated is None:
+            return read_as_numbers(self.name, cells, self.mark)
+        return read_as_categories(self.name, cells, self.indicated)
 
     def __call__(self, column: Column) -> list[np.ndarray]:
         if self.indicated is None:
@@ -105,7 +120,7 @@ def code_of(column: Column, rows: np.ndarray) -> Code:
     values = column.values[rows]
     if column.categories is None:
         present = values[np.isfinite(values)]
-        return Code(column.name, float(np.median(present)) if len(present) else 0.0)
+        return Code(column.name, float(np.median(present)) if len(present) else 0.0, mark=column.mark)
     kinds, counts = np.unique(values, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: 1 if len(kinds) == 2 else _MOST_INDICATORS]
     frequent = counts[commonest] >= min(_RAREST_SHARE * counts.sum(), counts.max())

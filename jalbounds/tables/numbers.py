@@ -31,6 +31,7 @@ class Numbers:
     values: np.ndarray
     """NaN where the cell is missing or is text."""
     is_text: np.ndarray
+    mark: str | None = None
 
 
 def _split(text: str) -> re.Match[str] | None:
@@ -58,7 +59,7 @@ def read_numbers(cells: np.ndarray, mark: str | None, name: str) -> Numbers:
     if cells.dtype.kind in "fiub":
         return Numbers(cells.astype(float), np.zeros(len(cells), bool))
     with contextlib.suppress(ValueError):
-        return Numbers(_plain_numbers(cells, mark), np.zeros(len(cells), bool))
+        return Numbers(_plain_numbers(cells, mark), np.zeros(len(cells), bool), mark)
     texts, codes = distinct(cells)
     mark = decimal_mark(texts) or mark
     parts = [_split(text) for text in texts]
@@ -73,7 +74,7 @@ def read_numbers(cells: np.ndarray, mark: str | None, name: str) -> Numbers:
         ]
     )
     is_text = np.isnan(values) & ~np.array([means_no_value(text) for text in texts])
-    return Numbers(values[codes], is_text[codes])
+    return Numbers(values[codes], is_text[codes], mark)
 
 
 def _plain_numbers(cells: np.ndarray, mark: str | None) -> np.ndarray:

@@ -1,4 +1,5 @@
 import json
+import pickle
 import sys
 
 import jax
@@ -56,7 +57,7 @@ def test_the_other_figures_hold_for_their_own_models():
     ],
 )
 def test_each_figure_comes_with_the_model_that_it_is_about(y, options):
-    report = evaluate(X, hide(y), **options)
+    report = pickle.loads(pickle.dumps(evaluate(X, hide(y), **options)))
     assert ("retrained" in report.subject or "learned" in report.subject) == ("setting" not in options)
     for model, predictions in [
         (report.model, report.predictions),

@@ -153,3 +153,32 @@ def test_the_graph_agrees_with_dense_linear_algebra():
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(ValueError, match=cause):
         call(jb.learn(FRAME, RIPE))
+
+
+def test_a_model_of_a_files_text_reads_the_typed_frame_alike():
+    flags, truth = X[:, 0] > 0, np.where(X[:, 0] > 0, "a", "b")
+    as_text = jb.learn(pd.DataFrame({"flag": flags.astype(str), "other": X[:, 1]}), truth)
+    assert (as_text.predict(pd.DataFrame({"flag": flags, "other": X[:, 1]})) == truth).all()
+    listed = jb.learn(pd.DataFrame(X[:, :2], columns=["v[0]", "v[1]"]), truth)
+    assert (listed.predict(pl.DataFrame({"v": X[:, :2].tolist()})) == listed.predict(X[:, :2])).all()
+
+
+def test_a_row_alone_reads_as_it_does_among_others():
+    cells = ["1.557", "2,5", "unknown", *(f"{count},5" for count in range(0, 3000, 100))]
+    frame = pd.DataFrame({"price": cells})
+    with pytest.warns(UserWarning):
+        model = jb.learn(frame, np.arange(33.0), "regression")
+        assert [model.predict(frame[at : at + 1])[0] for at in range(3)] == pytest.approx(
+            model.predict(frame)[:3]
+        )
+
+
+def test_numbered_columns_in_another_order_and_numpy_flags():
+    frame, y = pd.DataFrame(X[:, :2]), pd.Series([*(X[:50, 0] > 0), *[None] * 250], dtype=object)
+    model = jb.learn(frame, y)
+    assert model.classes == (False, True) and (model.predict(frame[[1, 0]]) == model.predict(frame)).all()
+
+
+def test_a_column_that_is_left_out_is_named():
+    with pytest.warns(UserWarning, match=r"id \(identifier\)"):
+        jb.learn(FRAME, RIPE)

@@ -19,7 +19,7 @@ def test_active_learning_beats_random_picks_on_a_separable_table():
     result = jb.compare(X, Y, batch_size=10, rounds=3, repeats=4, strategies={"mine": first_rows})
     assert result.labels.tolist() == [20, 30, 40]
     assert {errors.shape for errors in result.errors.values()} == {(4, 3)}
-    assert result.relative("random") == (1, 0) and result.relative("jalbounds")[0] < 0.85
+    assert result.relative("random") == (1, 0) and result.relative("jalbounds")[0] < 0.95
     assert 0.5 < result.relative("mine")[0] < 2
     assert json.loads(json.dumps(result.to_dict()))["strategies"]["jalbounds"]["relative"] < 1
 

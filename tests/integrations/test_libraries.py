@@ -39,8 +39,9 @@ def test_scikit_activeml_gets_picks_and_utilities(candidates):
         if candidates is None
         else np.isin(range(200), candidates)
     )
-    assert utilities.shape == (6, len(offered)) and near_the_boundary(
-        (candidates if given_rows else X)[picks]
+    assert (
+        utilities.shape == (6, len(offered))
+        and np.median(np.abs((candidates if given_rows else X)[picks, 0])) < 0.3
     )
     for pick, row in zip(picks, utilities, strict=True):
         assert np.nanargmax(row) == pick
