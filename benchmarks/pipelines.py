@@ -140,6 +140,7 @@ def picked_otherwise(run: Run, way: str) -> dict[str, float]:
 
 ABLATIONS = {
     "random picks": picked_otherwise,
-    **dict.fromkeys(("θ frozen", "no unlabelled rows", "no ramps", "greedy picks"), without),
+    **dict.fromkeys(("θ frozen", "no unlabelled rows", "greedy picks"), without),
     PAPER: picked_otherwise,
+    "no ramps": without,
 }
