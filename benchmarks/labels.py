@@ -32,8 +32,6 @@ HELD_OUT = {
 }
 """These played no part in choosing the defaults."""
 FIRST_FRESH_SEED = 100
-SKIPPED = {("regression", "no unlabelled rows"), ("embeddings", "no ramps")}
-"""Regression has no graph, and embeddings have no ramps."""
 FOR_THE_PAPER = {"phoneme", "magic", "htru2", "abalone", "power_plant", "protein"}
 """The paper's bound compiles for a minute for each shape of pool. These sets have one shape."""
 
@@ -114,12 +112,13 @@ def main() -> None:
     options = parser.parse_args()
     names = {group: list(sets) for group, sets in groups(options.folder).items() if sets}
     public = {group: sets for group, sets in names.items() if group != "hard tables"}
+    tables = {task: names[task] for task in ("classification", "regression") if task in names}
     usual, fresh = range(options.seeds), range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + options.fresh_seeds)
     few = range(min(options.ablation_seeds, options.seeds))
     plan = [
         (names, usual, "baseline", "ours", "peers"),
         (public, fresh, "baseline", "ours", "peers"),
-        (public, few, *ABLATIONS),
+        (tables, few, *ABLATIONS),
     ]
     jobs = [
         (group, name, seed, way)
@@ -128,7 +127,9 @@ def main() -> None:
         for group in chosen
         for name in chosen[group]
         for seed in seeds
-        if (group, way) not in SKIPPED and (way != PAPER or name in FOR_THE_PAPER or not options.folder)
+        # Regression has no graph.
+        if (group, way) != ("regression", "no unlabelled rows")
+        and (way != PAPER or name in FOR_THE_PAPER or not options.folder)
     ]
     lines = options.log.read_text().splitlines() if options.log and options.log.exists() else []
     done = {tuple(job): found for job, found in map(json.loads, lines)}
@@ -147,7 +148,7 @@ def main() -> None:
         for group, sets in chosen.items():
             report(group, sets, scores, seeds)
     if few:
-        report_ablations(public, scores, few)
+        report_ablations(tables, scores, few)
 
 
 if __name__ == "__main__":
