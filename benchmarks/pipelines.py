@@ -102,8 +102,6 @@ def without(run: Run, part: str) -> dict[str, float]:
         geometry = dataclasses.replace(
             geometry, graph=dataclasses.replace(geometry.graph, vectors=0 * geometry.graph.vectors)
         )
-    if part == "no ramps":
-        geometry = dataclasses.replace(geometry, ramp_sizes=0 * geometry.ramp_sizes)
     params = Mixture.at_prior(geometry.padded_live, classes=False).params if part == "θ frozen" else None
 
     def compared(outlook: Outlook, *offer: object) -> tuple:
@@ -142,5 +140,4 @@ ABLATIONS = {
     "random picks": picked_otherwise,
     **dict.fromkeys(("θ frozen", "no unlabelled rows", "greedy picks"), without),
     PAPER: picked_otherwise,
-    "no ramps": without,
 }
