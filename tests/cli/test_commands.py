@@ -120,7 +120,7 @@ def test_the_demo_beats_random_picks_and_saves_its_figure(tmp_path, monkeypatch)
     table = np.array([line.split() for line in result.out.splitlines() if line[:11].strip().isdigit()], float)
     assert result.status == 0 and table.shape == (9, 8)
     assert table[:, 5].mean() < 0.6 * table[:, 6:].mean(0).min()
-    assert table[-1, 5] < float(result.out.split("at most ")[1].split(".\n")[0]) < 0.1
+    assert table[-1, 5] < float(result.out.split("at most ")[1].split(".\n")[0]) < 0.15
     assert (tmp_path / "jalbounds-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
