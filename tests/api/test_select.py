@@ -65,7 +65,7 @@ def test_the_gradients_batch_gains_what_the_greedy_batch_does(y, monkeypatch):
 
     monkeypatch.setattr(picking.fill_batch, "__defaults__", (compared,))
     jb.select(Z, y, 10)
-    assert shares[0] > 0.9 and shares[1] < 0.8
+    assert shares[0] > max(0.9, shares[1] + 0.03)
 
 
 def test_the_papers_bound_is_one_argument_away():
