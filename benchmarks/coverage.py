@@ -1,16 +1,16 @@
 """Does every bound fail no more often than delta? Run `python -m benchmarks.coverage [TRIALS]`.
 
-Each case repeats a small problem whose true risk is known exactly. Two controls must fail, and the script
+Each case repeats a small problem whose true risk is known exactly. The controls must fail, and the script
 exits with an error if they do not, if any other case does, or if a form is vacuous on all its problems.
 """
 
 import sys
 from collections.abc import Iterator
 
-from benchmarks import coverage_classes, coverage_models
+from benchmarks import coverage_classes, coverage_models, coverage_networks
 from benchmarks.coverage_problems import DELTAS, Case, Outcome
 
-CASES = [*coverage_classes.CASES, *coverage_models.CASES]
+CASES = [*coverage_classes.CASES, *coverage_models.CASES, *coverage_networks.CASES]
 
 
 def run(cases: list[Case], trials: int) -> Iterator[tuple[Case, list[Outcome]]]:
@@ -35,7 +35,7 @@ def main(trials: int = 500) -> int:
         if case.must_fail or first.bound.mean() < first.trivial:
             informative.add(case.form)
     faults += [f"{form} is always vacuous" for form in sorted({case.form for case in CASES} - informative)]
-    print("\n".join(faults) or f"\nEvery bound covers in {trials} trials, and both controls are caught.")
+    print("\n".join(faults) or f"\nEvery bound covers in {trials} trials, and every control is caught.")
     return int(bool(faults))
 
 

@@ -2,6 +2,7 @@
 
 from jalbounds.api.audit import audit, draw_audit
 from jalbounds.api.bound import bound, bound_over_radii
+from jalbounds.api.certified import CertifiedRun, train_certified
 from jalbounds.api.envelope import envelope_bound
 from jalbounds.api.evaluate import evaluate
 from jalbounds.api.joint import joint
@@ -9,6 +10,7 @@ from jalbounds.api.learn import learn
 from jalbounds.api.local import local_bound
 from jalbounds.api.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
 from jalbounds.api.select import Selection, select
+from jalbounds.api.weighted import weighted_pac_bayes
 from jalbounds.bounds.audit import audit_bound
 from jalbounds.certify.audit import Audit
 from jalbounds.certify.certificate import Bound
@@ -25,12 +27,14 @@ from jalbounds.models.catalogue import SETTINGS, setting
 from jalbounds.models.gibbs import gaussian_kl, gibbs_losses
 from jalbounds.models.hypothesis import FeatureBall, Hypothesis, Model, ScoreLimits
 from jalbounds.models.losses import LossLimits
+from jalbounds.models.noisy import GaussianPrior
 from jalbounds.models.setting import Setting
 from jalbounds.models.training import fit
 from jalbounds.optimize.descent import State, init, step
 from jalbounds.pytrees import pytree, static
 from jalbounds.queries.chances import Chances
 from jalbounds.queries.kinds import Query, Slots, Softmax
+from jalbounds.queries.rule import RowChances
 from jalbounds.terms.concentration import confidence
 from jalbounds.terms.rademacher import rademacher, rademacher_estimate
 from jalbounds.terms.risk import empirical_risk
@@ -43,6 +47,7 @@ __all__ = [  # noqa: RUF022
     "learn", "LearnedModel", "load",
     "select", "Selection", "compare", "Comparison", "evaluate", "Report", "score_strategies",
     "draw_audit", "AuditDraw", "audit", "Audit", "audit_bound", "labels_to_certify",
+    "train_certified", "CertifiedRun", "weighted_pac_bayes", "GaussianPrior", "RowChances",
     "setting", "Setting", "SETTINGS", "fit", "bound", "Bound", "bound_over_radii", "envelope_bound",
     "pac_bayes", "adaptive_pac_bayes", "majority_vote", "gibbs_losses", "gaussian_kl",
     "Terms", "empirical_risk", "rademacher", "rademacher_estimate", "confidence",

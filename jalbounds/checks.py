@@ -166,6 +166,13 @@ def check_count(name: str, count: object, least: int = 1) -> None:
         raise ValueError(f"{name} must be a whole number from {least} up, got {count}")
 
 
+def check_whole(name: str, count: Scalar) -> None:
+    """`check_count` for a number that may be a float, or traced."""
+    value = as_array(count)
+    whole = (value >= 1) & (value < np.inf) & (value == namespace(value).floor(value))
+    require(whole, lambda: f"{name} must be a whole number from 1 up, got {count}")
+
+
 def check_choice(name: str, value: object, choices: Collection) -> None:
     """`value` is one of `choices`."""
     if value not in choices:

@@ -10,6 +10,7 @@ import pytest
 
 import jalbounds as jb
 from jalbounds import plots
+from jalbounds.integrations import networks
 from jalbounds.integrations.modal import bound_sampling
 
 ROOT = Path(__file__).parents[1]
@@ -79,7 +80,7 @@ def test_the_reference_lists_exactly_the_public_names():
     assert set(re.findall(r"`jb\.(\w+)", reference)) == set(jb.__all__)
 
 
-PUBLIC = [getattr(module, name) for module in (jb, plots) for name in module.__all__]
+PUBLIC = [getattr(module, name) for module in (jb, plots, networks) for name in module.__all__]
 
 
 @pytest.mark.parametrize("function", [*filter(inspect.isfunction, PUBLIC), bound_sampling])

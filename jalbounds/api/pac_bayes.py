@@ -11,13 +11,13 @@ from jalbounds.bounds.pac_bayes import exact_risk_bound, kl_bound, martingale_bo
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate, Subject
 from jalbounds.certify.premises import Premise
-from jalbounds.checks import as_array, checked, namespace, require, widen
+from jalbounds.checks import as_array, checked, require, widen
 from jalbounds.numerics import as_float, clip_rounding
 from jalbounds.pytrees import ArrayLike, Scalar
 from jalbounds.terms.terms import Terms
 
-_ROUNDING = 1e-5  # As a share of the range.
-_KL_ROUNDING = 5e-4  # In nats. A KL term adds up differences that cancel, one for each parameter.
+ROUNDING = 1e-5  # As a share of the range.
+KL_ROUNDING = 5e-4  # In nats. A KL term adds up differences that cancel, one for each parameter.
 
 
 @checked
@@ -52,8 +52,8 @@ def pac_bayes(
     """
     checks.check_positive("max_loss", max_loss)
     k = widen(max_loss)
-    checks.check_range("risk, whose upper limit is max_loss,", risk, 0, k, _ROUNDING * k)
-    checks.check_range("shift", shift, 0, jnp.inf, _ROUNDING * k)
+    checks.check_range("risk, whose upper limit is max_loss,", risk, 0, k, ROUNDING * k)
+    checks.check_range("shift", shift, 0, jnp.inf, ROUNDING * k)
     assumed = premises.of_design(design, "sampled"), premises.FIXED_PRIOR, premises.BELOW_MAX_LOSS
     result = _certified(kl_bound, assumed, risk, kl, m, delta, k, posterior_draws)
     return dataclasses.replace(result, shift=clip_rounding(shift, 0))
@@ -90,10 +90,10 @@ def adaptive_pac_bayes(
     """
     checks.check_positive("max_loss", max_loss)
     checks.check_positive("eta", eta)
-    checks.check_range("max_weight, which bounds p/q,", max_weight, 1, jnp.inf, _ROUNDING)
+    checks.check_range("max_weight, which bounds p/q,", max_weight, 1, jnp.inf, ROUNDING)
     most = widen(max_loss) * widen(max_weight)
     name = "weighted_risk, whose upper limit is max_loss times max_weight,"
-    checks.check_range(name, weighted_risk, 0, most, _ROUNDING * most)
+    checks.check_range(name, weighted_risk, 0, most, ROUNDING * most)
     drawn = premises.of_design(design, "sampled", "adaptive")
     assumed = drawn, premises.RECORDED_CHANCES, premises.FIXED_BET, premises.FIXED_PRIOR
     theorem = functools.partial(martingale_bound, eta=as_float(eta))
@@ -127,7 +127,7 @@ def majority_vote(randomised: Bound, dissent: ArrayLike | None = None, *, classe
     if dissent is not None:
         dissent = as_array(dissent)
         require(dissent.ndim == 1 and len(dissent) > 0, "dissent must have one entry for each pool row")
-        checks.check_range("dissent", dissent, 0, 0.5, _ROUNDING)
+        checks.check_range("dissent", dissent, 0, 0.5, ROUNDING)
         assumed.append(premises.EXACT_DISSENT)
     terms = vote_bound(randomised.plus(), None if dissent is None else clip_rounding(dissent, 0, 0.5))
     subject = Subject("error rate", "the majority vote")
@@ -145,15 +145,13 @@ def _certified(
     draws: Scalar | None,
 ) -> Bound:
     """Apply `theorem` to the exact risk or, if `draws` models estimated it, to an upper bound on that."""
-    checks.check_range("kl", kl, 0, jnp.inf, _KL_ROUNDING)
+    checks.check_range("kl", kl, 0, jnp.inf, KL_ROUNDING)
     checks.check_range("m, the number of draws,", m, 1, jnp.inf, 0.0)
     checks.check_delta(delta)
     risk, delta = clip_rounding(risk, 0, k), widen(delta)
     exact, spent, premise = risk, {"sample": delta}, premises.EXACT_RISK
     if draws is not None:
-        count = as_array(draws)
-        whole = (count >= 1) & (count < jnp.inf) & (count == namespace(count).floor(count))
-        require(whole, lambda: f"posterior_draws must be a whole number from 1 up, got {draws}")
+        checks.check_whole("posterior_draws", draws)
         spent, premise = {"posterior": delta / 2, "sample": delta / 2}, premises.SAMPLED_RISK
         exact = exact_risk_bound(risk, as_float(draws), delta / 2, k)
     terms = theorem(exact, clip_rounding(kl, 0), as_float(m), spent["sample"], k)

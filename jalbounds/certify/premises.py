@@ -95,6 +95,19 @@ FIXED_BET = _stated("eta and max_weight were fixed before the first draw, and no
 ABOVE_ERROR_RATE = _stated("the loss that was bounded is at least the 0/1 loss")
 WHOLE_VOTE = _stated("the vote is that of the whole posterior, not of some models drawn from it")
 EXACT_DISSENT = _stated("the dissent is exact, and is that of every row of the pool")
+COINS = _stated(
+    "each row of the pass was asked for by its own coin, with the stated chance, and the pass stopped "
+    "without a look at later rows"
+)
+NO_COINS = _unproved("the coins or the counts are numbers and not masks, as in an objective")
+UNSEEN_PASS = _stated(
+    "the prior, the bet, and the rules for the chances and the guesses were fixed without the rows of the "
+    "pass, features included, and no possible row has a chance as low as the bet"
+)
+DRAWN_ONCE = _stated("the model was drawn once from the posterior, and not again for a better number")
+ONE_RUN = _stated("this run was not chosen among others, such as other keys or networks, for its bound")
+UNSEEN_POOL = _stated("the model's init and score, and any scaling of the rows, owe nothing to this pool")
+OWN_LABELS = _stated("a row's label does not depend on the model, or on which other rows were asked for")
 
 # A user's table.
 FIXED_FEATURES = _stated("the features and the seed were fixed before the labels were seen")

@@ -1,7 +1,7 @@
-"""A model on disk: an .npz file of its arrays, and of a JSON header that holds the rest.
+"""A model or a checkpoint on disk: an .npz file of its arrays, and of a JSON header that holds the rest.
 
 The header's keys are the names of the dataclasses' fields. So to rename one, or to change what the kernel
-makes of them, is to change the format: raise `VERSION`, and read the old one too.
+makes of them, is to change the format: raise its version, and read the old one too.
 """
 
 import dataclasses
@@ -19,10 +19,16 @@ import numpy as np
 from jalbounds.pytrees import T
 from jalbounds.tables.write import contents, replacing
 
-FORMAT, VERSION = "jalbounds model", 1
+
+class Format(typing.NamedTuple):
+    name: str
+    version: int
 
 
-def write_archive(path: str | os.PathLike, model: object) -> None:
+MODEL = Format("jalbounds model", 1)
+
+
+def write_archive(path: str | os.PathLike, model: object, form: Format = MODEL) -> None:
     """A file that is there already is replaced only once the new one is whole."""
     arrays: dict[str, Any] = {}
 
@@ -33,36 +39,37 @@ def write_archive(path: str | os.PathLike, model: object) -> None:
     def plain(value: Any) -> Any:
         return vars(value) if dataclasses.is_dataclass(value) else stow(value)
 
-    header = json.dumps({"format": FORMAT, "version": VERSION, "model": model}, default=plain)
+    header = json.dumps({"format": form.name, "version": form.version, "model": model}, default=plain)
     with replacing(Path(path), contents(Path(path)) if Path(path).is_file() else None) as file:
         np.savez_compressed(file.buffer, header=np.frombuffer(header.encode(), np.uint8), **arrays)
 
 
-def read_archive(path: str | os.PathLike, kind: type[T]) -> T:
+def read_archive(path: str | os.PathLike, kind: type[T], form: Format = MODEL) -> T:
     """Only the dataclasses that the fields of `kind` name are built."""
+    thing = form.name.split()[-1]
     with open(path, "rb") as file:
         if file.read(2) != b"PK":
-            raise ValueError(f"{path} is not a jalbounds model: it is no .npz file")
+            raise ValueError(f"{path} is not a {form.name}: it is no .npz file")
         file.seek(0)
         try:
             arrays = dict(np.load(file, allow_pickle=False))
         except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, NotImplementedError) as error:
-            raise ValueError(f"{path} is cut short, damaged or no jalbounds model: {error}") from None
+            raise ValueError(f"{path} is cut short, damaged or no {form.name}: {error}") from None
     try:
         header = json.loads(arrays["header"].tobytes())
-        version = header["version"] if header["format"] == FORMAT else None
+        version = header["version"] if header["format"] == form.name else None
     except (KeyError, TypeError, ValueError, AttributeError):
         version = None
     if version is None:
-        raise ValueError(f"{path} is not a jalbounds model: it has no header of one")
-    if version != VERSION:
+        raise ValueError(f"{path} is not a {form.name}: it has no header of one")
+    if version != form.version:
         raise ValueError(
-            f"{path} has model format {version}, and this version reads {VERSION}; upgrade jalbounds"
+            f"{path} has {thing} format {version}, and this version reads {form.version}; upgrade jalbounds"
         )
     try:
         return _build(kind, header["model"], arrays)
     except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is damaged: a part of the model is missing or wrong ({error})") from None
+        raise ValueError(f"{path} is damaged: a part of the {thing} is missing or wrong ({error})") from None
 
 
 def _build(kind: Any, value: Any, arrays: dict[str, np.ndarray]) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 
 from jalbounds.ipm.kernels import Kernel
-from jalbounds.pytrees import Params, Scalar, pytree, static
+from jalbounds.pytrees import Params, Scalar, Tree, pytree, static
 
 
 @pytree
@@ -49,6 +49,14 @@ class Hypothesis:
         """Scores of shape `(n,)`, or `(n, classes)` for more than two classes."""
         raise NotImplementedError
 
+    def score_in_training(self, params: Params, x: jax.Array, key: jax.Array) -> Tree:
+        """The scores in `train_certified`'s training; with batch statistics, those and their new values."""
+        return self.score(params, x)
+
+    def embed_rows(self, params: Params, x: jax.Array) -> jax.Array | None:
+        """Features of each row, in which `train_certified` picks. None leaves it the scores."""
+        return None
+
     def project(self, params: Params) -> Params:
         """The nearest parameters inside the class."""
         return params
@@ -68,13 +76,45 @@ class Hypothesis:
 
 @pytree
 class Model(Hypothesis):
-    """Any model, from `init(key, features) -> params` and `score(params, x) -> scores`."""
+    """Any model, from `init(key, features) -> params` and `score(params, x) -> scores`.
+
+    `features` is the number of values in a row. `score` is the model at inference: it draws nothing, and
+    scores each row by itself. For dropout and batch statistics, `train_certified` also takes
+    `train_function(params, x, key)`. That returns the scores in training or, if `params` is a dict with
+    the entry `"batch_stats"`, the scores and that entry's new value. `embed_function(params, x)` gives
+    features to pick rows in, such as the last hidden layer.
+    """
 
     init_function: Callable[[jax.Array, int], Params] = static()
     score_function: Callable[[Params, jax.Array], jax.Array] = static()
+    train_function: Callable[[Params, jax.Array, jax.Array], Tree] | None = static(default=None)
+    embed_function: Callable[[Params, jax.Array], jax.Array] | None = static(default=None)
 
     def init(self, key: jax.Array, features: int) -> Params:
         return self.init_function(key, features)
 
     def score(self, params: Params, x: jax.Array) -> jax.Array:
         return self.score_function(params, x)
+
+    def score_in_training(self, params: Params, x: jax.Array, key: jax.Array) -> Tree:
+        return self.score(params, x) if self.train_function is None else self.train_function(params, x, key)
+
+    def embed_rows(self, params: Params, x: jax.Array) -> jax.Array | None:
+        return None if self.embed_function is None else self.embed_function(params, x)
+
+
+@pytree
+class Unflattened(Hypothesis):
+    """A `model` of rows of this `shape`, for code that holds each row as a vector."""
+
+    model: Hypothesis
+    shape: tuple[int, ...] = static()
+
+    def init(self, key: jax.Array, features: int) -> Params:
+        return self.model.init(key, features)
+
+    def score(self, params: Params, x: jax.Array) -> jax.Array:
+        return self.model.score(params, x.reshape(len(x), *self.shape))
+
+    def project(self, params: Params) -> Params:
+        return self.model.project(params)

@@ -13,8 +13,8 @@ from jalbounds.pytrees import Params, Scalar, Tree, pytree
 from jalbounds.queries.kinds import Query
 from jalbounds.terms.terms import Terms
 
-Objective = Callable[[Params, Tree, jax.Array], Terms]
-"""From the model's parameters, what the soft query gives, and a key, to the four terms."""
+Objective = Callable[..., Terms]
+"""From the model's parameters, what the soft query gives, a key and any minibatch, to the four terms."""
 
 
 @pytree
@@ -42,7 +42,7 @@ def init(
     Args:
         key: for the query's random start, unless `logits` gives one.
         params: the model's, as any pytree.
-        query: the kind of soft query: `Chances`, `Slots`, `Softmax` or your own `Query`.
+        query: the kind of soft query: `Chances`, `RowChances`, `Slots`, `Softmax` or your own `Query`.
         optimizer: any optax optimiser. It sees the pytree `{"params": params, "query": logits}`.
     Returns: a `State`. Nothing is checked, so nothing is raised.
 
@@ -62,6 +62,7 @@ def step(
     optimizer: optax.GradientTransformation,
     *,
     project: Callable[[Params], Params] = lambda params: params,
+    batch: Tree = None,
 ) -> tuple[_State, Terms]:
     """One update of the model and the query, which descends `objective(params, query(logits), key).total`.
 
@@ -69,6 +70,7 @@ def step(
         key, objective: the objective is any such function that returns `Terms`, or a `Bound`.
         state, query, optimizer: as in `init`.
         project: keeps the parameters in a class, as `setting.project` does.
+        batch: a minibatch, as any pytree. If there is one, it is the objective's fourth argument.
     Returns: the next state, and what the objective returned before the update.
     Raises: TypeError if the objective returns no `Terms`.
 
@@ -81,7 +83,7 @@ def step(
 
     def total(variables: dict[str, Tree]) -> tuple[Scalar, Terms]:
         soft = query.in_descent(variables["query"])
-        terms = objective(variables["params"], soft, key)
+        terms = objective(variables["params"], soft, key, *(() if batch is None else (batch,)))
         if not isinstance(terms, Terms):
             raise TypeError(f"the objective must return jalbounds.Terms, got {type(terms).__name__}")
         return terms.total + jax.lax.stop_gradient(jnp.abs(terms.total)) * query.waste(soft), terms
@@ -95,3 +97,12 @@ def step(
     moved = optax.apply_updates(variables, updates)
     params, logits = project(moved["params"]), moved["query"]
     return dataclasses.replace(state, params=params, logits=logits, optimizer_state=optimizer_state), terms
+
+
+def settle(
+    objective: Objective, params: Params, query: Query, optimizer: optax.GradientTransformation, steps: int
+) -> State:
+    """`init` and so many steps, for an objective in which nothing is random."""
+    key = jax.random.key(0)
+    state = init(key, jax.tree.map(jnp.asarray, params), query, optimizer)
+    return jax.lax.fori_loop(0, steps, lambda _, now: step(key, now, objective, query, optimizer)[0], state)

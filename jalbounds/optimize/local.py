@@ -10,10 +10,10 @@ import optax
 from jalbounds.bounds.local import label_terms
 from jalbounds.models.mixture import Mixture
 from jalbounds.models.posterior import Covariance, Observed
-from jalbounds.optimize.descent import Objective, State, init, step
+from jalbounds.optimize.descent import settle
 from jalbounds.pytrees import Params, Scalar
 from jalbounds.queries.chances import Chances
-from jalbounds.queries.kinds import Query
+from jalbounds.queries.kinds import NoQuery
 from jalbounds.shifts.variance import Outlook
 from jalbounds.terms.terms import Terms
 
@@ -21,14 +21,6 @@ DELTA = 0.05
 _KERNEL_STEPS, _QUERY_STEPS = 12, 16
 _FOR_KERNEL = optax.adam(optax.linear_schedule(0.5, 0.0, _KERNEL_STEPS), b1=0.7, b2=0.9)
 _FOR_QUERY = optax.sgd(4.0)
-
-
-class _NoQuery(Query):
-    def init(self, key: jax.Array) -> None:
-        return None
-
-    def __call__(self, logits: None) -> None:
-        return None
 
 
 @jax.jit
@@ -39,7 +31,7 @@ def fit_kernel(kernel: Mixture, seen: Observed) -> Params:
         known = Covariance.given(dataclasses.replace(kernel, params=params), seen.points, seen.real)
         return label_terms(known, seen, DELTA)
 
-    return _descend(objective, kernel.params, _NoQuery(), _FOR_KERNEL, _KERNEL_STEPS).params
+    return settle(objective, kernel.params, NoQuery(), _FOR_KERNEL, _KERNEL_STEPS).params
 
 
 @functools.partial(jax.jit, static_argnames="room")
@@ -55,18 +47,9 @@ def fit_query(
     def objective(params: None, chances: jax.Array, key: jax.Array) -> Terms:
         return Terms(0.0, outlook.shift(chances), 0.0, 0.0)
 
-    chances = query(_descend(objective, None, query, _FOR_QUERY, _QUERY_STEPS).logits)
+    chances = query(settle(objective, None, query, _FOR_QUERY, _QUERY_STEPS).logits)
     # Rows that are much alike share one chance, and the largest chances could hold two of them.
     order, _ = outlook.in_turn(allowed, room, prices / jnp.maximum(jnp.nan_to_num(chances), 1e-20))
     return jax.nn.one_hot(jnp.where(jnp.arange(room) < count, order, -1), len(allowed), dtype=bool).any(
         0
     ), chances
-
-
-def _descend(
-    objective: Objective, params: Params, query: Query, optimizer: optax.GradientTransformation, steps: int
-) -> State:
-    # Nothing here is random.
-    key = jax.random.key(0)
-    state = init(key, jax.tree.map(jnp.asarray, params), query, optimizer)
-    return jax.lax.fori_loop(0, steps, lambda _, now: step(key, now, objective, query, optimizer)[0], state)

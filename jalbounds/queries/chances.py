@@ -32,20 +32,7 @@ class Chances(Query):
         return jnp.zeros(len(self.allowed))
 
     def __call__(self, logits: jax.Array) -> jax.Array:
-        def chances(z: jax.Array, threshold: jax.Array) -> jax.Array:
-            return jnp.where(self.allowed, jax.nn.sigmoid(z - threshold), 0.0)
-
-        def halve(_: int, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            middle = (ends[0] + ends[1]) / 2
-            too_many = chances(fixed, middle).sum() > self._count
-            return jnp.where(too_many, middle, ends[0]), jnp.where(too_many, ends[1], middle)
-
-        fixed = jax.lax.stop_gradient(logits)
-        threshold, _ = jax.lax.fori_loop(0, _BISECTIONS, halve, (fixed.min() - _SURE, fixed.max() + _SURE))
-        # By the implicit function theorem, τ moves by the mean move of the logits, weighted by a·(1 − a).
-        slopes = chances(fixed, threshold) * (1 - chances(fixed, threshold))
-        moved = jnp.sum(slopes * (logits - fixed)) / jnp.maximum(slopes.sum(), 1e-12)
-        return chances(logits, threshold + moved)
+        return _chances(logits, self.allowed, threshold(logits, self.allowed, self._count))
 
     def in_descent(self, logits: jax.Array) -> jax.Array:
         fixed = jax.lax.stop_gradient(logits)
@@ -60,6 +47,25 @@ class Chances(Query):
     @property
     def _count(self) -> jax.Array:
         return jnp.minimum(self.batch_size if self.count is None else self.count, self.allowed.sum())
+
+
+def threshold(logits: jax.Array, allowed: jax.Array, count: Scalar) -> jax.Array:
+    """The `τ` at which the `allowed` rows' `sigmoid(logits − τ)` sum to `count`."""
+
+    def halve(_: int, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        middle = (ends[0] + ends[1]) / 2
+        too_many = _chances(fixed, allowed, middle).sum() > wanted
+        return jnp.where(too_many, middle, ends[0]), jnp.where(too_many, ends[1], middle)
+
+    fixed, wanted = jax.lax.stop_gradient((logits, count))
+    found, _ = jax.lax.fori_loop(0, _BISECTIONS, halve, (fixed.min() - _SURE, fixed.max() + _SURE))
+    # By the implicit function theorem, τ moves by the mean move of the logits, weighted by a·(1 − a).
+    slopes = _chances(fixed, allowed, found) * (1 - _chances(fixed, allowed, found))
+    return found + (jnp.sum(slopes * (logits - fixed)) - (count - wanted)) / jnp.maximum(slopes.sum(), 1e-12)
+
+
+def _chances(logits: jax.Array, allowed: jax.Array, tau: jax.Array) -> jax.Array:
+    return jnp.where(allowed, jax.nn.sigmoid(logits - tau), 0.0)
 
 
 @jax.custom_vjp

@@ -31,6 +31,16 @@ class Query:
         return distinct_choices(-pi, jnp.broadcast_to(pi.any(0), pi.shape))
 
 
+class NoQuery(Query):
+    """For a descent of the model alone."""
+
+    def init(self, key: jax.Array) -> None:
+        return None
+
+    def __call__(self, logits: None) -> None:
+        return None
+
+
 @pytree
 class Slots(Query):
     """One softmax over the `allowed` rows for each of the batch's rows. Such a softmax is called a slot.

@@ -1,0 +1,193 @@
+"""`train_certified`: a network, and a bound on its error, from a budget of labels."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from jalbounds import checks
+from jalbounds.api.weighted import weighted_pac_bayes
+from jalbounds.certify import premises
+from jalbounds.certify.certificate import POPULATION, Bound, Certificate, Subject
+from jalbounds.checks import require
+from jalbounds.models.hypothesis import Hypothesis
+from jalbounds.models.network import Network
+from jalbounds.networks import certifying
+from jalbounds.networks.journal import Stage, open_journal, restored
+from jalbounds.networks.labels import Labeller
+from jalbounds.networks.prior import Optimizer, Recipe, adamw_for, default_steps, learn_prior
+from jalbounds.networks.rows import HostRows
+from jalbounds.networks.run import Run, Seeds
+from jalbounds.networks.split import Split, check_budget
+from jalbounds.pytrees import ArrayLike, Params, Scalar
+
+
+@dataclasses.dataclass(frozen=True)
+class CertifiedRun:
+    """One network, what it cost, and what is proved of it."""
+
+    params: Params
+    """For the model's `score`. They were drawn once from the posterior."""
+    rows: np.ndarray
+    """The distinct positions in `x` that were asked for, in order: the prior's, then those that certify."""
+    labels: np.ndarray
+    bound: Bound
+    """On the error rate of `params` on new rows."""
+    prior_labels: int
+    """How many of `rows` trained the prior."""
+    prior_params: Params
+    """The prior's mean."""
+    kl: float
+    """How far the posterior moved from the prior, in nats."""
+    pass_rows: np.ndarray
+    """The positions in `x` that the pass went over, which the prior never saw."""
+    evidence: dict[str, np.ndarray]
+    """The arguments with which `weighted_pac_bayes` gives `bound`. Its arrays go with `pass_rows`."""
+    posterior_bound: Bound | None
+    """With `posterior_draws`, on the posterior's mean error rate. It fails with a `delta` of its own."""
+
+
+def train_certified(
+    model: Hypothesis,
+    x: ArrayLike,
+    label: Callable[[np.ndarray], ArrayLike],
+    *,
+    budget: int,
+    n_classes: int,
+    key: jax.Array,
+    delta: float = 0.05,
+    optimizer: Optimizer = adamw_for,
+    steps: int | None = None,
+    batch_size: int = 128,
+    jitter: float = 0.0,
+    rounds: int = 10,
+    picks: str = "bound",
+    chances: str = "learned",
+    posterior_draws: int | None = None,
+    sharding: jax.NamedSharding | None = None,
+    checkpoint: str | os.PathLike | None = None,
+) -> CertifiedRun:
+    """Pick rows, train a classifier on their labels, and bound its error rate on new rows.
+
+    Part of the pool trains a prior. On the rest, labels are asked for by chances that descend
+    `weighted_pac_bayes`, and the posterior descends it too. The result is that bound at the 0-1 loss.
+
+    Args:
+        model: a `Model`, whose scores are `(rows, n_classes)`, or `(rows,)` for two classes.
+        x: `(rows, ...)`, independent draws from one population. A memory map is read a block at a time.
+        label: from an array of positions in `x` to their classes, from 0 to `n_classes` − 1.
+        budget, n_classes: the most rows to ask for, none of them twice; and the number of classes.
+        key, delta: all of the randomness, and the chance that the bound is false.
+        optimizer: an optax optimiser for the prior, or a function from a round's number of steps to one.
+            It starts afresh in each round, and sees the pytree `{"params": ..., "query": None}`.
+        steps, batch_size: of the prior's last round. Each round before it takes a fifth as many steps.
+        jitter: the noise that training adds to rows of floats, as a share of each value's spread.
+        rounds: in how many batches the prior's labels are asked for.
+        picks, chances: `"random"` and `"uniform"` turn off the picker and the learning of the chances.
+        posterior_draws: how many more networks to score, to bound the posterior's mean error rate too.
+        sharding: how to spread a batch's rows over devices. By default as `x` is, if it is sharded.
+        checkpoint: a folder. The same call then resumes a run that was killed, or returns its result.
+    Returns: a `CertifiedRun`.
+    Raises: ValueError for a budget too small to certify anything, labels or scores of the wrong shape, an
+        unknown class, or a loss that turns NaN. Any exception that ends a run, such as one from `label`,
+        has the attribute `labels_given`: a dict from each row that was labelled to its class.
+
+    >>> import jalbounds as jb
+    >>> x = np.random.default_rng(0).normal(size=(2000, 2))
+    >>> model = jb.Model(lambda key, features: jax.numpy.zeros(features), lambda w, x: x @ w)
+    >>> label = lambda rows: x[rows, 0] > 0
+    >>> run = train_certified(model, x, label, budget=200, n_classes=2, key=jax.random.key(0), picks="random")
+    >>> bool(run.bound.total < 0.2), run.bound.guarantee, len(run.rows) <= 200
+    (True, 'certified', True)
+    """
+    require(
+        isinstance(model, Hypothesis), f"model must be a jb.Model(init, score), got {type(model).__name__}"
+    )
+    require(
+        callable(label), "label must be a function from positions to classes, such as lambda rows: y[rows]"
+    )
+    is_key = hasattr(key, "dtype") and np.shape(key) == (() if key.dtype != np.uint32 else (2,))
+    require(is_key, "key must be one JAX key, such as jax.random.key(0)")
+    counts = {"budget": budget, "batch_size": batch_size, "rounds": rounds}
+    for name, count in (counts | {"steps": steps, "posterior_draws": posterior_draws}).items():
+        if name in counts or count is not None:
+            checks.check_count(name, count)
+    checks.check_count("n_classes", n_classes, 2)
+    checks.check_delta(delta)
+    checks.check_positive("jitter", jitter, allow_zero=True)
+    checks.check_choice("picks", picks, ("bound", "random"))
+    checks.check_choice("chances", chances, ("learned", "uniform"))
+    if sharding is None and isinstance(getattr(x, "sharding", None), jax.NamedSharding):
+        sharding = x.sharding  # type: ignore[union-attr,assignment]
+    pool, seeds, n_classes = HostRows.of(np.asarray(x), int(batch_size), sharding), Seeds(key), int(n_classes)
+    check_budget(len(pool.x), budget, n_classes, delta)
+    network = Network.of(model, model.init(seeds.key("init"), pool.features), n_classes)
+    identity = {
+        "x": (pool.x.shape, str(pool.x.dtype), pool.checksum()),
+        "key": np.asarray(jax.random.key_data(key)).tolist(),
+        **dict(budget=budget, n_classes=n_classes, delta=delta, rounds=rounds, picks=picks, chances=chances),
+    }
+    with open_journal(checkpoint, {name: str(value) for name, value in identity.items()}) as journal:
+        run = Run(pool, Labeller(label, n_classes, journal), journal, seeds)
+        try:
+            # Stored, since another version of NumPy or JAX may shuffle otherwise.
+            cut = journal.once("split", lambda: vars(Split.of(len(pool.x), int(budget), seeds.rng("split"))))
+            split = Split(
+                cut["training"], cut["certifying"], int(cut["prior_labels"]), int(cut["certifying_labels"])
+            )
+            picked = picks == "bound" and split.prior_labels < len(split.training)
+            recipe = Recipe(optimizer, int(steps or default_steps(split.prior_labels)), jitter)
+            run.check_rows_are_scored_alone(network, split.training)
+            sizes = split.batch_sizes(rounds, picked=picked)
+            learned = learn_prior(run, network, split.training, sizes, recipe, picked=picked)
+            run.check_rows_are_scored_alone(learned.network, split.training)
+            planned = certifying.plan_pass(run, learned, split, delta, learned_chances=chances == "learned")
+            return _finish(run, learned.network, split, planned, delta, posterior_draws)
+        except BaseException as error:
+            error.labels_given = given = run.label.given  # type: ignore[attr-defined]
+            kept = "" if checkpoint is None else f", and in the checkpoint {checkpoint}"
+            error.add_note(f"The {len(given)} labels given so far are in this error's labels_given{kept}.")
+            raise
+
+
+def _finish(
+    run: Run, prior: Network, split: Split, stage: Stage, delta: float, draws: int | None
+) -> CertifiedRun:
+    rows = split.certifying
+    drawn = run.journal.once("drawn", lambda: certifying.draw_network(run, prior, rows, stage, delta))
+    passed = stage["passed"]
+    evidence = {name: stage[name] for name in ("chances", "asked", "bet", "guesses", "centre")}
+    evidence |= {"counts": passed, "delta": np.asarray(delta)}
+    posterior_bound = None
+    if draws is not None:
+        offset = restored("offset", drawn, certifying.prior_around(prior, 0.0).no_offset)
+        means = run.journal.once(
+            f"{draws} draws",
+            lambda: {"losses": certifying.mean_losses(run, prior, rows, stage, offset, draws)},
+        )
+        posterior_bound = _certified(prior, **evidence, **means, kl=drawn["kl"], posterior_draws=draws)
+    evidence |= {"losses": drawn["losses"], "log_ratio": drawn["log_ratio"]}
+    given = run.label.given
+    return CertifiedRun(
+        params=prior.with_weights(restored("weights", drawn, prior.weights)).params,
+        rows=np.array(list(given)),
+        labels=np.array(list(given.values())),
+        bound=_certified(prior, **evidence),
+        prior_labels=split.prior_labels,
+        prior_params=prior.params,
+        kl=float(drawn["kl"]),
+        pass_rows=rows,
+        evidence=evidence,
+        posterior_bound=posterior_bound,
+    )
+
+
+def _certified(network: Network, **evidence: ArrayLike | Scalar) -> Bound:
+    """The run has seen to the theorem's premises, but for those that rest with the user."""
+    bound = weighted_pac_bayes(**evidence, design="coins")  # type: ignore[arg-type]
+    assumed = premises.IID_ROWS, premises.OWN_LABELS, premises.UNSEEN_POOL, premises.ONE_RUN
+    model = "the randomised network" if "kl" in evidence else "the network"
+    subject = Subject("error rate", model, POPULATION)
+    return Certificate(bound, assumed, bound.spent, 1 - 1 / network.classes, subject).as_bound()

@@ -1,0 +1,138 @@
+"""From the prior to the certified network: fix the rule, make the pass, descend the bound, and draw once."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jalbounds.bounds.weighted import Pass
+from jalbounds.checks import require, widen
+from jalbounds.models.gibbs import gaussian_kl
+from jalbounds.models.network import Network, margins
+from jalbounds.models.noisy import GaussianPrior
+from jalbounds.networks import guesses
+from jalbounds.networks.journal import Stage, as_stage
+from jalbounds.networks.prior import Learned
+from jalbounds.networks.run import Run
+from jalbounds.networks.split import Split
+from jalbounds.optimize.certified import Evidence, Training, fit_posterior, fit_rule, for_posterior
+from jalbounds.progress import progress
+from jalbounds.pytrees import Params
+
+_REFERENCE_ROWS, _PROBES = 4096, 8
+_TRIAL_SCALE = 0.01
+_OTHER_HARDWARE = 0.02
+"""By what share another device's arithmetic may move a score."""
+_WOBBLE = 0.02
+"""By how much the prior's noise moves a lead, as a share of the mean lead."""
+_POSTERIOR_EPOCHS, _FEWEST_POSTERIOR_STEPS, _MOST_POSTERIOR_STEPS = 16, 100, 400
+
+_draw = jax.jit(GaussianPrior.draw)
+
+
+def plan_pass(run: Run, learned: Learned, split: Split, delta: float, *, learned_chances: bool) -> Stage:
+    """All that the theorem needs to be fixed beforehand, and then the coins. A resumed run keeps them."""
+    now = run.scores(learned.network, split.training[:_PROBES])
+    stage = run.journal.once(
+        "pass", lambda: {"probes": now, **_fix_and_toss(run, learned, split, delta, learned_chances)}
+    )
+    # The labels of the pass may be known by now, so another function of the same weights is no prior.
+    same = np.abs(stage["probes"] - now).max() <= _OTHER_HARDWARE * np.abs(now).max()
+    require(same, "the model's scores are not those of the checkpoint's model; pass the model that it had")
+    return stage
+
+
+def _fix_and_toss(run: Run, learned: Learned, split: Split, delta: float, learned_chances: bool) -> Stage:
+    # Rows that the network has not learned are like those that will certify. Any others are the next best.
+    fresh = split.training[~np.isin(split.training, list(run.label.given))]
+    reference = np.resize(fresh if len(fresh) >= split.certifying_labels else split.training, _REFERENCE_ROWS)
+    network = learned.network
+    scores = run.scores(network, reference)
+    leads = guesses.leads(scores)
+
+    def guess(of_rows: np.ndarray) -> np.ndarray:
+        return guesses.guess_errors(guesses.in_units(of_rows, leads), learned.leads, learned.errors)
+
+    usual, softness = guess(leads), _WOBBLE * (leads.mean() or 1.0)
+    rule = fit_rule(usual, len(split.certifying), split.certifying_labels, delta, learned_chances)
+    trial = prior_around(network, _TRIAL_SCALE)
+    shaken = run.scores(
+        network.with_weights(_draw(trial, run.seeds.key("trial"), trial.no_offset)[0]), reference
+    )
+    scale = _TRIAL_SCALE * softness / max(np.abs(guesses.leads(shaken) - leads).mean(), softness / 10)
+    fixed = {"bet": rule.bet, "centre": usual.mean(), "scale": scale, "softness": softness}
+
+    # Only now are the certifying rows read, each by itself.
+    with progress(f"Scoring {len(split.certifying)} rows"):
+        guessed = guess(guesses.leads(run.scores(network, split.certifying)))
+    chances = np.asarray(rule(guessed))
+    coins = run.seeds.rng("coins").random(len(chances)) < chances
+    passed = np.cumsum(coins) - coins < split.certifying_labels
+    return fixed | {"chances": chances, "guesses": guessed, "asked": coins & passed, "passed": passed}
+
+
+def prior_around(network: Network, scale: float) -> GaussianPrior:
+    """Each leaf's noise is `scale` times its root mean square."""
+    sizes = jax.tree.map(lambda leaf: np.sqrt(np.mean(widen(np.asarray(leaf)) ** 2)), network.weights)
+    return GaussianPrior(network.weights, jax.tree.map(lambda size: np.float32(scale * size), sizes))
+
+
+def as_pass(stage: Stage) -> Pass:
+    parts = stage["chances"], stage["asked"], stage["guesses"], stage["passed"], stage["bet"], stage["centre"]
+    return Pass(*(jnp.asarray(part, float) for part in parts))
+
+
+def draw_network(run: Run, network: Network, rows: np.ndarray, stage: Stage, delta: float) -> Stage:
+    """Ask for the labels of the pass over `rows`, descend the bound, and draw the one network."""
+    asked, prior = np.flatnonzero(stage["asked"]), prior_around(network, float(stage["scale"]))
+    labels, offset = run.label(rows[asked]), prior.no_offset
+    if len(asked):
+        evidence = Evidence(network, prior, as_pass(stage), float(stage["softness"]), delta)
+        offset = _posterior(run, evidence, rows[asked], labels)
+    weights, log_ratio = _draw(prior, run.seeds.key("draw"), offset)
+    drawn = {"log_ratio": log_ratio, "kl": gaussian_kl(offset)}
+    drawn["losses"] = losses_in_pass(run, network.with_weights(weights), rows, stage)
+    return drawn | as_stage("weights", weights) | as_stage("offset", offset)
+
+
+def losses_in_pass(run: Run, network: Network, rows: np.ndarray, stage: Stage) -> np.ndarray:
+    """The 0-1 loss on each row that was asked for. A tie and a NaN count as errors."""
+    losses, asked = np.zeros(len(rows), np.float32), stage["asked"]
+    if asked.any():
+        scores = run.scores(network, rows[asked])
+        losses[asked] = np.isnan(scores).any(axis=1) | ~(
+            np.asarray(margins(scores, run.label(rows[asked]))) > 0
+        )
+    return losses
+
+
+def mean_losses(
+    run: Run, network: Network, rows: np.ndarray, stage: Stage, offset: Params, draws: int
+) -> np.ndarray:
+    """Over networks that are drawn afresh from the posterior."""
+    prior, total = prior_around(network, float(stage["scale"])), np.zeros(len(rows))
+    with progress(f"Scoring {draws} networks", draws) as advance:
+        for key in jax.random.split(run.seeds.key("posterior draws"), draws):
+            total += losses_in_pass(run, network.with_weights(_draw(prior, key, offset)[0]), rows, stage)
+            advance()
+    return total / draws
+
+
+def _posterior(run: Run, evidence: Evidence, rows: np.ndarray, labels: np.ndarray) -> Params:
+    steps = _POSTERIOR_EPOCHS * len(rows) // run.pool.batch_size
+    steps = min(max(steps, _FEWEST_POSTERIOR_STEPS), _MOST_POSTERIOR_STEPS)
+    start = evidence.prior.no_offset
+    state = Training(
+        start, None, for_posterior(1.0).init({"params": start, "query": None}), None, jnp.zeros((), float)
+    )
+    state, evidence = run.pool.everywhere((state, evidence))
+    with progress("Descending the bound", steps) as advance:
+        seed = int(run.seeds.rng("posterior").integers(2**62))
+        for batches in run.pool.minibatches(rows, labels, seed, 0, steps):
+            state = fit_posterior(run.seeds.key("posterior"), state, batches, evidence)
+            advance(int(batches.count))
+    offset = jax.device_get(state.params)
+    require(
+        np.isfinite(gaussian_kl(offset)),
+        "the posterior diverged: the bound's gradient turned NaN or infinite",
+    )
+    return offset
