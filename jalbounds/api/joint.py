@@ -1,5 +1,7 @@
 """`joint`: the paper's objective, ready to descend. It checks its input, and `step` does the rest."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 
 import jax
@@ -13,6 +15,7 @@ from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate
 from jalbounds.checks import as_array, checked, is_concrete, require, widen
 from jalbounds.ipm.measures import Kantorovich, Measure, as_measure
+from jalbounds.models.hypothesis import Unflattened
 from jalbounds.models.linear import Linear
 from jalbounds.models.setting import Setting
 from jalbounds.numerics import as_float, bucket, take
@@ -64,9 +67,10 @@ class Joint:
         room = bucket(int(as_array(labelled).sum())) if is_concrete(labelled) else _TRACED_CAPACITY
         capacity = min(room if max_labelled is None else max_labelled, len(x))
         data = self._checked(x, y, labelled, capacity)
+        parts = self._parts_for(x)
         if params is not None:
-            self.parts.setting.check_params(params, data[0].shape[1])
-        state = begin(self.parts, key, data, params, start, capacity)
+            parts.setting.check_params(params, data[0].shape[1])
+        state = begin(parts, key, data, params, start, capacity)
         # JAX may read a NumPy array later, by when its owner may have shuffled it in place.
         return jax.block_until_ready(state) if is_concrete(state) else state
 
@@ -81,7 +85,7 @@ class Joint:
         self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, *, steps: int | None = 150
     ) -> tuple[JointState, Bound]:
         """`steps` updates in one compiled loop, which computes the distances once. The terms are stacked."""
-        state, terms = advance(self.parts, state, self._data(state, x, y, labelled), steps)
+        state, terms = advance(self._parts_for(x), state, self._data(state, x, y, labelled), steps)
         require(state.allowed.sum() >= self.parts.batch_size, "too few candidates are left; call init again")
         return state, _as_bound(terms)
 
@@ -106,13 +110,23 @@ class Joint:
             repeats = (rows[:, None] == rows[None, :]).sum() > len(rows)
             taken = take(as_array(labelled), rows).any()
             require(~(repeats | taken), "indices must be distinct unlabelled rows")
-        found, terms = finish(self.parts, state, data, rows)
+        found, terms = finish(self._parts_for(x), state, data, rows)
         require((found >= 0).all(), "too few candidates are left; call init again")
         return found, _as_bound(terms)
+
+    def _parts_for(self, x: ArrayLike) -> Parts:
+        """Distances are between flattened rows. A model with no constants gets them in their own shape."""
+        setting, shape = self.parts.setting, np.shape(x)[1:]
+        if len(shape) < 2 or setting.has_constants(math.prod(shape)):
+            return self.parts
+        shaped = dataclasses.replace(setting, hypothesis=Unflattened(setting.hypothesis, shape))
+        return dataclasses.replace(self.parts, setting=shaped)
 
     def _checked(self, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, capacity: int) -> Data:
         parts, size = self.parts, self.parts.batch_size
         checks.check_delta(parts.traced_options["delta"])
+        if np.ndim(x) > 2:
+            x = (x if isinstance(x, jax.Array) else as_array(x)).reshape(len(x), -1)
         parts.setting.check_rows(x)
         parts.setting.check_labels(y, labelled, len(x))
         smoothness = parts.shift.smoothness if isinstance(parts.shift, Transport) else None
@@ -153,6 +167,7 @@ def joint(
     n_signs: int = 64,
     max_candidates: int = 1024,
     max_rows: int = 4096,
+    minibatch: int | None = None,
 ) -> Joint:
     """Minimise `J = Σ v·ℓ + Σ v·π·ℓ̃ + shift + 2·Rad + confidence` over the model and the query.
 
@@ -174,7 +189,9 @@ def joint(
         delta, n_signs: for the confidence term, and the sign vectors that each step draws.
         max_candidates: the slots range over a shortlist of at most this many rows.
         max_rows: steps estimate the transport from this many weighted rows. `round` reads them all.
-    Returns: an optimiser with the methods `init`, `step`, `run`, `round` and `evaluate`.
+        minibatch: each step scores only this many of the labelled rows, drawn afresh. `round` scores all.
+    Returns: an optimiser with the methods `init`, `step`, `run`, `round` and `evaluate`. Their `x` holds
+        rows of any shape.
     Raises: ValueError for an unknown option, or options that do not go together.
 
     >>> import jalbounds as jb
@@ -190,7 +207,7 @@ def joint(
     checks.check_choice("weights", weights, ("uniform", "free"))
     checks.check_choice("objective", objective, ("rademacher", "pac-bayes"))
     counts = dict(batch_size=batch_size, n_signs=n_signs, max_candidates=max_candidates, max_rows=max_rows)
-    for name, count in counts.items():
+    for name, count in (counts | ({} if minibatch is None else {"minibatch": minibatch})).items():
         checks.check_count(name, count)
     checks.check_delta(delta)
     checks.check_positive("temperature", temperature)
@@ -208,11 +225,14 @@ def joint(
     if objective == "pac-bayes":
         linear = isinstance(setting.hypothesis, Linear) and setting.n_classes is not None
         require(linear, "the PAC-Bayes objective needs a linear classifier")
+        require(
+            minibatch is None, "the PAC-Bayes objective is not linear in the risk, so it takes no minibatch"
+        )
         require(not free, "the PAC-Bayes objective needs uniform weights")
         checks.check_positive("importance", 1.0 if importance is None else importance)
         ratios = None if importance is None else as_float(importance)
         named = pac_bayes_objective, {"delta": widen(delta), "importance": ratios}, ()
-    sizes = max(max_candidates, 2 * batch_size), max_rows if transport else None
+    sizes = max(max_candidates, 2 * batch_size), max_rows if transport else None, minibatch
     learned = free and (shared or not transport)
     return Joint(Parts(setting, *named, soft, temperature, optimizer, kind, int(batch_size), learned, *sizes))  # type: ignore[call-arg]
 

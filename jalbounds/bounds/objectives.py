@@ -37,13 +37,14 @@ def rademacher_objective(
     delta: Scalar,
     n_signs: int,
     fitted: bool,
+    minibatch: int | None = None,
 ) -> SoftTerms:
     """`chosen_bound`: Σ v·ℓ + shift(p, v) + 2·Rad_v + k·‖v‖·√(log(1/δ)/2)."""
     fixed = jax.lax.stop_gradient(params)
     # An unconstrained network would fit the labelled rows and make itself unsure of all others.
     judged = params if setting.has_constants(sites.x.shape[1]) else fixed
     worst = setting.worst_losses(judged, sites.candidate_x)
-    losses = setting.losses(params, sites.x, sites.y), worst
+    losses = _labelled_losses(setting, params, sites, key, minibatch), worst
     loss = loss_shape(setting, params if fitted else fixed, sites.candidate_x, fitted=fitted)
     moved, v, memory = shift(weights, loss, weights.mean(*losses))
     complexity = 2 * soft_rademacher(setting, params, sites, v, key, n_signs)
@@ -78,3 +79,15 @@ def pac_bayes_objective(
     steepest = loss_shape(setting, params, sites.candidate_x).lipschitz / math.sqrt(2 * math.pi)
     moved, _, memory = shift(weights, LossShape(steepest, 1.0, 1.0), risk)
     return SoftTerms(risk, moved, terms.complexity, terms.confidence, 1.0, memory)
+
+
+def _labelled_losses(
+    setting: Setting, params: Params, sites: Sites, key: jax.Array, minibatch: int | None
+) -> jax.Array:
+    """Each labelled row's loss or, from a random `minibatch` of them, numbers with those means."""
+    if minibatch is None:
+        return setting.losses(params, sites.x, sites.y)
+    luck = jax.random.uniform(jax.random.fold_in(key, 1), sites.real.shape)
+    rows = jax.lax.top_k(jnp.where(sites.real, luck, -1.0), minibatch)[1]
+    losses = setting.losses(params, sites.x[rows], sites.y[rows])
+    return jnp.zeros(len(luck)).at[rows].set(losses * jnp.maximum(sites.real.sum() / minibatch, 1.0))

@@ -78,6 +78,7 @@ class Parts:
     learned_weights: bool = static()
     max_candidates: int = static()
     max_rows: int | None = static()
+    minibatch: int | None = static()
 
 
 @functools.partial(jax.jit, static_argnames=("start", "capacity"))
@@ -115,6 +116,9 @@ def advance(parts: Parts, state: JointState, data: Data, steps: int | None) -> t
     def update(state: JointState, _: None) -> tuple[JointState, Terms]:
         warm = dataclasses.replace(objective, start=Start(parts.temperature, state.potential))
         key = jax.random.fold_in(state.key, state.steps + 2)
+        if parts.minibatch is not None and parts.minibatch < state.capacity:
+            few = functools.partial(warm.objective, minibatch=parts.minibatch)
+            warm = dataclasses.replace(warm, objective=few)
         state, terms = step(key, state, warm, query, parts.optimizer, project=parts.setting.project)
         assert isinstance(terms, SoftTerms)
         return dataclasses.replace(state, potential=terms.memory, steps=state.steps + 1), terms

@@ -283,3 +283,18 @@ def test_a_shortlist_that_was_labelled_since_init_is_named():
     labelled = LABELLED | np.isin(np.arange(200), state.candidates[:3])
     with pytest.raises(ValueError, match="too few candidates are left; call init again"):
         joint.round(state, X, CLASSES, labelled)
+
+
+def test_a_model_gets_rows_in_their_own_shape_and_a_minibatch_has_no_bias():
+    images, (_, y, labelled), sizes = X[:, :4].reshape(-1, 2, 2), data_for(named("logistic-log")), set()
+
+    def score(w, x):
+        sizes.add(len(x))
+        return jnp.einsum("nij,ij->n", x, w)
+
+    setting = named("logistic-log", hypothesis=jb.Model(lambda key, features: jnp.full((2, 2), 3.0), score))
+    whole, few = (jb.joint(setting, optax.sgd(0.0), BATCH, n_signs=2, minibatch=size) for size in (None, 5))
+    state = whole.init(KEY, images, y, labelled)
+    risks = few.run(state, images, y, labelled, steps=400)[1].risk
+    assert 5 in sizes and 16 not in sizes and risks.std() > 0.01
+    assert abs(risks.mean() - whole.step(state, images, y, labelled)[1].risk) < risks.std() / 6
