@@ -80,12 +80,18 @@ def learning_curves(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
 
 
 def query_distribution(
-    X: TableLike, q: TableLike, *, labelled: TableLike | None = None, ax: Axes | None = None
+    X: TableLike,
+    q: TableLike,
+    *,
+    labelled: TableLike | None = None,
+    classes: TableLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The pool, with a disc on each row whose area is its weight in `q`.
 
     Args:
         X, q, labelled: rows, shown by two principal components if wider; their weights; a mask to cross out.
+        classes: one for each row, to colour it by.
     Returns: the axes. Weights that are negative or all 0 raise `ValueError`.
 
     >>> query_distribution(np.eye(2), [1, 3]).get_xlabel()
@@ -95,9 +101,10 @@ def query_distribution(
     check_weights("q", q, len(x))
     ax = _axes(ax)
     (points,) = _in_the_plane(ax, x)
-    _scatter(ax, points, s=6, color="silver", linewidths=0, label="pool")
-    _scatter(ax, points, s=2000 * q / q.sum(), color="C1", alpha=0.6, linewidths=0)
-    ax.scatter([], [], s=60, color="C1", alpha=0.6, linewidths=0, label="query distribution")
+    _pool(ax, points, classes, "silver")
+    discs = {"color": "C1" if classes is None else "dimgrey", "alpha": 0.6, "linewidths": 0}
+    _scatter(ax, points, s=2000 * q / q.sum(), **discs)
+    ax.scatter([], [], s=60, label="query distribution", **discs)  # type: ignore[arg-type]
     if labelled is not None:
         _scatter(ax, points[to_numpy(labelled)], s=25, marker="x", color="black", label="labelled")
     _legend_below(ax)
@@ -110,12 +117,14 @@ def transport_plan(
     a: TableLike | None = None,
     b: TableLike | None = None,
     *,
+    classes: TableLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The optimal plan, as a line from each row to the sites that take its mass.
 
     Args:
         x, z, a, b: the rows, the sites and their weights, as in `kantorovich`.
+        classes: one for each row, to colour it by. Without them, each site's lines have a colour.
     Returns: the axes. A plan of more than ten million entries raises `ValueError`.
 
     >>> transport_plan(np.eye(2), np.zeros((1, 2))).get_xlabel()
@@ -133,9 +142,9 @@ def transport_plan(
     shares = plan / np.maximum(plan.sum(axis=1, keepdims=True), 1e-30)
     i, j = np.nonzero(shares > 0.02)
     lines = list(np.stack([rows[i], sites[j]], axis=1))
-    colours = [f"C{site % 10}" for site in j]
+    colours = [f"C{site % 10}" if classes is None else "darkgrey" for site in j]
     ax.add_collection(LineCollection(lines, colors=colours, linewidths=0.7 * shares[i, j]))
-    _scatter(ax, rows, s=6, color="grey", linewidths=0, label="pool")
+    _pool(ax, rows, classes, "grey")
     _scatter(ax, sites, s=40, color="white", edgecolors="black", zorder=3, label="sites")
     _legend_below(ax)
     return ax
@@ -151,6 +160,23 @@ def _axes(ax: Axes | None) -> Axes:
 
 def _scatter(ax: Axes, points: np.ndarray, **style: Any) -> None:
     ax.scatter(points[:, 0], points[:, 1], **style)
+
+
+def _pool(ax: Axes, points: np.ndarray, classes: TableLike | None, plain: str) -> None:
+    if classes is None:
+        return _scatter(ax, points, s=6, color=plain, linewidths=0, label="pool")
+    names = np.asarray(classes).astype(str)
+    check_length("classes", names, len(points))
+    for number, name in enumerate(np.unique(names)):
+        _scatter(
+            ax,
+            points[names == name],
+            s=10,
+            color=f"C{number % 10}",
+            linewidths=0,
+            zorder=2,
+            label=f"class {name}",
+        )
 
 
 def _legend_below(ax: Axes) -> None:

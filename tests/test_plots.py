@@ -56,3 +56,14 @@ def test_the_plan_joins_each_row_to_its_site(ax):
         (9, 8),
         (9, 8),
     ]
+
+
+def test_each_class_gets_a_colour_of_its_own():
+    x, classes = np.arange(12.0).reshape(6, 2), ["b", "a", "b", "b", "a", "b"]
+    for ax in (
+        plots.query_distribution(x, np.ones(6), classes=classes),
+        plots.transport_plan(x, x[:2], classes=classes),
+    ):
+        a, b = (dots for dots in ax.collections if dots.get_label().startswith("class"))
+        assert a.get_offsets().tolist() == x[[1, 4]].tolist() and len(b.get_offsets()) == 4
+        assert (a.get_facecolor() != b.get_facecolor()).any()
