@@ -6,13 +6,10 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
-    """Yield a function to call after each of `total` steps, or after so many.
-
-    Without a total, the bar only pulses.
-    """
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[], None]]:
+    """Yield a function to call after each of `total` steps. Without a total, the bar only pulses."""
     if not sys.stderr.isatty():
-        yield lambda steps=1: None
+        yield lambda: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -27,4 +24,4 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[..
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:
         task = bar.add_task(description, total=total)
-        yield lambda steps=1: bar.advance(task, steps)
+        yield lambda: bar.advance(task)

@@ -14,9 +14,11 @@ from jalbounds.networks.journal import Stage, as_stage
 from jalbounds.networks.prior import Learned
 from jalbounds.networks.run import Run
 from jalbounds.networks.split import Split
-from jalbounds.optimize.certified import Evidence, Training, fit_posterior, fit_rule, for_posterior
+from jalbounds.optimize.certified import Evidence, fit_rule, for_posterior, posterior_step
+from jalbounds.optimize.descent import init
 from jalbounds.progress import progress
 from jalbounds.pytrees import Params
+from jalbounds.queries.kinds import NoQuery
 
 _REFERENCE_ROWS, _PROBES = 4096, 8
 _TRIAL_SCALE = 0.01
@@ -120,16 +122,13 @@ def mean_losses(
 def _posterior(run: Run, evidence: Evidence, rows: np.ndarray, labels: np.ndarray) -> Params:
     steps = _POSTERIOR_EPOCHS * len(rows) // run.pool.batch_size
     steps = min(max(steps, _FEWEST_POSTERIOR_STEPS), _MOST_POSTERIOR_STEPS)
-    start = evidence.prior.no_offset
-    state = Training(
-        start, None, for_posterior(1.0).init({"params": start, "query": None}), None, jnp.zeros((), float)
-    )
+    key, seed = run.seeds.key("posterior"), int(run.seeds.rng("posterior batches").integers(2**62))
+    state = init(key, evidence.prior.no_offset, NoQuery(), for_posterior(evidence.rows.stake))
     state, evidence = run.pool.everywhere((state, evidence))
     with progress("Descending the bound", steps) as advance:
-        seed = int(run.seeds.rng("posterior").integers(2**62))
-        for batches in run.pool.minibatches(rows, labels, seed, 0, steps):
-            state = fit_posterior(run.seeds.key("posterior"), state, batches, evidence)
-            advance(int(batches.count))
+        for batch in run.pool.minibatches(rows, labels, seed, 0, steps):
+            state = posterior_step(key, state, batch, evidence)
+            advance()
     offset = jax.device_get(state.params)
     require(
         np.isfinite(gaussian_kl(offset)),

@@ -16,12 +16,13 @@ from jalbounds.models.network import Network
 from jalbounds.networks.journal import Stage, as_stage, restored
 from jalbounds.networks.picks import pick
 from jalbounds.networks.run import Run
-from jalbounds.optimize.certified import Training, fit_prior
+from jalbounds.optimize.certified import Training, prior_step
 from jalbounds.progress import progress
 
 _LAST_ROUNDS_SHARE = 5
 """The last round trains this many times as long as each one before it."""
-_SECONDS_BETWEEN_SAVES = 30.0
+_STEPS_BETWEEN_LOOKS, _SECONDS_BETWEEN_SAVES = 50, 30.0
+"""A look at the loss makes the host wait for the device."""
 _ROWS_FOR_SPREAD = 1024
 
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[[int], optax.GradientTransformation]
@@ -121,11 +122,12 @@ def _train(
     state = Training(network.weights, None, fresh, network.statistics, jnp.zeros((), float))
     state, placed, key = *run.pool.everywhere((state, network)), run.seeds.key(name)
     with progress(f"Training on {len(rows)} labels", steps - start) as advance:
-        for batches in run.pool.minibatches(
-            rows, labels, int(run.seeds.rng(name).integers(2**62)), start, steps
-        ):
-            state = fit_prior(key, state, batches, placed, jitter, optimizer)
-            step = int(batches.first_step + batches.count)
+        seed = int(run.seeds.rng(name).integers(2**62))
+        for batch in run.pool.minibatches(rows, labels, seed, start, steps):
+            state, step = prior_step(key, state, batch, placed, jitter, optimizer), batch.step + 1
+            advance()
+            if step % _STEPS_BETWEEN_LOOKS and step < steps:
+                continue
             if not np.isfinite(state.loss) or (step == steps and not _is_finite(state)):
                 run.journal.put("training", None)
                 raise ValueError(
@@ -135,7 +137,6 @@ def _train(
             if step == steps or time.monotonic() - last_save > _SECONDS_BETWEEN_SAVES:
                 save(state, step)
                 last_save = time.monotonic()
-            advance(int(batches.count))
     return _restored(run.journal.entries.stages["training"], network)
 
 

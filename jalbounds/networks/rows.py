@@ -1,6 +1,7 @@
-"""A pool that stays in host memory or a memory map, and goes to the devices a few blocks at a time."""
+"""A pool that stays in host memory or a memory map, and goes to the devices a batch at a time."""
 
 import dataclasses
+import itertools
 import math
 import zlib
 from collections.abc import Callable, Iterator
@@ -10,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.checks import require
-from jalbounds.numerics import bucket, with_auto_axes
-from jalbounds.optimize.certified import Minibatches
+from jalbounds.numerics import with_auto_axes
+from jalbounds.optimize.certified import Minibatch
 from jalbounds.pytrees import T, Tree
 
-_BYTES_AT_ONCE, _MOST_STEPS_AT_ONCE = 2**25, 100
+_BYTES_AT_ONCE = 2**25
 _BATCHES_A_BLOCK = 4
 
 
@@ -58,20 +59,18 @@ class HostRows:
 
     def minibatches(
         self, rows: np.ndarray, labels: np.ndarray, seed: int, start: int, steps: int
-    ) -> Iterator[Minibatches]:
+    ) -> Iterator[Minibatch]:
         """Shuffled epochs of `rows`, from step `start` on. A batch depends only on `seed` and its step."""
-        fitting = _BYTES_AT_ONCE // (self.batch_size * self.x[:1].nbytes)
-        stack = min(max(bucket(fitting + 1, 1) // 2, 1), _MOST_STEPS_AT_ONCE)
-        for first in range(start, steps, stack):
-            epochs, offsets = np.divmod(
-                first * self.batch_size + np.arange(stack * self.batch_size), len(rows)
-            )
-            orders = [
-                np.random.default_rng([seed, epoch]).permutation(len(rows)) for epoch in np.unique(epochs)
-            ]
-            places = np.array(orders)[epochs - epochs[0], offsets].reshape(stack, self.batch_size)
-            x, y, at = (self._put(part, axis=1) for part in (self.x[rows[places]], labels[places], places))
-            yield Minibatches(x, y, at, first, min(stack, steps - first))
+        epoch, done = divmod(start * self.batch_size, len(rows))
+        shuffles = (
+            np.random.default_rng([seed, number]).permutation(len(rows)) for number in itertools.count(epoch)
+        )
+        waiting = next(shuffles)[done:]
+        for step in range(start, steps):
+            while len(waiting) < self.batch_size:
+                waiting = np.append(waiting, next(shuffles))
+            places, waiting = waiting[: self.batch_size], waiting[self.batch_size :]
+            yield Minibatch(self._put(self.x[rows[places]]), labels[places], places, step)
 
     def everywhere(self, tree: T) -> T:
         """A copy on each device."""
@@ -85,8 +84,5 @@ class HostRows:
     def features(self) -> int:
         return math.prod(self.x.shape[1:])
 
-    def _put(self, rows: np.ndarray, axis: int = 0) -> jax.Array:
-        if self.sharding is None:
-            return jax.device_put(rows)
-        spec = jax.P(*[None] * axis, *self.sharding.spec)
-        return with_auto_axes(jax.device_put(rows, jax.NamedSharding(self.sharding.mesh, spec)))
+    def _put(self, rows: np.ndarray) -> jax.Array:
+        return with_auto_axes(jax.device_put(rows, self.sharding))

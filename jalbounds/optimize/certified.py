@@ -1,6 +1,7 @@
 """The descents of `train_certified`: the prior's mean, the chances and the bet, and the posterior.
 
-The last two descend `weighted_bound`, which is also the certificate.
+The last two descend `weighted_bound`, which is also the certificate. A network takes one step a call: inside
+a compiled loop, XLA's convolutions on a CPU are ten times as slow.
 """
 
 import dataclasses
@@ -26,20 +27,19 @@ _FOR_RULE = optax.adam(optax.cosine_decay_schedule(0.1, _RULE_STEPS))
 
 
 @pytree
-class Minibatches:
-    """A stack of minibatches, of which the first `count` are to be used."""
+class Minibatch:
+    """The labelled rows of one step."""
 
     x: jax.Array
-    labels: jax.Array
-    places: jax.Array
+    labels: Array
+    places: Array
     """Which of the rows that are being learned each one is."""
-    first_step: Scalar
-    count: Scalar
+    step: int
 
 
 @pytree
 class Training(State):
-    """A network in descent. `params` are its weights or, for a posterior, their offset."""
+    """A network in descent. `params` are its weights."""
 
     statistics: Tree
     loss: jax.Array
@@ -52,12 +52,12 @@ class _WithStatistics(Terms):
 
 
 @functools.partial(jax.jit, static_argnames="optimizer")
-def fit_prior(
+def prior_step(
     key: jax.Array,
     state: Training,
-    batches: Minibatches,
+    batch: Minibatch,
     network: Network,
-    jitter: jax.Array | None,
+    jitter: Array | None,
     optimizer: optax.GradientTransformation,
 ) -> Training:
     """Descend the log loss. No bound rests on these rows, so they pay no other term.
@@ -65,24 +65,19 @@ def fit_prior(
     `jitter` is the standard deviation of the noise to add to each value of a row.
     """
 
-    def update(index: jax.Array, now: Training) -> Training:
-        def objective(weights: Params, _: None, key: jax.Array) -> Terms:
-            x, (noise_key, key) = batches.x[index], jax.random.split(key)
-            if jitter is not None:
-                noise = jax.random.uniform(noise_key, x.shape, minval=-(3**0.5), maxval=3**0.5)
-                x += (jitter[None] * noise).astype(x.dtype)
-            current = dataclasses.replace(network, weights=weights, statistics=now.statistics)
-            scores, statistics = current.in_training(x, key)
-            losses = optax.softmax_cross_entropy_with_integer_labels(scores, batches.labels[index])
-            return _WithStatistics(losses.mean(), 0.0, 0.0, 0.0, statistics)
+    def objective(weights: Params, _: None, key: jax.Array) -> Terms:
+        x, (noise_key, key) = batch.x, jax.random.split(key)
+        if jitter is not None:
+            noise = jax.random.uniform(noise_key, x.shape, minval=-(3**0.5), maxval=3**0.5)
+            x += (noise * jitter[None]).astype(x.dtype)
+        current = dataclasses.replace(network, weights=weights, statistics=state.statistics)
+        scores, statistics = current.in_training(x, key)
+        losses = optax.softmax_cross_entropy_with_integer_labels(scores, batch.labels)
+        return _WithStatistics(losses.mean(), 0.0, 0.0, 0.0, statistics)
 
-        now, terms = step(
-            jax.random.fold_in(key, batches.first_step + index), now, objective, NoQuery(), optimizer
-        )
-        assert isinstance(terms, _WithStatistics)
-        return dataclasses.replace(now, statistics=terms.statistics, loss=now.loss + terms.total)
-
-    return jax.lax.fori_loop(0, batches.count, update, state)
+    moved, terms = step(jax.random.fold_in(key, batch.step), state, objective, NoQuery(), optimizer)
+    assert isinstance(terms, _WithStatistics)
+    return dataclasses.replace(moved, statistics=terms.statistics, loss=state.loss + terms.total)
 
 
 @functools.partial(jax.jit, static_argnames="learned")
@@ -113,10 +108,10 @@ class Evidence:
     """The margin over which a smooth loss goes from 1 to 0, in place of the 0-1 loss."""
     delta: Scalar
 
-    def objective(self, offset: Params, key: jax.Array, x: jax.Array, labels: Array, places: Array) -> Terms:
-        """The bound in one drawn network and one minibatch, which is at `places` among the rows asked."""
-        scores = self.network.with_weights(self.prior.draw(key, offset)[0]).scores(x)
-        losses = jax.nn.sigmoid(-margins(scores, labels) / self.softness)
+    def objective(self, offset: Params, _: None, key: jax.Array, batch: Minibatch) -> Terms:
+        """The bound in one drawn network and one minibatch of the rows asked."""
+        scores = self.network.with_weights(self.prior.draw(key, offset)[0]).scores(batch.x)
+        losses, places = jax.nn.sigmoid(-margins(scores, batch.labels) / self.softness), batch.places
         in_pass = jnp.flatnonzero(self.rows.asked, size=len(self.rows.asked))[places]
         # The total is linear in the losses, so the minibatch can stand for them all without bias.
         spread = jnp.zeros_like(self.rows.asked).at[in_pass].add(losses * self.rows.asked.sum() / len(places))
@@ -129,20 +124,10 @@ def for_posterior(stake: Scalar) -> optax.GradientTransformation:
 
 
 @jax.jit
-def fit_posterior(key: jax.Array, state: Training, batches: Minibatches, evidence: Evidence) -> Training:
+def posterior_step(key: jax.Array, state: State, batch: Minibatch, evidence: Evidence) -> State:
     """Descend the bound over the posterior's offset."""
-    optimizer = for_posterior(evidence.rows.stake)
-
-    def objective(offset: Params, _: None, key: jax.Array, batch: tuple) -> Terms:
-        return evidence.objective(offset, key, *batch)
-
-    def update(index: jax.Array, now: Training) -> Training:
-        batch = batches.x[index], batches.labels[index], batches.places[index]
-        own_key = jax.random.fold_in(key, batches.first_step + index)
-        now, terms = step(own_key, now, objective, NoQuery(), optimizer, batch=batch)
-        return dataclasses.replace(now, loss=now.loss + terms.total)
-
-    return jax.lax.fori_loop(0, batches.count, update, state)
+    key, optimizer = jax.random.fold_in(key, batch.step), for_posterior(evidence.rows.stake)
+    return step(key, state, evidence.objective, NoQuery(), optimizer, batch=batch)[0]
 
 
 def _init_of_guess(key: jax.Array, features: int) -> Params:

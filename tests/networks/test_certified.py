@@ -11,7 +11,7 @@ import pytest
 import jalbounds as jb
 from jalbounds.networks import certifying, prior
 from jalbounds.networks.split import Split
-from jalbounds.optimize.certified import Evidence
+from jalbounds.optimize.certified import Evidence, Minibatch
 from tests.networks.problem import KEY, MODEL, Oracle, X, Y, assert_same, certified, population, score
 
 
@@ -47,28 +47,28 @@ def test_what_the_theorem_needs_fixed_has_not_seen_the_certifying_rows():
 
 def test_the_objective_that_was_descended_is_the_certificate(monkeypatch):
     seen = {}
-    descend, draw = certifying.fit_posterior, certifying._draw
+    descend, draw = certifying.posterior_step, certifying._draw
     monkeypatch.setattr(
-        certifying, "fit_posterior", lambda *given: seen.update(step=given) or descend(*given)
+        certifying, "posterior_step", lambda *given: seen.update(step=given) or descend(*given)
     )
     monkeypatch.setattr(certifying, "_draw", lambda *given: seen.update(draw=given) or draw(*given))
     run = certified()
     evidence, (_, key, offset), rows = seen["step"][3], seen["draw"], run.rows[run.prior_labels :]
-    whole = X[rows], Y[rows], np.arange(len(rows))
+    whole = Minibatch(X[rows], Y[rows], np.arange(len(rows)), 0)
 
-    sharp = Evidence(**vars(evidence) | {"softness": 1e-9}).objective(offset, key, *whole)
+    sharp = Evidence(**vars(evidence) | {"softness": 1e-9}).objective(offset, None, key, whole)
     for name in ("risk", "shift", "confidence"):
         assert getattr(sharp, name) == pytest.approx(float(getattr(run.bound, name)), abs=1e-6)
     assert sharp.complexity == pytest.approx(run.kl / float(evidence.rows.stake), rel=1e-5)
 
-    smooth = jax.jit(jax.vmap(lambda at, key: evidence.objective(at, key, *whole).total, (None, 0)))
+    smooth = jax.jit(jax.vmap(lambda at, key: evidence.objective(at, None, key, whole).total, (None, 0)))
     keys = jax.random.split(KEY, 200)
     assert 0 < run.kl < 5 and smooth(offset, keys).mean() < smooth(evidence.prior.no_offset, keys).mean()
 
 
 def test_the_steps_lower_for_accelerators_with_no_callback(monkeypatch):
     calls = {}
-    for module, name in ((prior, "fit_prior"), (certifying, "fit_rule"), (certifying, "fit_posterior")):
+    for module, name in ((prior, "prior_step"), (certifying, "fit_rule"), (certifying, "posterior_step")):
         step = getattr(module, name)
         monkeypatch.setattr(
             module, name, lambda *given, step=step: calls.update({step: given}) or step(*given)
@@ -77,7 +77,7 @@ def test_the_steps_lower_for_accelerators_with_no_callback(monkeypatch):
     assert len(calls) == 3
     for step, given in calls.items():
         text = jax.export.export(step, platforms=("tpu", "cuda"))(*given).mlir_module()
-        assert "stablehlo.while" in text and not re.search(
+        assert "stablehlo.add" in text and not re.search(
             r"custom_call @\w*callback|stablehlo\.(send|recv)", text
         )
 
@@ -87,12 +87,12 @@ def test_a_memory_map_and_four_devices_give_the_same_run(tmp_path, monkeypatch):
     run = certified()
     assert_same(certified(x=np.load(tmp_path / "x.npy", mmap_mode="r")), run)
     mesh = jax.make_mesh((4,), ("rows",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu"))
-    shards, step = set(), prior.fit_prior
+    shards, step = set(), prior.prior_step
     monkeypatch.setattr(
-        prior, "fit_prior", lambda *a: shards.add(a[2].x.addressable_shards[0].data.shape) or step(*a)
+        prior, "prior_step", lambda *a: shards.add(a[2].x.addressable_shards[0].data.shape) or step(*a)
     )
     assert_same(certified(x=jax.device_put(X, jax.NamedSharding(mesh, jax.P("rows")))), run, atol=1e-4)
-    assert shards == {(100, 8, 2, 2)}
+    assert shards == {(8, 2, 2)}
 
 
 def test_labels_of_pure_noise_give_a_vacuous_bound():

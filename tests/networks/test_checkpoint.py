@@ -25,20 +25,20 @@ def test_a_run_that_stopped_in_label_resumes(call, tmp_path):
 
 
 def test_a_run_that_stopped_in_training_goes_on_from_that_step(tmp_path, monkeypatch):
-    wanted, starts, step = certified(), [], prior.fit_prior
+    wanted, taken, step = certified(), [], prior.prior_step
 
-    def stops_once(key, state, batches, *rest):
-        starts.append(batches.first_step)
-        if starts == [0, 0, 100, 200]:
+    def stops_once(key, state, batch, *rest):
+        taken.append(batch.step)
+        if len(taken) == 50 + 125:
             raise KeyboardInterrupt
-        return step(key, state, batches, *rest)
+        return step(key, state, batch, *rest)
 
-    monkeypatch.setattr(prior, "fit_prior", stops_once)
+    monkeypatch.setattr(prior, "prior_step", stops_once)
     monkeypatch.setattr(prior, "_SECONDS_BETWEEN_SAVES", -1)
     with pytest.raises(KeyboardInterrupt):
         certified(oracle := Oracle(), checkpoint=tmp_path)
     assert_same(certified(oracle, checkpoint=tmp_path), wanted)
-    assert starts == [0, 0, 100, 200, 200] and oracle.rows == wanted.rows.tolist()
+    assert taken == [*range(50), *range(125), *range(100, 250)] and oracle.rows == wanted.rows.tolist()
 
 
 def test_a_finished_run_is_returned_and_not_drawn_again(tmp_path, monkeypatch):
