@@ -108,7 +108,8 @@ def train_certified(
     require(
         callable(label), "label must be a function from positions to classes, such as lambda rows: y[rows]"
     )
-    is_key = hasattr(key, "dtype") and np.shape(key) == (() if key.dtype != np.uint32 else (2,))
+    typed = isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    is_key = key.shape == () if typed else getattr(key, "dtype", None) == np.uint32 and key.shape == (2,)
     require(is_key, "key must be one JAX key, such as jax.random.key(0)")
     counts = {"budget": budget, "batch_size": batch_size, "rounds": rounds}
     for name, count in (counts | {"steps": steps, "posterior_draws": posterior_draws}).items():
@@ -122,6 +123,8 @@ def train_certified(
     if sharding is None and isinstance(getattr(x, "sharding", None), jax.NamedSharding):
         sharding = x.sharding  # type: ignore[union-attr,assignment]
     pool, seeds, n_classes = HostRows.of(np.asarray(x), int(batch_size), sharding), Seeds(key), int(n_classes)
+    floats = jax.dtypes.issubdtype(pool.x.dtype, np.floating)
+    require(floats or not jitter, f"jitter needs rows of floats, but x holds {pool.x.dtype}; convert it")
     check_budget(len(pool.x), budget, n_classes, delta)
     network = Network.of(model, model.init(seeds.key("init"), pool.features), n_classes)
     identity = {
@@ -157,9 +160,10 @@ def _finish(
 ) -> CertifiedRun:
     rows = split.certifying
     drawn = run.journal.once("drawn", lambda: certifying.draw_network(run, prior, rows, stage, delta))
-    passed = stage["passed"]
+    network = prior.with_weights(restored("weights", drawn, prior.weights))
+    losses = certifying.confirmed_losses(run, network, rows, stage, drawn["losses"])
     evidence = {name: stage[name] for name in ("chances", "asked", "bet", "guesses", "centre")}
-    evidence |= {"counts": passed, "delta": np.asarray(delta)}
+    evidence |= {"counts": stage["passed"], "delta": np.asarray(delta)}
     posterior_bound = None
     if draws is not None:
         offset = restored("offset", drawn, certifying.prior_around(prior, 0.0).no_offset)
@@ -168,10 +172,10 @@ def _finish(
             lambda: {"losses": certifying.mean_losses(run, prior, rows, stage, offset, draws)},
         )
         posterior_bound = _certified(prior, **evidence, **means, kl=drawn["kl"], posterior_draws=draws)
-    evidence |= {"losses": drawn["losses"], "log_ratio": drawn["log_ratio"]}
+    evidence |= {"losses": losses, "log_ratio": drawn["log_ratio"]}
     given = run.label.given
     return CertifiedRun(
-        params=prior.with_weights(restored("weights", drawn, prior.weights)).params,
+        params=network.params,
         rows=np.array(list(given)),
         labels=np.array(list(given.values())),
         bound=_certified(prior, **evidence),
@@ -188,6 +192,7 @@ def _certified(network: Network, **evidence: ArrayLike | Scalar) -> Bound:
     """The run has seen to the theorem's premises, but for those that rest with the user."""
     bound = weighted_pac_bayes(**evidence, design="coins")  # type: ignore[arg-type]
     assumed = premises.IID_ROWS, premises.OWN_LABELS, premises.UNSEEN_POOL, premises.ONE_RUN
+    sampled = (premises.ONE_NUMBER_OF_DRAWS,) * ("kl" in evidence)
     model = "the randomised network" if "kl" in evidence else "the network"
     subject = Subject("error rate", model, POPULATION)
-    return Certificate(bound, assumed, bound.spent, 1 - 1 / network.classes, subject).as_bound()
+    return Certificate(bound, assumed + sampled, bound.spent, 1 - 1 / network.classes, subject).as_bound()

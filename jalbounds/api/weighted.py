@@ -41,8 +41,9 @@ def weighted_pac_bayes(
         chances, asked, bet: `a`, the mask of the coins that came up, and λ, which is below every chance.
         kl: C = KL(posterior ‖ prior), to bound the posterior's mean loss. `losses` are then means over it.
         log_ratio: or C = log(d posterior/d prior)(w), to bound one model `w`, drawn once from the posterior.
-        guesses, centre: each row's loss and the risk, guessed without these rows' labels. Only the loss less
-            its guess is then divided by `a`, so good guesses tighten the bound. Bad ones leave it true.
+        guesses, centre: each row's loss, by a rule of that row alone, and the risk. Fix both without these
+            rows, features included. Only the loss less its guess is then divided by `a`, so good guesses
+            tighten the bound. Bad ones leave it true.
         counts: a mask of the rows passed before the stop. Or numbers, for how many rows each one stands
             for, as in a minibatch; the result is then `indicative`, as it is if `asked` is no mask.
         design, delta: `"coins"` to declare such a pass over i.i.d. rows; and the chance of failure.
@@ -61,6 +62,14 @@ def weighted_pac_bayes(
     )
     require(posterior_draws is None or log_ratio is None, "posterior_draws goes with kl, not with log_ratio")
     checks.check_choice("design", design, (None, "coins"))
+    for name, value in {
+        "bet": bet,
+        "centre": centre,
+        "kl": kl,
+        "log_ratio": log_ratio,
+        "delta": delta,
+    }.items():
+        require(value is None or as_array(value).ndim == 0, f"{name} must be one number, and not an array")
     checks.check_delta(delta)
     rows, tossed = _as_pass(chances, asked, bet, guesses, centre, counts)
     checks.check_length("losses", losses, len(rows.chances))
@@ -106,6 +115,8 @@ def _as_pass(
         checks.check_length(name, values, len(chances))
         checks.check_range(name, 1.0 * values, 0, 1, ROUNDING)
     checks.check_weights("counts", counts, len(chances))
+    if counts.dtype == bool:
+        require((counts[:-1] >= counts[1:]).all(), "as a mask, counts must mark the first rows and no others")
     checks.check_range("centre", centre, 0, 1, ROUNDING)
     checks.check_positive("bet", bet)
     require(

@@ -106,6 +106,7 @@ UNSEEN_PASS = _stated(
 )
 DRAWN_ONCE = _stated("the model was drawn once from the posterior, and not again for a better number")
 ONE_RUN = _stated("this run was not chosen among others, such as other keys or networks, for its bound")
+ONE_NUMBER_OF_DRAWS = _stated("posterior_draws was not chosen among others for its bound")
 UNSEEN_POOL = _stated("the model's init and score, and any scaling of the rows, owe nothing to this pool")
 OWN_LABELS = _stated("a row's label does not depend on the model, or on which other rows were asked for")
 

@@ -12,7 +12,7 @@ from jalbounds.models.noisy import GaussianPrior
 from jalbounds.networks import guesses
 from jalbounds.networks.journal import Stage, as_stage
 from jalbounds.networks.prior import Learned
-from jalbounds.networks.run import Run
+from jalbounds.networks.run import Run, are_close
 from jalbounds.networks.split import Split
 from jalbounds.optimize.certified import Evidence, fit_rule, for_posterior, posterior_step
 from jalbounds.optimize.descent import init
@@ -24,6 +24,7 @@ _REFERENCE_ROWS, _PROBES = 4096, 8
 _TRIAL_SCALE = 0.01
 _OTHER_HARDWARE = 0.02
 """By what share another device's arithmetic may move a score."""
+_OTHER_MODEL = "the model's scores are not those of the checkpoint's model; pass the model that it had"
 _WOBBLE = 0.02
 """By how much the prior's noise moves a lead, as a share of the mean lead."""
 _POSTERIOR_EPOCHS, _FEWEST_POSTERIOR_STEPS, _MOST_POSTERIOR_STEPS = 16, 100, 400
@@ -38,8 +39,7 @@ def plan_pass(run: Run, learned: Learned, split: Split, delta: float, *, learned
         "pass", lambda: {"probes": now, **_fix_and_toss(run, learned, split, delta, learned_chances)}
     )
     # The labels of the pass may be known by now, so another function of the same weights is no prior.
-    same = np.abs(stage["probes"] - now).max() <= _OTHER_HARDWARE * np.abs(now).max()
-    require(same, "the model's scores are not those of the checkpoint's model; pass the model that it had")
+    require(are_close(stage["probes"], now, _OTHER_HARDWARE), _OTHER_MODEL)
     return stage
 
 
@@ -107,6 +107,15 @@ def losses_in_pass(run: Run, network: Network, rows: np.ndarray, stage: Stage) -
     return losses
 
 
+def confirmed_losses(
+    run: Run, network: Network, rows: np.ndarray, stage: Stage, stored: np.ndarray
+) -> np.ndarray:
+    """A checkpoint's losses must be those of the model in hand. Where rounding tips one, it is an error."""
+    now = losses_in_pass(run, network, rows, stage)
+    require(np.count_nonzero(now != stored) <= 1 + stage["asked"].sum() // 200, _OTHER_MODEL)
+    return np.maximum(now, stored)
+
+
 def mean_losses(
     run: Run, network: Network, rows: np.ndarray, stage: Stage, offset: Params, draws: int
 ) -> np.ndarray:
@@ -130,8 +139,5 @@ def _posterior(run: Run, evidence: Evidence, rows: np.ndarray, labels: np.ndarra
             state = posterior_step(key, state, batch, evidence)
             advance()
     offset = jax.device_get(state.params)
-    require(
-        np.isfinite(gaussian_kl(offset)),
-        "the posterior diverged: the bound's gradient turned NaN or infinite",
-    )
-    return offset
+    # One row with a NaN score spoils the descent. The prior is a posterior too, and the labels are spent.
+    return offset if np.isfinite(gaussian_kl(offset)) else evidence.prior.no_offset

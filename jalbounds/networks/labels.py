@@ -1,10 +1,12 @@
 """The one place that calls the user's `label`."""
 
 import dataclasses
+import numbers
 from collections.abc import Callable
 
 import numpy as np
 
+from jalbounds.inputs.targets import as_labels
 from jalbounds.networks.journal import Journal
 from jalbounds.pytrees import ArrayLike
 
@@ -37,8 +39,9 @@ class Labeller:
         if answer.shape != (len(rows),):
             found = f"length {len(answer)}" if answer.ndim == 1 else f"shape {answer.shape}"
             raise ValueError(f"label must return one class for each of {len(rows)} rows, but gave {found}")
-        answers = dict(zip(rows, answer.tolist(), strict=True))
-        good = {row: int(one) for row, one in answers.items() if one in range(self.classes)}
+        answers = dict(zip(rows, as_labels(answer.tolist()).tolist(), strict=True))
+        numeric = {row: one for row, one in answers.items() if isinstance(one, numbers.Real)}
+        good = {row: int(float(one)) for row, one in numeric.items() if one in range(self.classes)}
         pairs = np.array(list((self.given | good).items()), int).reshape(-1, 2)
         self.journal.put("labels", {"rows": pairs[:, 0], "classes": pairs[:, 1]})
         if len(good) < len(rows):

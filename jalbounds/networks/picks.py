@@ -38,6 +38,9 @@ def pick(
         most = max(_MOST_SURVEYED, _SURVEYED_A_PICK * size)
         surveyed = rng.permutation(np.setdiff1d(rows, labelled))[:most]
         scores = run.scores(network, surveyed)
+        # A row that cannot be scored would look doubtful, and then spoil the training.
+        if (finite := np.isfinite(scores).all(axis=1)).sum() >= size:
+            surveyed, scores = surveyed[finite], scores[finite]
         leads = guesses.leads(scores)
         chosen = np.arange(math.isqrt(size) if picked and size < len(surveyed) else size)
         if wanted := size - len(chosen):

@@ -64,7 +64,7 @@ def learn_prior(
 ) -> Learned:
     """Label batches of these `sizes` from `rows`, and train after each. The first batch is random."""
     jitter = None
-    if recipe.jitter and jnp.issubdtype(run.pool.x.dtype, jnp.floating):
+    if recipe.jitter:
         jitter = (recipe.jitter * run.pool.x[rows[:_ROWS_FOR_SPREAD]].std(axis=0, dtype=float)).astype(
             np.float32
         )

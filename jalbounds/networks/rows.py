@@ -32,7 +32,8 @@ class HostRows:
     def of(cls, x: np.ndarray, batch_size: int, sharding: jax.NamedSharding | None) -> "HostRows":
         require(x.ndim >= 1 and x.size > 0, f"x must have shape (rows, ...), and not be empty, got {x.shape}")
         numbers = x.dtype == bool or jnp.issubdtype(x.dtype, jnp.number)
-        require(numbers, f"x must be an array of numbers, got {x.dtype}; encode text and categories first")
+        advice = "encode any text, and convert a frame of mixed types with .astype(float)"
+        require(numbers, f"x must be an array of numbers, got {x.dtype}; {advice}")
         if sharding is None:
             return cls(x, batch_size, None)
         require(isinstance(sharding, jax.NamedSharding), "sharding must be a jax.NamedSharding of the rows")

@@ -12,7 +12,7 @@ from jalbounds.networks.journal import Journal
 from jalbounds.networks.labels import Labeller
 from jalbounds.networks.rows import HostRows
 
-_PROBES = 32
+_PROBES, _PROBED_ALONE = 32, 4
 _scores = jax.jit(Network.scores)
 
 
@@ -45,11 +45,18 @@ class Run:
     def check_rows_are_scored_alone(self, network: Network, rows: np.ndarray) -> None:
         """A score that reads its batch has no error rate of its own, and ties the rows' losses together."""
         rows = rows[:_PROBES]
-        one, other = (self.scores(network, batch) for batch in (rows, rows[np.arange(len(rows)) // 2 * 2]))
-        finite = np.isfinite(one).all(axis=1)
+        together = self.scores(network, rows)
+        finite = np.isfinite(together).all(axis=1)
         require(finite.all(), f"the model's score is NaN or infinite on row {rows[finite.argmin()]}")
-        if np.abs(one - other)[::2].max() > 1e-4 * np.abs(one).max():
+        # A block is filled up with copies of its rows.
+        alone = np.array([self.scores(network, row[None])[0] for row in rows[:_PROBED_ALONE]])
+        if not are_close(alone, together[:_PROBED_ALONE], 1e-3):
             raise ValueError(
                 "the model's score of a row depends on the other rows of its batch; score must use running "
                 "statistics, and only train_function those of the batch"
             )
+
+
+def are_close(scores: np.ndarray, others: np.ndarray, share: float) -> bool:
+    """Entry by entry, so that one huge score, such as that of a masked class, hides nothing."""
+    return np.allclose(scores, others, rtol=share, atol=share * np.median(np.abs(others)))

@@ -138,6 +138,9 @@ def test_one_step_on_minibatches_trains_the_posterior_and_a_rule_that_serves_new
         ({"log_ratio": 0.0}, "pass kl, for a posterior's mean, or log_ratio"),
         ({"kl": None, "log_ratio": np.nan}, "log_ratio must be finite"),
         ({"kl": None, "log_ratio": 0.0, "posterior_draws": 5}, "posterior_draws goes with kl"),
+        ({"centre": CHANCES}, "centre must be one number"),
+        ({"bet": 0.9 * CHANCES}, "bet must be one number"),
+        ({"counts": np.arange(len(LOSSES)) != 1}, "counts must mark the first rows"),
         ({"design": "sampled"}, "unknown design"),
     ],
 )

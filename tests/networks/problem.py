@@ -25,6 +25,10 @@ MODEL = jb.Model(lambda key, features: {"w": jnp.zeros((features, 3)), "b": jnp.
 OPTIONS = {"budget": 300, "n_classes": 3, "key": KEY, "steps": 250, "batch_size": 32, "picks": "random"}
 
 
+class Interrupted(BaseException):
+    """As Ctrl-C is, but it does not end pytest."""
+
+
 class Oracle:
     """Keeps each call. At call number `fails_at` it raises."""
 
@@ -33,7 +37,7 @@ class Oracle:
 
     def __call__(self, rows):
         if len(self.calls) == self.fails_at:
-            raise KeyboardInterrupt
+            raise Interrupted
         self.calls.append(rows.tolist())
         return self.y[rows]
 

@@ -6,6 +6,7 @@ import jax.export
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import jalbounds as jb
@@ -132,6 +133,13 @@ def scoring(function):
             scoring(lambda params, x: (x - x.mean(0, keepdims=True)).reshape(-1, 4)[:, :3]),
             "other rows of its batch",
         ),
+        (scoring(lambda params, x: x.reshape(-1, 4)[:, :3] / x.max()), "other rows of its batch"),
+        (
+            scoring(lambda params, x: (x - x.mean()).reshape(-1, 4)[:, :3].at[:, 0].set(-1e9)),
+            "other rows of its batch",
+        ),
+        ({"x": X.astype(np.uint8), "jitter": 0.1}, "jitter needs rows of floats"),
+        ({"key": np.int64(0)}, "key must be one JAX key"),
         (scoring(lambda params, x: jnp.log(score(params, x) - 1)), "score is NaN"),
         ({"model": score}, "must be a jb.Model"),
         ({"key": 0}, "key must be one JAX key"),
@@ -150,6 +158,7 @@ def test_bad_input_is_named_before_a_label_is_spent(options, cause):
         (lambda y: np.eye(3)[y], r"gave shape \(22, 3\)", 0),
         (lambda y: [3, *y[1:]], "unknown class 3 for row", 21),
         (lambda y: ["cat", None, np.nan, 0.5, *y[4:]], "unknown class 'cat'", 18),
+        (lambda y: pd.Series([None, *y[1:]], dtype="Int64").tolist(), "unknown class <NA>", 21),
     ],
 )
 def test_a_bad_answer_is_named_and_the_good_ones_are_kept(answer, cause, kept):
@@ -157,6 +166,13 @@ def test_a_bad_answer_is_named_and_the_good_ones_are_kept(answer, cause, kept):
         certified(lambda rows: answer(Y[rows]) if len(rows) == 22 else Y[rows])
     given = caught.value.labels_given
     assert len(given) == 150 + kept and list(given.values()) == Y[list(given)].tolist()
+
+
+def test_a_certifying_row_with_a_nan_score_is_an_error_and_ends_nothing():
+    x, clean = X.copy(), certified()
+    x[row := clean.rows[clean.prior_labels]] = 0
+    run = certified(x=x, **scoring(lambda params, x: score(params, x * (x[:, :1, :1] / x[:, :1, :1]))))
+    assert run.evidence["losses"][run.pass_rows == row] == 1 and run.bound.total < 0.3
 
 
 def test_a_run_that_diverged_goes_on_with_another_optimiser_and_no_label_twice(tmp_path):

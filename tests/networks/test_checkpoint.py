@@ -4,19 +4,20 @@ from pathlib import Path
 
 import filelock
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jalbounds as jb
 from jalbounds.networks import certifying, prior
-from tests.networks.problem import MODEL, Oracle, X, assert_same, certified, score
+from tests.networks.problem import MODEL, Interrupted, Oracle, X, assert_same, certified, score
 
 STORED = Path(__file__).parent / "format-1"
 
 
 @pytest.mark.parametrize("call", [1, 2])
 def test_a_run_that_stopped_in_label_resumes(call, tmp_path):
-    with pytest.raises(KeyboardInterrupt) as caught:
+    with pytest.raises(Interrupted) as caught:
         certified(oracle := Oracle(fails_at=call), checkpoint=tmp_path / "new")
     assert list(caught.value.labels_given) == oracle.rows
     oracle.fails_at = None
@@ -30,12 +31,12 @@ def test_a_run_that_stopped_in_training_goes_on_from_that_step(tmp_path, monkeyp
     def stops_once(key, state, batch, *rest):
         taken.append(batch.step)
         if len(taken) == 50 + 125:
-            raise KeyboardInterrupt
+            raise Interrupted
         return step(key, state, batch, *rest)
 
     monkeypatch.setattr(prior, "prior_step", stops_once)
     monkeypatch.setattr(prior, "_SECONDS_BETWEEN_SAVES", -1)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(Interrupted):
         certified(oracle := Oracle(), checkpoint=tmp_path)
     assert_same(certified(oracle, checkpoint=tmp_path), wanted)
     assert taken == [*range(50), *range(125), *range(100, 250)] and oracle.rows == wanted.rows.tolist()
@@ -47,7 +48,7 @@ def test_a_finished_run_is_returned_and_not_drawn_again(tmp_path, monkeypatch):
     assert_same(certified(Oracle(fails_at=0), checkpoint=tmp_path, steps=7), run)
 
 
-def test_a_checkpoint_serves_only_its_own_run(tmp_path):
+def test_a_checkpoint_serves_only_its_own_run(tmp_path, monkeypatch):
     certified(checkpoint=tmp_path)
     before = (tmp_path / "run.npz").read_bytes()
     for change, cause in [
@@ -61,6 +62,11 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path):
     ]:
         with pytest.raises(ValueError, match=cause):
             certified(Oracle(fails_at=0), checkpoint=tmp_path, **change)
+    # This one differs on too few rows for a glance to show it.
+    flipped = lambda params, x: score(params, x) * jnp.where(x[:, 0, :1] < -1.6, -1, 1)  # noqa: E731
+    monkeypatch.setattr(certifying, "_OTHER_HARDWARE", 1e9)
+    with pytest.raises(ValueError, match="not those of the check"):
+        certified(checkpoint=tmp_path, model=jb.Model(MODEL.init_function, flipped))
     with filelock.FileLock(tmp_path / "run.lock"), pytest.raises(ValueError, match="another run is using"):
         certified(checkpoint=tmp_path)
     with pytest.raises(ValueError, match=r"cannot use .* as a checkpoint folder"):
