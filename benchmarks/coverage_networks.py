@@ -44,6 +44,8 @@ def weighted(problem: str, form: str, pull: float, trials: int, delta: float, *,
         if fault == "the prior saw the rows":
             prior, offset = jb.GaussianPrior(prior.mean + offset, 1.0), prior.no_offset
         if fault == "no weights":
+            # As if the rows that were asked for had been the whole pass.
+            points, y, asked = (part[jnp.argsort(~asked, stable=True)] for part in (points, y, asked))
             chances, passed, guesses = jnp.full(PASSED, 0.999), asked, 0.0
         says_one = ndtr(prior.mean + offset)
         if form == "one draw":
@@ -72,12 +74,12 @@ BY_HEART = jb.Model(
 
 
 def whole_runs(problem: str, trials: int, delta: float) -> Outcome:
-    """`train_certified` itself, on a fresh pool each time. It is slow, so it gets half of the trials."""
+    """`train_certified` itself, on a fresh pool each time. It gets half of the trials, and no slow picks."""
     ones, rng, found = PROBLEMS[problem], np.random.default_rng(0), []
     for seed in range(trials // 2):
         points = rng.integers(ROWS, size=1500)
         y = rng.random(len(points)) < ones[points]
-        options = {"budget": 400, "n_classes": 2, "delta": delta, "steps": 100, "rounds": 2}
+        options = {"budget": 400, "n_classes": 2, "delta": delta, "steps": 100, "picks": "random"}
         run = jb.train_certified(BY_HEART, points, y.__getitem__, key=jax.random.key(seed), **options)
         says_one = np.asarray(BY_HEART.score(run.params, np.arange(ROWS)) > 0)
         found.append((run.bound.total, np.mean(np.where(says_one, 1 - ones, ones)), run.bound.risk))
