@@ -12,6 +12,8 @@ from jalbounds.api.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
 from jalbounds.api.select import Selection, select
 from jalbounds.api.weighted import weighted_pac_bayes
 from jalbounds.bounds.audit import audit_bound
+from jalbounds.campaign.campaign import Campaign
+from jalbounds.campaign.status import Status
 from jalbounds.certify.audit import Audit
 from jalbounds.certify.certificate import Bound
 from jalbounds.certify.draws import AuditDraw
@@ -44,6 +46,7 @@ from jalbounds.transport.kantorovich import kantorovich
 
 # Grouped as in docs/api.md.
 __all__ = [  # noqa: RUF022
+    "Campaign", "Status",
     "learn", "LearnedModel", "load",
     "select", "Selection", "compare", "Comparison", "evaluate", "Report", "score_strategies",
     "draw_audit", "AuditDraw", "audit", "Audit", "audit_bound", "labels_to_certify",

@@ -130,6 +130,14 @@ UNSEEN_ROWS = _stated("the audit rows, features included, played no part in maki
 FINISHED_MODEL = _stated("the model owes nothing to the draw of the audit rows or to their labels")
 UNCOUNTED_TRAINING = _unproved("the model was trained on rows that the draw did not count as used")
 
+# A campaign.
+ONE_CAMPAIGN = _stated("this campaign was not chosen among others, such as other seeds, for its result")
+GIVEN_LABELS = _stated("whether a row came with a label owed nothing to the other rows")
+OWN_MODEL = _stated("your model owes nothing to the rows that are set aside, features included")
+NO_AUDIT = _unproved("no audit of this model has a label yet")
+BYSTANDER = _unproved("the audit's share of delta belongs to the campaign's own model")
+SEEN_RESERVE = _assumed("the rows set aside are as good as new, though an earlier loop's picker saw them")
+
 # A loop's history.
 FRESH = "`jalbounds audit --fresh --sheet`"
 LOOP_COUNTED = _stated("every check is counted, and decided only whether to stop, train on or audit on")

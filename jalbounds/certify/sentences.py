@@ -22,13 +22,22 @@ def plain_fields(view: Any) -> dict[str, Any]:
     return {name: list(value) if isinstance(value, tuple) else value for name, value in shown.items()}
 
 
-def at_most(value: float) -> str:
-    """Four significant digits, never below `value`.
+def at_most(value: float, digits: int = 4) -> str:
+    """So many significant digits, never below `value`.
 
     >>> at_most(0.123401), at_most(0.25)
     ('0.1235', '0.25')
     """
-    return _rounded_up(value, 4)
+    return _rounded_up(value, digits)
+
+
+def at_least(value: float, digits: int = 4) -> str:
+    """Never above `value`.
+
+    >>> at_least(0.89999)
+    '0.8999'
+    """
+    return f"{-float(_rounded_up(-value, digits)) + 0.0:.{digits}g}"
 
 
 def confidence_level(delta: float) -> str:

@@ -15,13 +15,16 @@ from jalbounds.cli.compare import compare
 from jalbounds.cli.demo import demo
 from jalbounds.cli.export import export
 from jalbounds.cli.label import label, status
+from jalbounds.cli.next import next_
 from jalbounds.cli.output import note, plain_warnings
+from jalbounds.cli.predict import predict
 from jalbounds.cli.query import query
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (query, label, status, audit, export, bound, compare, demo):
+app.command("next")(next_)
+for command in (predict, query, label, status, audit, export, bound, compare, demo):
     app.command()(command)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jalbounds.checks import warn
 from jalbounds.cli import options
 from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
@@ -12,6 +13,8 @@ from jalbounds.loop.audits import check_model, note_if_blind
 from jalbounds.loop.goals import check_goal
 from jalbounds.loop.models import Predictor, given_model, own_model
 from jalbounds.loop.rounds import audit_round
+from jalbounds.loop.standing import of_a_bystander, of_campaign
+from jalbounds.loop.stored_campaign import StoredCampaign
 from jalbounds.loop.study import Study
 from jalbounds.progress import progress
 from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet
@@ -22,7 +25,9 @@ _USUAL_SIZE = 100
 def audit(
     file: options.File,
     target: options.Target = None,
-    sheet: Annotated[Path | None, typer.Option(help="Draw audit rows and write them to this .csv.")] = None,
+    sheet: Annotated[
+        Path | None, typer.Option(help="Draw audit rows and write them to this .xlsx or .csv.")
+    ] = None,
     batch: Annotated[int | None, typer.Option(help="How many rows to draw; by default 100.")] = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Draw a new audit. The old one's labels go to training.")
@@ -39,6 +44,7 @@ def audit(
     delta: options.Delta = 0.05,
     task: options.Task = None,
     missing: options.Missing = None,
+    worksheet: options.Worksheet = None,
     seed: options.Seed = 0,
     loop: options.Loop = None,
     as_json: options.Json = False,
@@ -46,18 +52,24 @@ def audit(
     """Bound a model's error from random rows. Draw them first, with --sheet."""
     if sheet is None and (fresh or batch is not None):
         raise ValueError("--batch and --fresh draw rows; add --sheet FILE.csv to write them to")
-    stated = Options(task=task, goal=goal, max_loss=max_loss, missing=missing, predictions=predictions)
+    stated = Options(
+        task=task, goal=goal, max_loss=max_loss, missing=missing, predictions=predictions, worksheet=worksheet
+    )
+    size = _USUAL_SIZE if batch is None else batch
     with changing_study(file, target, loop, stated, may_begin=sheet is not None) as study:
         model = None if predictions is None else given_model(study, predictions)
-        if model and goal:
+        if model and goal and not study.record.measure:
             check_goal(study.record, model.task)
         if sheet is None:
             _report(study, model, delta, as_json)
             return
         seen = replaceable_sheet(study, sheet)
-        rows = audit_round(study, _USUAL_SIZE if batch is None else batch, seed=seed, fresh=fresh)
-        if model:
-            note_if_blind(study, model)
+        if study.record.campaign:
+            rows = StoredCampaign.open(study).audit_rows(size, fresh=fresh)
+        else:
+            rows = audit_round(study, size, seed=seed, fresh=fresh)
+            if model:
+                note_if_blind(study, model)
         issue_sheet(study, sheet, rows, seen)
     emit(
         as_json,
@@ -69,13 +81,22 @@ def audit(
 
 
 def _report(study: Study, given: Predictor | None, delta: float, as_json: bool) -> None:
-    rows = study.record.audit
-    if rows is None or not study.labelled[rows.asked].any():
+    record, rows = study.record, study.record.audit
+    campaign = StoredCampaign.open(study) if record.campaign else None
+    result = of_campaign(campaign).audit if campaign else None
+    if result is None and (rows is None or not study.labelled[rows.asked].any()):
         raise ValueError(
             "no audit row has a label yet, and other labels cannot audit a model: they were not drawn at "
             "random and may have been used in training. Draw rows with --sheet FILE.csv, fill them in, "
             "and hand them in with `jalbounds label`"
         )
+    if campaign and result:
+        if given and given.digest != campaign.pilot.appraisal.model:
+            result = of_a_bystander(study, given, delta)
+        elif delta not in (result.delta, 0.05):
+            warn(f"this loop's bounds are at its own delta, {result.delta:g}")
+        emit(as_json, result.to_dict(), result if given else of_campaign(campaign))
+        return
     with progress("Checking the model"):
         model = given or own_model(study)
         result = check_model(study, model, delta) if model else None

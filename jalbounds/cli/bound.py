@@ -43,6 +43,7 @@ def bound(
     task: options.Task = None,
     missing: options.Missing = None,
     ignore: options.Ignore = None,
+    worksheet: options.Worksheet = None,
     seed: options.Seed = 0,
     loop: options.Loop = None,
     as_json: options.Json = False,
@@ -53,7 +54,9 @@ def bound(
     implied = "regression" if y_range else None
     if setting:
         implied = "classification" if catalogue.setting(setting).n_classes else "regression"
-    study = open_study(file, target, loop, Options(task=task or implied, missing=missing, ignore=ignore))
+    study = open_study(
+        file, target, loop, Options(task=task or implied, missing=missing, ignore=ignore, worksheet=worksheet)
+    )
     if not study.for_training.any():
         raise ValueError(f"no row has a training label in column {study.target!r}, so nothing is bounded")
     known, pool, features = _design(study, design), study.in_pool, study.features

@@ -21,11 +21,14 @@ def compare(
     task: options.Task = None,
     missing: options.Missing = None,
     ignore: options.Ignore = None,
+    worksheet: options.Worksheet = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
     """Replay active learning on a labelled table. Random picks and other strategies run beside it."""
-    study = open_study(file, target, None, Options(task=task, missing=missing, ignore=ignore))
+    study = open_study(
+        file, target, None, Options(task=task, missing=missing, ignore=ignore, worksheet=worksheet)
+    )
     if not study.labelled.all():
         raise ValueError(
             f"a replay needs every label, but {(~study.labelled).sum()} rows have none in column "

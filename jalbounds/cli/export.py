@@ -1,38 +1,34 @@
 """`jalbounds export`."""
 
-from pathlib import Path
-from typing import Annotated
-
-import typer
-
 from jalbounds.cli import options
-from jalbounds.cli.opening import Options, open_study
+from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
 from jalbounds.loop.models import own_model
+from jalbounds.loop.stored_campaign import StoredCampaign
 from jalbounds.loop.study import AUDIT_LABEL
 from jalbounds.progress import progress
 from jalbounds.sheets import export as exporting
-from jalbounds.tables.write import check_csv_path
 
 
 def export(
     file: options.File,
-    out: Annotated[Path, typer.Argument(help="A new .csv or .tsv file.")],
+    out: options.Out,
     model: options.ModelPath = None,
     missing: options.Missing = None,
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
     """Copy the table, with every label and the model's predictions."""
-    check_csv_path(out)
-    if out.exists():
-        raise ValueError(f"{out} exists; give the export a new name")
-    study = open_study(file, None, loop, Options(missing=missing))
-    if model and not study.for_training.any():
-        raise ValueError("no row has a training label, so there is no model for --model")
-    with progress("Writing the table"):
-        own = own_model(study)
-        exporting.export(study, out, own.texts if own else None)
+    exporting.check_new_path(out)
+    with changing_study(file, None, loop, Options(missing=missing)) as study, progress("Writing the table"):
+        campaign = StoredCampaign.open(study) if study.record.campaign else None
+        own = campaign.model if campaign else own_model(study)
+        if model and not (own and own.learned):
+            cause = "the model is your own" if own else "no row has a training label"
+            raise ValueError(f"{cause}, so there is no model for --model")
+        if campaign:
+            campaign.save()
+        exporting.export(study, out, own)
         if model and own and own.learned:
             own.learned.save(model)
     labels = int(study.labelled.sum())

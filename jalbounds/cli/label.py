@@ -17,9 +17,7 @@ from jalbounds.sheets.answers import take_answers
 def label(
     file: options.File,
     sheets: Annotated[list[Path], typer.Argument(help="The filled-in sheets.")],
-    replace: Annotated[
-        bool, typer.Option("--replace", help="Let the sheets correct labels that are on record.")
-    ] = False,
+    replace: options.Replace = False,
     other_loop: Annotated[
         bool, typer.Option("--other-loop", help="Take the sheets of a lost loop on the same table.")
     ] = False,
@@ -46,11 +44,12 @@ def status(
     max_loss: options.MaxLoss = None,
     task: options.Task = None,
     missing: options.Missing = None,
+    worksheet: options.Worksheet = None,
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
     """Say how the labelling stands, and whether to stop."""
-    stated = Options(task=task, goal=goal, max_loss=max_loss, missing=missing)
+    stated = Options(task=task, goal=goal, max_loss=max_loss, missing=missing, worksheet=worksheet)
     with changing_study(file, target, loop, stated) as study, progress("Checking the model"):
         features, state = study.features, standing(study)
     emit(as_json, {**state.to_dict(), "columns": features.to_dict()}, features, state)

@@ -2,20 +2,24 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from jalbounds.certify.metrics import SCORES, Goal
 from jalbounds.checks import warn
 from jalbounds.loop.goals import check_goal
+from jalbounds.loop.probabilities import class_columns
 from jalbounds.loop.study import AUDIT_LABEL, Study
 from jalbounds.sheets.answers import check_readings
 from jalbounds.store.file import RecordFile, locked
 from jalbounds.store.record import Record, blank_record
+from jalbounds.tables.cells import as_text
 from jalbounds.tables.read import read_table
-from jalbounds.tables.table import name_key
+from jalbounds.tables.table import Table, name_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +34,15 @@ class Options:
     ignore: Sequence[str] | None = None
     predictions: str | None = None
     """A column of them is ignored: it is no feature, and it may change with the user's model."""
+    worksheet: str | None = None
+    encoder: str | None = None
+    embeddings: str | None = None
+    """For these and `predictions`, an empty text takes the loop back to its default."""
+    measure: str | None = None
+    """From `next` alone. An empty text stands for that on record, or else the error."""
+    positive: str | None = None
+    certifies_predictions: bool = False
+    """Whether `predictions` become the campaign's model."""
 
 
 @contextlib.contextmanager
@@ -51,11 +64,11 @@ def open_study(
     if loop and record is None and not may_begin:
         raise ValueError(f"there is no loop at {loop}")
     target = target or (record.target if record else None)
-    table = read_table(path, target)
+    table = read_table(path, target, worksheet=stated.worksheet or (record.worksheet if record else None))
     if target is None:
         raise ValueError(
             f"{path} has no labelling loop yet; name the column of labels with --target, "
-            "and begin one with `jalbounds query --sheet`"
+            "and begin one with `jalbounds next`"
         )
     position = table.find(target)
     if record and table.find(record.target) != position:
@@ -67,17 +80,19 @@ def open_study(
     in_loop, name = record is not None, table.names[position]
     record = record or blank_record(name if len(table.positions(name)) == 1 else str(position), len(table))
     were_classes = record.task == "classification"
-    record = _restated(record, stated)
+    record = _with_sources(_with_metric(_restated(record, stated), stated), stated, table)
     ignore, predictions = list(stated.ignore or ()), stated.predictions
     if predictions and table.positions(predictions):
-        record.hidden = list(dict.fromkeys([*record.hidden, table.names[table.find(predictions)]]))
-        ignore += [predictions] * (name_key(predictions) not in record.fingerprints)
+        beside = class_columns(table, as_text(table.columns[table.find(predictions)]))
+        guesses = [table.names[at] for at in (table.find(predictions), *beside)]
+        record.hidden = list(dict.fromkeys([*record.hidden, *guesses]))
+        ignore += [name for name in guesses if name_key(name) not in record.fingerprints]
     record.ignored = list(dict.fromkeys([*record.ignored, *(table.names[table.find(one)] for one in ignore)]))
-    study = Study(table, record, file, in_loop=in_loop)
+    study = Study(table, record, file, in_loop=in_loop, may_begin=may_begin)
     if were_classes and record.task == "regression":
         cells = {row: f"row {row} of the loop's record" for row in record.labels}
         check_readings(study, record.labels, cells, table.decimal_mark)
-    if stated.goal or stated.max_loss:
+    if (stated.goal or stated.max_loss) and not record.measure:
         check_goal(record, study.task)
     if unused := np.count_nonzero((study.exported(AUDIT_LABEL) != "") & ~study.labelled):
         warn(f"{unused} labels in the column {AUDIT_LABEL!r} are not used until copied into {name!r}")
@@ -94,6 +109,7 @@ def _restated(record: Record, stated: Options) -> Record:
         "goal": stated.goal,
         "max_loss": stated.max_loss,
         "metric": stated.metric and str(stated.metric),
+        "worksheet": stated.worksheet,
         "missing": stated.missing and [mark.strip() for mark in stated.missing],
     }
     if stated.max_loss:
@@ -101,3 +117,32 @@ def _restated(record: Record, stated: Options) -> Record:
             raise ValueError("--max-loss is for regression; leave it out, or pass --task regression")
         changes["task"] = "regression"
     return msgspec.structs.replace(record, **{key: value for key, value in changes.items() if value})
+
+
+def _with_metric(record: Record, stated: Options) -> Record:
+    """The goal of `next`, and the task that it implies."""
+    if (stated.measure is None and record.measure is None) or record.goal is None:
+        return record
+    measure = str(stated.measure or record.measure or "error")
+    if measure != (record.measure or measure) and not stated.goal:
+        raise ValueError(f"a goal for {record.measure} is none for {measure}; state a new --goal")
+    kept = record.positive if measure in SCORES else None
+    goal = Goal.of(measure, record.goal, stated.positive or kept, record.task, record.max_loss)
+    return msgspec.structs.replace(record, measure=goal.metric, positive=goal.positive, task=goal.task)
+
+
+def _with_sources(record: Record, stated: Options, table: Table) -> Record:
+    """Files are named from the table's folder, so that they can move together."""
+
+    def relative(name: str) -> str:
+        return os.path.relpath(name, table.path.parent) if name else name
+
+    source, encoder = stated.predictions if stated.certifies_predictions else None, stated.encoder
+    changes = {
+        "encoder": os.path.abspath(encoder) if encoder and os.path.isdir(encoder) else encoder,
+        "embeddings": stated.embeddings and relative(stated.embeddings),
+        "predictions": relative(source) if source and not table.positions(source) else source,
+    }
+    return msgspec.structs.replace(
+        record, **{key: value or None for key, value in changes.items() if value is not None}
+    )

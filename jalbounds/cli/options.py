@@ -19,8 +19,8 @@ def positive(value: float | None) -> float | None:
     return value
 
 
-def _probability(value: float) -> float:
-    if not 0 < value < 1:
+def probability(value: float | None) -> float | None:
+    if value is not None and not 0 < value < 1:
         raise typer.BadParameter(f"delta must lie strictly between 0 and 1, got {value}")
     return value
 
@@ -41,7 +41,15 @@ ModelPath = Annotated[
     Path | None, typer.Option(callback=_model_path, help="Save the model to this new .npz file, for jb.load.")
 ]
 FigurePath = Annotated[Path | None, typer.Option(callback=_figure_path, help="Save as .png, .svg or .pdf.")]
-File = Annotated[Path, typer.Argument(help="The table: CSV or TSV (plain or .gz), Parquet or .npy.")]
+File = Annotated[Path, typer.Argument(help="The table: CSV, TSV, JSON Lines, .xlsx, Parquet or .npy.")]
+Out = Annotated[Path, typer.Argument(help="A new .csv or .tsv file.")]
+Worksheet = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which worksheet of a workbook. A loop remembers it.")
+]
+Embeddings = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Your own embeddings, one for each row, in place of text.")
+]
+Replace = Annotated[bool, typer.Option("--replace", help="Let a sheet correct labels that are on record.")]
 Target = Annotated[
     str | None,
     typer.Option(
@@ -78,5 +86,5 @@ Goal = Annotated[
     ),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
-Delta = Annotated[float, typer.Option(callback=_probability, help="The chance that the bound fails.")]
+Delta = Annotated[float, typer.Option(callback=probability, help="The chance that the bound fails.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]

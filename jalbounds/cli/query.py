@@ -28,7 +28,8 @@ def query(
     target: options.Target = None,
     batch: Annotated[int, typer.Option(help="How many rows to pick.")] = 10,
     sheet: Annotated[
-        Path | None, typer.Option(help="Write the rows to this .csv to fill in, and keep a loop's record.")
+        Path | None,
+        typer.Option(help="Write the rows to this .xlsx or .csv to fill in, and keep a loop's record."),
     ] = None,
     goal: options.Goal = None,
     max_loss: options.MaxLoss = None,
@@ -50,6 +51,7 @@ def query(
     task: options.Task = None,
     missing: options.Missing = None,
     ignore: options.Ignore = None,
+    worksheet: options.Worksheet = None,
     seed: options.Seed = 0,
     loop: options.Loop = None,
     as_json: options.Json = False,
@@ -57,7 +59,15 @@ def query(
     """Pick the next rows to label. Without --sheet, nothing is written."""
     if sheet is None and (goal is not None or aside is not None):
         raise ValueError("--goal and --set-aside belong to a loop; add --sheet FILE.csv")
-    stated = Options(task=task, goal=goal, max_loss=max_loss, metric=metric, missing=missing, ignore=ignore)
+    stated = Options(
+        task=task,
+        goal=goal,
+        max_loss=max_loss,
+        metric=metric,
+        missing=missing,
+        ignore=ignore,
+        worksheet=worksheet,
+    )
     with (
         changing_study(file, target, loop, stated, may_begin=True)
         if sheet

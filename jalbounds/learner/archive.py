@@ -25,7 +25,7 @@ class Format(typing.NamedTuple):
     version: int
 
 
-MODEL = Format("jalbounds model", 1)
+MODEL = Format("jalbounds model", 2)
 
 
 def write_archive(path: str | os.PathLike, model: object, form: Format = MODEL) -> None:
@@ -62,11 +62,15 @@ def read_archive(path: str | os.PathLike, kind: type[T], form: Format = MODEL) -
         version = None
     if version is None:
         raise ValueError(f"{path} is not a {form.name}: it has no header of one")
-    if version != form.version:
+    if version not in range(1, form.version + 1):
         raise ValueError(
             f"{path} has {thing} format {version}, and this version reads {form.version}; upgrade jalbounds"
         )
     try:
+        if (form.name, version) == (MODEL.name, 1):
+            header["model"]["encoding"]["balance"] = None
+            for code in header["model"]["encoding"]["codes"]:
+                code["text"] = None
         return _build(kind, header["model"], arrays)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged: a part of the {thing} is missing or wrong ({error})") from None

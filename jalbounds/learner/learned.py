@@ -26,7 +26,11 @@ class LearnedModel:
 
     def predict(self, X: TableLike) -> np.ndarray:
         """A class or a quantity for each row, as the labels gave them."""
-        predictions = self.machine.predict(self.encoding(X))
+        return self.named(self.encoding(X))
+
+    def named(self, x: np.ndarray) -> np.ndarray:
+        """`predict`, for rows that are features already."""
+        predictions = self.machine.predict(x)
         return exact_array(list(self.classes))[predictions] if self.classes else predictions
 
     def predict_proba(self, X: TableLike) -> np.ndarray:

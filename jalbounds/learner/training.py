@@ -26,14 +26,32 @@ _LEAST_NOISES = (1e-4, 1e-2, 1.0)
 
 
 @dataclasses.dataclass(frozen=True)
+class LeftOut:
+    """What the posterior says of each centre, given the others."""
+
+    rows: np.ndarray
+    """Positions among the labelled rows."""
+    predictions: np.ndarray
+    """Numbered classes, or quantities."""
+    errors: np.ndarray
+    doubts: np.ndarray
+    """Above 1 where a label is hard to believe: another class has a probability that is higher by a half, or
+    a quantity is three standard deviations off."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Trained:
     """A machine, and how it stands with its labels."""
 
     machine: Machine
     terms: Terms
     """The local bound's, but for the shift."""
-    left_out_error: float
-    """The error rate or mean absolute error on each centre, of the posterior given the others."""
+    left_out: LeftOut
+
+    @property
+    def left_out_error(self) -> float:
+        """The error rate or mean absolute error."""
+        return float(self.left_out.errors.sum() / max(len(self.left_out.errors), 1))
 
 
 def train_on_pool(x: np.ndarray, targets: Targets, rng: np.random.Generator, *, each_column: bool) -> Trained:
@@ -52,6 +70,8 @@ def train(
     params: dict[str, Array] | None = None,
 ) -> Trained:
     """Learn the labelled rows `x`, whose classes are numbered. Given `params`, the kernel keeps them."""
+    from scipy.special import softmax
+
     targets, outputs, centre, unit = _as_targets(y, task)
 
     def observed(rows: np.ndarray) -> Observed:
@@ -80,13 +100,21 @@ def train(
     if len(outputs):
         scores, truth = mean[:, : len(outputs)], wanted[:, : len(outputs)].argmax(axis=1)
         calibration, errors = sharpness(scores, truth), scores.argmax(axis=1) != truth
+        chances, predictions = softmax(calibration * scores, axis=1), outputs[scores.argmax(axis=1)]
+        doubts = 2 * (chances.max(axis=1) - chances[np.arange(len(truth)), truth])
+        # A class's only label cannot be foretold.
+        doubts *= np.bincount(truth)[truth] > 1
     else:
         residuals = (mean - wanted)[:, 0]
         calibration, errors = deviation_factor(residuals / np.sqrt(variance)), unit * np.abs(residuals)
+        predictions, doubts = (
+            centre + unit * mean[:, 0],
+            np.abs(residuals) / (3 * calibration * variance**0.5),
+        )
     machine = Machine(
         geometry, kernel, seen.points, np.asarray(seen.real), weights, outputs, centre, unit, calibration
     )
-    return Trained(machine, terms, float(errors.sum() / max(len(errors), 1)))
+    return Trained(machine, terms, LeftOut(centres, predictions, errors, doubts))
 
 
 def _as_targets(y: np.ndarray, task: str) -> tuple[np.ndarray, np.ndarray, float, float]:

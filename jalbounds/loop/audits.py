@@ -11,11 +11,11 @@ from jalbounds.certify.certificate import METRICS, Subject, restated
 from jalbounds.certify.draws import Draws
 from jalbounds.certify.premises import Premise
 from jalbounds.certify.stopping import delta_for_check, discount
+from jalbounds.digests import digest
 from jalbounds.loop import goals, history
 from jalbounds.loop.models import Predictor
 from jalbounds.loop.rounds import is_leftover
 from jalbounds.loop.study import Study
-from jalbounds.store.fingerprint import digest
 from jalbounds.store.record import StoredAudit
 
 

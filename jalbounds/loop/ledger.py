@@ -84,6 +84,9 @@ class Ledger:
         has_words = np.isnan(numbers[known]).any()
         if self._record.max_loss and not has_words:
             return "regression"
+        if self._record.measure and known.any() and not has_words:
+            # The goal is below 1, or the task would be on record.
+            return "regression" if (numbers[known] % 1).any() else "classification"
         # The audit's labels should not shape the model.
         rows = known & ~in_audit if (known & ~in_audit).any() and not has_words else known
         return labels.infer_task(texts[rows], numbers[rows])

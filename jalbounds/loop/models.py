@@ -1,16 +1,20 @@
 """The models that a loop can judge: its own, and anyone's, given as predictions."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from jalbounds.campaign.appraisal import most_doubted
 from jalbounds.checks import warn
+from jalbounds.digests import digest
 from jalbounds.inputs.targets import as_targets
 from jalbounds.learner.learned import LearnedModel
 from jalbounds.learner.training import train_on_pool
+from jalbounds.loop.probabilities import class_columns, read_probabilities
 from jalbounds.loop.study import OWN_PREFIX, Study
-from jalbounds.store.fingerprint import digest, fingerprints
+from jalbounds.store.fingerprint import fingerprints
 from jalbounds.tables import labels
 from jalbounds.tables.cells import TEXT, distinct
 from jalbounds.tables.columns import read_column, why_left_out
@@ -35,6 +39,10 @@ class Predictor:
     """The model itself, if it is the loop's own."""
     left_out_error: float | None = None
     """On each training row, had that row been left out. None with too few labels."""
+    doubted: Sequence[int] = ()
+    """The rows whose training labels the others contradict most."""
+    probabilities: np.ndarray | None = None
+    """Those that came with given predictions."""
 
     def losses(self, rows: list[int], truth: np.ndarray) -> np.ndarray:
         """The 0/1 loss or the absolute error on `rows`, given their `truth`; NaN where there is none."""
@@ -43,11 +51,11 @@ class Predictor:
         pairs = zip(truth, self.predictions[rows], strict=True)
         return np.array([label_key(a) != label_key(b) if a else np.nan for a, b in pairs], float)
 
-    @property
-    def texts(self) -> np.ndarray:
-        """The predictions as they go into a file."""
-        values, codes = distinct(self.predictions)
-        return np.array([_as_text(value) for value in values], dtype=TEXT)[codes]
+
+def prediction_texts(predictions: np.ndarray) -> np.ndarray:
+    """As they go into a file."""
+    values, codes = distinct(predictions)
+    return np.array([_as_text(value) for value in values], dtype=TEXT)[codes]
 
 
 def _as_text(label: str | float) -> str:
@@ -60,7 +68,8 @@ def own_model(study: Study) -> Predictor | None:
         return None
     pool, x, task = study.in_pool, study.features.values, str(study.task)
     targets = as_targets(study.training_labels[pool], int(pool.sum()), task, np.nan)
-    trained = train_on_pool(x if pool.all() else x[pool], targets, np.random.default_rng(0), each_column=True)
+    rng, each_column = np.random.default_rng(0), study.encoding.each_column
+    trained = train_on_pool(x if pool.all() else x[pool], targets, rng, each_column=each_column)
     machine, seen = trained.machine, targets.y[targets.labelled]
     # Clipping to the labels' range keeps every error within a --max-loss that spans it.
     if task == "regression" and (study.record.max_loss or np.inf) >= np.ptp(seen):
@@ -73,11 +82,15 @@ def own_model(study: Study) -> Predictor | None:
     predictions = np.array(targets.classes)[predictions] if targets.classes else predictions
     model = LearnedModel(task, targets.classes, study.encoding, machine)
     estimate = trained.left_out_error if len(seen) >= _FEWEST_FOR_ESTIMATE else None
-    return Predictor(f"the loop's model {identity[:8]}", task, predictions, identity, model, estimate)
+    doubted = most_doubted(np.flatnonzero(study.for_training), trained.left_out)
+    return Predictor(
+        f"the loop's model {identity[:8]}", task, predictions, identity, model, estimate, doubted
+    )
 
 
 def given_model(study: Study, source: str) -> Predictor:
     """Predictions from a column of the table, or from a file with one for each of its rows."""
+    position: int | None = 0
     if study.table.positions(source) or not Path(source).is_file():
         try:
             table, position = study.table, study.table.find(source)
@@ -85,14 +98,17 @@ def given_model(study: Study, source: str) -> Predictor:
             raise ValueError(f"--predictions {source!r} is no file, and {error}") from None
         if position == study.position:
             raise ValueError("--predictions names the target column; give the model's own column")
-    else:
-        table, position = read_table(Path(source)), 0
-        if len(table.names) > 1:
-            named = table.positions("prediction") or table.positions(f"{OWN_PREFIX}prediction")
-            if not named:
-                raise ValueError(f"{source} has {len(table.names)} columns; name the right one 'prediction'")
-            position = named[0]
-    predictions = labels.label_texts(table, position, study.record.missing)
+    elif len((table := read_table(Path(source), "prediction")).names) > 1:
+        position = next(
+            iter(table.positions("prediction") or table.positions(f"{OWN_PREFIX}prediction")), None
+        )
+    predictions = None if position is None else labels.label_texts(table, position, study.record.missing)
+    classes = class_columns(table, predictions)
+    probabilities = read_probabilities(table, classes)
+    if predictions is None:
+        if probabilities is None or len(classes) < 2:
+            raise ValueError(f"{source} has {len(table.names)} columns; name the right one 'prediction'")
+        predictions = np.array(list(classes.values()), TEXT)[probabilities.argmax(axis=1)]
     if len(predictions) != len(study.table):
         raise ValueError(
             f"{source} has {len(predictions)} predictions for {len(study.table)} rows; "
@@ -102,7 +118,8 @@ def given_model(study: Study, source: str) -> Predictor:
         _check_order(study, table)
     if (predictions == "").any():
         raise ValueError(f"{source} has no prediction for row {(predictions == '').argmax()}")
-    return _read_model(study, predictions, table.decimal_mark, source)
+    model = _read_model(study, predictions, table.decimal_mark, source)
+    return dataclasses.replace(model, probabilities=probabilities if model.task == "classification" else None)
 
 
 def _read_model(study: Study, texts: np.ndarray, decimal_mark: str | None, source: str) -> Predictor:

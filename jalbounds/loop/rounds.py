@@ -7,8 +7,8 @@ import numpy as np
 from jalbounds.api.audit import draw_audit
 from jalbounds.api.select import select
 from jalbounds.checks import warn
+from jalbounds.digests import digest
 from jalbounds.loop.study import AUDIT_LABEL, Study
-from jalbounds.store.fingerprint import digest
 from jalbounds.store.record import StoredAudit, StoredBatch
 
 _USUAL_SET_ASIDE = 300
@@ -72,6 +72,7 @@ def next_round(study: Study, size: int, *, seed: int = 0) -> Round:
         seed=seed,
         skip=(unavailable & ~study.for_training)[pool],
         metric=record.metric,
+        standardise=None if study.encoding.each_column else False,
     )
     rows = pool[np.asarray(selection.indices)].tolist()
     record.batches.append(StoredBatch("adaptive" if study.labelled.any() else "chosen", rows, None))
@@ -85,7 +86,12 @@ def random_round(study: Study, size: int, *, seed: int = 0) -> Round:
     record, carried = study.record, study.still_open(study.picked)
     if carried and [batch.design for batch in record.batches] == ["sampled"]:
         return Round(carried, [None] * len(carried), len(carried), record.task)
-    if record.batches or (record.audit and record.audit.kind == "uniform") or study.labelled.any():
+    if (
+        record.batches
+        or record.campaign
+        or (record.audit and record.audit.kind == "uniform")
+        or study.labelled.any()
+    ):
         raise ValueError("--random must be the first draw on a table without labels, or it certifies nothing")
     pool = np.flatnonzero(study.in_pool)
     _check_size(study, size, len(pool))

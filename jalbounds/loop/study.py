@@ -4,15 +4,19 @@ import collections
 import functools
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
+from jalbounds.checks import warn
 from jalbounds.loop.ledger import Ledger
 from jalbounds.store.file import RecordFile
 from jalbounds.store.fingerprint import changed_column, fingerprints, sketches
 from jalbounds.store.record import Record
+from jalbounds.store.texts import TextCache
 from jalbounds.tables.cells import TEXT, as_text
 from jalbounds.tables.columns import Column, read_column
+from jalbounds.tables.embeddings import read_embeddings
 from jalbounds.tables.encoding import Encoding
 from jalbounds.tables.features import Features, encode
 from jalbounds.tables.table import Table, name_key
@@ -26,8 +30,11 @@ AUDIT_LABEL, PICKED, CHECKS = (OWN_PREFIX + name for name in ("audit_label", "pi
 class Study:
     """Without a loop, the record is blank and stays in memory until `save`."""
 
-    def __init__(self, table: Table, record: Record, file: RecordFile, *, in_loop: bool) -> None:
+    def __init__(
+        self, table: Table, record: Record, file: RecordFile, *, in_loop: bool, may_begin: bool = False
+    ) -> None:
         self.table, self.record, self.file, self.in_loop = table, record, file, in_loop
+        self._may_write = in_loop or may_begin
         self.position = table.find(record.target)
         self.target = table.names[self.position]
         self._ignored = {position for name in record.ignored for position in table.positions(name)}
@@ -69,11 +76,16 @@ class Study:
 
     @property
     def in_audit(self) -> np.ndarray:
-        return self.mask(self.record.audit.rows if self.record.audit else [])
+        record = self.record
+        return self.mask(
+            record.campaign.held if record.campaign else record.audit.rows if record.audit else []
+        )
 
     @property
     def in_pool(self) -> np.ndarray:
         """All rows except those set aside at the start, of which not even the features may be used."""
+        if self.record.campaign:
+            return ~self.in_audit
         audit = self.record.audit
         return ~self.mask(audit.rows if audit and audit.kind == "set-aside" else [])
 
@@ -100,7 +112,9 @@ class Study:
 
     @property
     def checks(self) -> int:
-        return self.exported_checks + len(self.record.checks)
+        """A campaign that began after k checks has spent the shares of k + 1 more."""
+        earlier, course = self.exported_checks + len(self.record.checks), self.record.campaign
+        return 2 * earlier + 1 if course and (course.trial or course.released) else earlier
 
     @property
     def class_counts(self) -> dict[str, int]:
@@ -110,7 +124,11 @@ class Study:
     @property
     def picked(self) -> list[int]:
         """Every row that a batch asked for, in order, with repeats."""
-        return self.record.draws.rows.tolist()
+        rows, course = self.record.draws.rows.tolist(), self.record.campaign
+        if course is None:
+            return rows
+        held = set(course.held)
+        return [row for row in rows + course.asked if row not in held]
 
     @property
     def used(self) -> np.ndarray:
@@ -125,6 +143,8 @@ class Study:
     @property
     def design(self) -> str | None:
         """How the training rows were picked; None if that is unknown."""
+        if self.record.campaign:
+            return "adaptive" if self.picked else None
         draws = self.record.draws
         # The choice of which rows to leave blank or skip may depend on labels.
         complete = len(draws.rows) and np.array_equal(self.for_training, draws.counts > 0)
@@ -134,6 +154,7 @@ class Study:
     @functools.cached_property
     def features(self) -> Features:
         """Read this only once any rows have been set aside."""
+        record = self.record
         left_out = {self.table.names[position]: "ignored" for position in sorted(self._ignored)}
         columns = []
         for column in self.columns:
@@ -141,13 +162,30 @@ class Study:
                 left_out[column.name] = "added after the loop began"
             else:
                 columns.append(column)
-        return encode(columns, self.in_pool, left_out)
+        # Rows that a campaign's audits hand over to training do not change the features.
+        rows = ~self.mask(record.campaign.reserve) if record.campaign else self.in_pool
+        texts = TextCache(self.file.beside("texts"), record.encoder)
+        embedding = read_embeddings(self.find_file(record.embeddings), len(rows)) if record.embeddings else []
+        features = encode(columns, rows, left_out, texts.read, embedding)
+        if record.encoder and not any(code.text for code in features.codes):
+            warn("no column holds free text, so the encoder is not used")
+        if self._may_write:
+            texts.save()
+        return features
+
+    def find_file(self, name: str) -> Path:
+        """A file that the record names."""
+        return self.table.path.parent / name
 
     @property
     def encoding(self) -> Encoding:
         """What makes `features` of a frame that has the table's columns."""
         names = tuple(entry.name for column in self.columns for entry in column.entries or [column])
-        return Encoding(len(names), names, self.features.codes)
+        codes = self.features.codes
+        names += (
+            tuple(code.name for code in codes if code.name not in names) if self.record.embeddings else ()
+        )
+        return Encoding(len(names), names, codes, balance=self.features.balance)
 
     def save(self) -> None:
         """Write the record if it has changed. The first time, this begins the loop."""

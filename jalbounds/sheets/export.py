@@ -1,25 +1,51 @@
-"""Write a copy of the table with the loop's labels on their rows."""
+"""Write a copy of a table with labels and predictions on its rows."""
 
 import itertools
 from pathlib import Path
 
 import numpy as np
 
+from jalbounds.learner.learned import LearnedModel
+from jalbounds.loop.models import Predictor, prediction_texts
 from jalbounds.loop.study import AUDIT_LABEL, CHECKS, OWN_PREFIX, PICKED, Study
 from jalbounds.tables.cells import TEXT, as_text
 from jalbounds.tables.quantities import with_mark
-from jalbounds.tables.write import write_csv
+from jalbounds.tables.table import Table
+from jalbounds.tables.write import check_csv_path, write_csv
+
+PREDICTION, CONFIDENCE, EITHER = (
+    OWN_PREFIX + name for name in ("prediction", "confidence", "label_or_prediction")
+)
 
 _BLOCK_ROWS = 1_000
 
 
-def export(study: Study, path: Path, predictions: np.ndarray | None) -> None:
+def check_new_path(path: Path) -> None:
+    check_csv_path(path)
+    if path.exists():
+        raise ValueError(f"{path} exists; give the output a new name")
+
+
+def write_predictions(path: Path, table: Table, model: LearnedModel, x: np.ndarray) -> None:
+    """`table`, whose features are `x`, with the model's predictions."""
+    kept = [
+        pair
+        for pair in zip(table.names, table.columns, strict=True)
+        if pair[0] not in (PREDICTION, CONFIDENCE)
+    ]
+    added = [(PREDICTION, prediction_texts(model.named(x))), (CONFIDENCE, _confidence(model, x))]
+    _write(path, kept + added, table.separator)
+
+
+def export(study: Study, path: Path, model: Predictor | None) -> None:
     """Audit labels get their own column, so that training on the target column leaves the audit valid."""
     table, record = study.table, study.record
     earlier = study.exported(PICKED)
     picked = np.where(study.labelled & (earlier == ""), "unknown", earlier).astype(TEXT)
     for batch in record.batches:
         picked[batch.rows] = batch.design
+    if record.campaign:
+        picked[np.setdiff1d(study.picked, record.draws.rows).astype(int)] = "adaptive"
     picked[record.skipped] = "skipped"
     picked[study.in_audit] = "audit"
     labels = _labels(study)
@@ -28,16 +54,35 @@ def export(study: Study, path: Path, predictions: np.ndarray | None) -> None:
     columns = [(table.names[at], own.get(at, table.columns[at])) for at in kept]
     audited = np.where(study.in_audit & study.labelled, labels, study.exported(AUDIT_LABEL))
     columns += [(PICKED, picked), (AUDIT_LABEL, audited)]
-    if predictions is not None:
-        columns.append((f"{OWN_PREFIX}prediction", predictions))
+    if model is not None:
+        columns.append((PREDICTION, predictions := prediction_texts(model.predictions)))
     if study.checks:
         columns.append((CHECKS, np.full(len(table), study.checks)))
+    if model is not None:
+        confidence = (
+            np.full(len(table), "") if model.probabilities is None else model.probabilities.max(axis=1)
+        )
+        if model.learned:
+            confidence = _confidence(model.learned, study.features.values)
+        if study.task == "regression" and table.decimal_mark == ",":
+            predictions = np.strings.replace(predictions, ".", ",")
+        columns += [(CONFIDENCE, confidence), (EITHER, np.where(study.labelled, labels, predictions))]
+    _write(path, columns, table.separator)
+
+
+def _confidence(model: LearnedModel, x: np.ndarray) -> np.ndarray:
+    """The predicted class's probability, or a quantity's standard deviation."""
+    found = model.machine.probabilities(x).max(axis=1) if model.classes else model.machine.deviations(x)
+    return np.array([f"{value:.4g}" for value in found], TEXT)
+
+
+def _write(path: Path, columns: list[tuple[str, np.ndarray]], separator: str) -> None:
     blocks = (
         zip(*(as_text(cells[start : start + _BLOCK_ROWS]).tolist() for _, cells in columns), strict=True)
-        for start in range(0, len(table), _BLOCK_ROWS)
+        for start in range(0, len(columns[0][1]), _BLOCK_ROWS)
     )
     rows = itertools.chain([tuple(name for name, _ in columns)], itertools.chain.from_iterable(blocks))
-    write_csv(path, rows, table.separator, seen=None)
+    write_csv(path, rows, separator, seen=None)
 
 
 def _labels(study: Study) -> np.ndarray:

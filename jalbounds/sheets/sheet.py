@@ -1,14 +1,18 @@
 """The sheet that a person fills in: writing it, and reading it back however it was sorted or saved."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from jalbounds.checks import warn
+from jalbounds.digests import digest
 from jalbounds.loop.study import OWN_PREFIX, Study
 from jalbounds.sheets.resemblance import first_stray_line
-from jalbounds.store.fingerprint import digest
+from jalbounds.sheets.workbook import write_workbook
 from jalbounds.tables.cells import as_text, fold
+from jalbounds.tables.columns import FREE_TEXT, why_left_out
 from jalbounds.tables.labels import label_texts, same_label
 from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table, name_key
@@ -16,7 +20,7 @@ from jalbounds.tables.write import check_csv_path, check_unchanged, contents, wr
 
 KEY, SKIP = f"{OWN_PREFIX}row", f"{OWN_PREFIX}skip"
 
-_MOST_SHOWN = 100
+_MOST_SHOWN, _LONGEST_BESIDE_TEXT = 100, 15
 _SKIPPED, _NOT_SKIPPED = ("x", "yes", "y", "true", "1", "skip"), ("", "no", "n", "false", "0")
 
 
@@ -44,18 +48,28 @@ def _shown_columns(study: Study) -> list[int]:
     hidden = {study.position, *(p for name in study.record.hidden for p in study.table.positions(name))}
     positions = [p for p, name in enumerate(names) if p not in hidden and not name.startswith(OWN_PREFIX)]
     measured = {c.name for c in study.columns if c.categories is None and (c.values[:50] % 1).any()}
+    # An embedding is a long run of measurements that are named by their number.
+    stems = {name: re.sub(r"\d+", "", name) for name in measured}
+    has_text = any(why_left_out(column, study.in_pool) == FREE_TEXT for column in study.columns)
+    sizes, longest = collections.Counter(stems.values()), _LONGEST_BESIDE_TEXT if has_text else _MOST_SHOWN
+    readable = [p for p in positions if sizes[stems.get(names[p], "\0")] <= longest]
+    positions = readable or positions[:_LONGEST_BESIDE_TEXT]
     return sorted(sorted(positions, key=lambda position: names[position] in measured)[:_MOST_SHOWN])
+
+
+def check_sheet_path(study: Study, path: Path) -> None:
+    check_csv_path(path, ".xlsx")
+    if path.resolve() == study.file.path.resolve():
+        raise ValueError(f"{path} is the loop's record; give --sheet and --loop different files")
+    if path.exists() and path.samefile(study.table.path):
+        raise ValueError(f"{path} is the table itself; give the sheet another name")
 
 
 def replaceable_sheet(study: Study, path: Path) -> bytes | None:
     """What is at `path`, which must be nothing or a sheet whose answers are all on record."""
-    check_csv_path(path)
-    if path.resolve() == study.file.path.resolve():
-        raise ValueError(f"{path} is the loop's record; give --sheet and --loop different files")
+    check_sheet_path(study, path)
     if not path.exists():
         return None
-    if path.samefile(study.table.path):
-        raise ValueError(f"{path} is the table itself; give the sheet another name")
     seen = contents(path)
     try:
         answers = read_sheet(study, path)
@@ -82,7 +96,16 @@ def issue_sheet(study: Study, path: Path, rows: Sequence[int], seen: bytes | Non
     cells = [as_text(table.columns[position][list(rows)]).tolist() for position in shown]
     header = [KEY, study.target, SKIP, *(table.names[position] for position in shown)]
     body = [[key, "", "", *rest] for key, *rest in zip(keys, *cells, strict=True)]
-    write_csv(path, [header, *body], table.separator, seen)
+    if path.suffix.lower() == ".xlsx":
+        # In alphabetical order, which hints at no answer.
+        classes = (
+            sorted(set(study.labels[study.labelled]), key=fold) if study.task == "classification" else []
+        )
+        write_workbook(path, [header, *body], classes, seen)
+    else:
+        write_csv(path, [header, *body], table.separator, seen)
+    if any(path.with_name(name).exists() for name in (f"~${path.name}", f".~lock.{path.name}#")):
+        warn(f"{path} is open in a spreadsheet; open it again for the new rows. Any labels you save count")
 
 
 def read_sheet(study: Study, path: Path, *, other_loop: bool = False) -> Answers:

@@ -63,6 +63,10 @@ class RecordFile:
                 raise ValueError(f"{self.path} {error}") from None
         return copy.deepcopy(self._stored)
 
+    def beside(self, kind: str) -> Path:
+        """Where the loop keeps arrays of this kind."""
+        return self.path.with_name(f"{self.path.name.removesuffix('.json')}.{kind}.npz")
+
     def holds(self, record: Record) -> bool:
         return record == self._stored
 

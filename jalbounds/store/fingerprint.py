@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from jalbounds.digests import digest
 from jalbounds.tables.columns import Column
 from jalbounds.tables.table import name_key
 
@@ -16,15 +17,6 @@ _LONGEST_KEPT_NUMBER = 1e9
 
 Sketch = tuple[float, float, float]
 """A column's typical size, and two weighted sums of its cells."""
-
-
-def digest(*parts: object) -> str:
-    """A short hash of arrays' contents and other values' text."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        hashed.update(part.tobytes() if isinstance(part, np.ndarray) else str(part).encode())
-        hashed.update(b"\0")
-    return hashed.hexdigest()[:16]
 
 
 def fingerprints(columns: Iterable[Column]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What a loop remembers between commands. docs/labelling-loop.md describes the format."""
+"""What a loop remembers between commands. docs/formats.md describes the format."""
 
 import hashlib
 import json
@@ -8,10 +8,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from jalbounds.campaign.course import Course
 from jalbounds.certify.draws import Chance, Draws, Position
+from jalbounds.certify.metrics import MetricName
 from jalbounds.checks import require
 
-FORMAT = 2
+FORMAT = 3
+
+_FORMAT_3_KEYS = dict.fromkeys(
+    ("worksheet", "encoder", "embeddings", "predictions", "measure", "positive", "campaign")
+)
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Label = Annotated[str, msgspec.Meta(pattern=r"\S")]
@@ -108,6 +114,16 @@ class Record(_Strict):
     witnessed: dict[int, Label]
     """Labels in the table's own column, as a check first saw them."""
     inherited: Inheritance | None
+    worksheet: str | None
+    encoder: str | None
+    embeddings: str | None
+    predictions: str | None
+    """A file is named from the table's folder."""
+    measure: MetricName | None
+    """The goal's metric; None until `next` has been run."""
+    positive: str | None
+    campaign: Course | None
+    """Once there is one, `audits` and `checks` are history."""
 
     def __post_init__(self) -> None:
         named = {
@@ -118,6 +134,7 @@ class Record(_Strict):
             "batches": [row for batch in self.batches for row in batch.rows],
             "audits": [row for audit in self.audits for row in audit.rows + audit.used],
             "inherited": self.inherited.tidied if self.inherited else [],
+            "campaign": self.campaign.named_rows if self.campaign else [],
         }
         for key, rows in named.items():
             require(all(0 <= row < self.rows for row in rows), f"`{key}` names a row beyond `rows`")
@@ -125,7 +142,7 @@ class Record(_Strict):
 
     @property
     def audit(self) -> StoredAudit | None:
-        return self.audits[-1] if self.audits else None
+        return self.audits[-1] if self.audits and self.campaign is None else None
 
     @property
     def draws(self) -> Draws:
@@ -141,7 +158,9 @@ class Record(_Strict):
     def asked(self) -> list[int]:
         """Every row that has been in one of the loop's sheets."""
         audited = [row for audit in self.audits for row in audit.asked]
-        return list(dict.fromkeys(self.draws.rows.tolist() + audited))
+        return list(
+            dict.fromkeys(self.draws.rows.tolist() + audited + (self.campaign.asked if self.campaign else []))
+        )
 
 
 def blank_record(target: str, rows: int) -> Record:
@@ -149,7 +168,7 @@ def blank_record(target: str, rows: int) -> Record:
     lists = ("ignored", "batches", "audits", "checks", "blind_models", "skipped", "replaced")
     fields: dict[str, Any] = {key: [] for key in lists} | dict.fromkeys(("task", "goal", "max_loss"))
     fields |= {"target": target, "rows": rows, "fingerprints": {}, "labels": {}}
-    return msgspec.convert(_with_format_2_keys(fields, secrets.token_hex(4)), Record)
+    return msgspec.convert(_with_format_2_keys(fields, secrets.token_hex(4)) | _FORMAT_3_KEYS, Record)
 
 
 def parse_record(stored: bytes) -> Record:
@@ -163,7 +182,7 @@ def parse_record(stored: bytes) -> Record:
         if version == 1:
             # The same name at every reading, since a sheet may carry it before the record is saved.
             fields = _with_format_2_keys(fields, hashlib.sha256(stored).hexdigest()[:8])
-        record = msgspec.convert(fields, Record, str_keys=True)
+        record = msgspec.convert(fields | (_FORMAT_3_KEYS if version < 3 else {}), Record, str_keys=True)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise ValueError(
             f"is damaged, or is no loop's record ({error}); correct it or restore a backup. Failing that, "

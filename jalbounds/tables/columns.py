@@ -10,7 +10,9 @@ from jalbounds.tables.cells import TEXT, as_text, class_key, distinct, means_no_
 from jalbounds.tables.numbers import Numbers, read_numbers
 from jalbounds.tables.table import Table
 
-_FEW_CATEGORIES = 12
+FREE_TEXT = "free text"
+
+_FEW_CATEGORIES, _MANY_PHRASES = 12, 32
 _ID_NAME = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|(row |index level )?(index|idx|\d+ index)|index level \d+|row|unnamed \d+"
     r"|no|nr|key|(sample|row|record|case|serial|order|line|customer|patient)( code)? (number|num|no|nr)"
@@ -119,7 +121,7 @@ def count_words(text: str) -> float:
 
 
 def why_left_out(column: Column, rows: np.ndarray) -> str | None:
-    """Why the column is no feature, judged on `rows` (a mask); None if it is one."""
+    """Why the column is neither numbers nor categories to learn from, judged on `rows` (a mask)."""
     if column.unusable:
         return column.unusable
     values = column.values[rows]
@@ -141,8 +143,9 @@ def why_left_out(column: Column, rows: np.ndarray) -> str | None:
     rarely_repeats = len(kinds) == len(present) or len(kinds) > max(len(present) / 2, _FEW_CATEGORIES)
     if rarely_repeats:
         is_code = words == 1 and np.median([count_words(column.categories[kind]) for kind in kinds[:100]]) < 2
-        return "identifier" if is_code else "free text"
-    return "free text" if words >= 4 and len(present) < len(values) / 2 else None
+        return "identifier" if is_code else FREE_TEXT
+    is_remark = words >= 4 and len(present) < len(values) / 2
+    return FREE_TEXT if is_remark or (words >= 3 and len(kinds) > _MANY_PHRASES) else None
 
 
 def _why_not_quantities(column: Column, present: np.ndarray) -> str | None:

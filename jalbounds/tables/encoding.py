@@ -2,18 +2,24 @@
 
 import collections
 import dataclasses
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 import scipy.sparse
 
 from jalbounds.checks import require, warn
+from jalbounds.digests import digest
 from jalbounds.inputs.arrays import TableLike, as_features, to_numpy
 from jalbounds.inputs.missing import is_missing
 from jalbounds.inputs.scaling import surveyed
 from jalbounds.inputs.sparse import Reduction, as_sparse, check_sparse, is_reduced
+from jalbounds.tables.balance import Balance
 from jalbounds.tables.cells import TEXT
 from jalbounds.tables.columns import Column, read_cells
 from jalbounds.tables.features import Code, apply_codes, code_of, encode
+from jalbounds.tables.table import Table, name_key
+from jalbounds.tables.text import read_text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +32,44 @@ class Encoding:
     codes: tuple[Code, ...] = ()
     reduction: Reduction | None = None
     """For a wide sparse matrix, in place of the codes."""
+    balance: Balance | None = None
+
+    @property
+    def each_column(self) -> bool:
+        """Whether each feature has a unit of its own, and so must be scaled by itself."""
+        return self.reduction is None and self.balance is None
+
+    def matches(self, other: "Encoding") -> bool:
+        """Whether both give a row the same features, but for rounding."""
+        own, others = (
+            [(code.name, code.indicated, code.text and digest(code.text.axes)) for code in one.codes]
+            for one in (self, other)
+        )
+        if self.balance is None or other.balance is None:
+            return own == others and self.balance is other.balance
+        return own == others and np.allclose(self.balance.unit, other.balance.unit, rtol=1e-5, atol=0)
+
+    def of_table(self, table: Table, embedding: Sequence[Column] = ()) -> np.ndarray:
+        """The features of a file's rows. Its columns may have another order and spelling."""
+        cells = {name_key(column.name): column.values for column in embedding}
+        for position, entries in table.entries.items():
+            cells |= {name_key(f"{table.names[position]}[{at}]"): entry for at, entry in enumerate(entries)}
+        lacking = [
+            c.name for c in self.codes if name_key(c.name) not in cells and not table.positions(c.name)
+        ]
+        if lacking:
+            others = f", nor {len(lacking) - 1} more that it needs" * (len(lacking) > 1)
+            raise ValueError(f"{table.path} does not have the model's column {lacking[0]!r}{others}")
+        columns = []
+        for code in self.codes:
+            found = cells.get(name_key(code.name))
+            found = table.columns[table.find(code.name)] if found is None else found
+            columns.append(dataclasses.replace(code, mark=table.decimal_mark or code.mark).read(found))
+        return self._features(columns, len(table))
+
+    def _features(self, columns: list[Column], rows: int) -> np.ndarray:
+        x = apply_codes(self.codes, columns, rows)
+        return self.balance(x) if self.balance else x
 
     def __call__(self, X: TableLike) -> np.ndarray:
         if self.reduction is not None:
@@ -49,7 +93,7 @@ class Encoding:
                 own = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
                 raise ValueError(f"the model needs the column {code.name!r}, but X has only {own}")
             columns.append(code.read(by_name[code.name]))
-        return apply_codes(self.codes, columns, len(cells[0]))
+        return self._features(columns, len(cells[0]))
 
     def _check_width(self, width: int) -> None:
         require(width == self.width, f"the model was fitted to {self.width} columns, but X has {width}")
@@ -65,14 +109,19 @@ class Encoding:
         return {name: float(found[name]) for name in sorted(found, key=lambda name: -found[name])}
 
 
-def fit_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
-    """The encoding that the commands would give a file with these cells, and the features of `X`."""
+def fit_encoding(
+    X: TableLike, rows: np.ndarray | None = None, encoder: str | None = None
+) -> tuple[Encoding, np.ndarray]:
+    """The encoding that the commands would give a file with these cells, and the features of `X`.
+
+    Only the `rows` in this mask shape it.
+    """
     if is_reduced(X):
         check_sparse(matrix := as_sparse(X), "X")
-        reduction = Reduction.of(matrix)
+        reduction = Reduction.of(matrix if rows is None else scipy.sparse.csr_array(matrix)[rows])
         return Encoding(X.shape[1], None, reduction=reduction), reduction(matrix)
     names, cells = _columns(X)
-    called, rows = names or _positions(len(cells)), np.ones(len(cells[0]), bool)
+    called, rows = names or _positions(len(cells)), np.ones(len(cells[0]), bool) if rows is None else rows
     name, count = collections.Counter(called).most_common(1)[0]
     require(count == 1, f"X has several columns named {name!r}; rename them")
     if names is None and all(column.dtype != TEXT for column in cells):
@@ -80,10 +129,11 @@ def fit_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
         columns = [Column(name, column) for name, column in zip(called, cells, strict=True)]
         codes = tuple(code_of(column, rows) for column in columns)
         return Encoding(len(cells), None, codes), apply_codes(codes, columns, len(rows))
-    features = encode([read_cells(*pair, None) for pair in zip(called, cells, strict=True)], rows, {})
+    columns = [read_cells(*pair, None) for pair in zip(called, cells, strict=True)]
+    features = encode(columns, rows, {}, functools.partial(read_text, encoder=encoder))
     if dropped := [f"{name} ({why})" for name, why in features.left_out.items() if why != "constant"]:
         warn(f"these columns are left out: {', '.join(dropped)}")
-    return Encoding(len(cells), names, features.codes), features.values
+    return Encoding(len(cells), names, features.codes, balance=features.balance), features.values
 
 
 def numeric_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
@@ -118,6 +168,8 @@ def _columns(X: TableLike) -> tuple[tuple[str, ...] | None, list[np.ndarray]]:
         ]
     else:
         array = to_numpy(X)
+        if array.ndim == 1 and array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array):
+            array = array[:, None]
         require(array.ndim == 2, f"X must have shape (rows, features), got shape {array.shape}")
         columns = list(array.T)
     require(len(columns) > 0 and len(columns[0]) > 0, "X is empty")

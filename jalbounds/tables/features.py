@@ -1,23 +1,25 @@
 """Turn a table's columns into a matrix of features, and say what was done."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jalbounds.checks import warn
+from jalbounds.tables.balance import Balance
 from jalbounds.tables.columns import (
+    FREE_TEXT,
     Column,
     check_numbers,
-    count_words,
     read_as_categories,
     read_as_numbers,
     why_left_out,
 )
 from jalbounds.tables.table import MAX_CELLS
+from jalbounds.tables.text import TextCode, TextReader, read_text
 
-_MOST_INDICATORS = 32
+_MOST_INDICATORS, _TEXT_WIDTH = 32, 256
 # Once standardised, the indicator of a rarer category would outweigh every other feature of its rows.
 _RAREST_SHARE = 0.01
 
@@ -33,14 +35,17 @@ class Code:
     """For categories: those that get an indicator. None among them is the empty cell."""
     mark: str | None = None
     """For numbers: the decimal mark, for cells that leave it open."""
+    text: TextCode | None = None
 
     def read(self, cells: np.ndarray) -> Column:
         """A later table's cells, as the kind of column that this was."""
-        if self.indicated is None:
+        if self.indicated is None and self.text is None:
             return read_as_numbers(self.name, cells, self.mark)
-        return read_as_categories(self.name, cells, self.indicated)
+        return read_as_categories(self.name, cells, self.indicated or ())
 
     def __call__(self, column: Column) -> list[np.ndarray]:
+        if self.text is not None:
+            return list(self.text(column).T)
         if self.indicated is None:
             check_numbers(column)
             gaps = np.isnan(column.values)
@@ -50,17 +55,20 @@ class Code:
 
     @property
     def width(self) -> int:
+        if self.text is not None:
+            return self.text.axes.shape[1]
         return 1 if self.indicated is None else len(self.indicated)
 
 
 @dataclasses.dataclass(frozen=True)
 class Features:
-    """One row of finite numbers for each row of the table. They are not scaled."""
+    """One row of finite numbers for each row of the table. They are not scaled, but for a `balance`."""
 
     values: np.ndarray
     codes: tuple[Code, ...]
     left_out: dict[str, str]
     """The reason for each column that was not used."""
+    balance: Balance | None = None
 
     @property
     def used(self) -> list[str]:
@@ -80,33 +88,54 @@ def _shorten(items: list[str], most: int = 20) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
-def encode(columns: Iterable[Column], rows: np.ndarray, left_out: dict[str, str]) -> Features:
-    """Encode every row with what the mask `rows` shows, so that audit rows shape nothing."""
+def encode(
+    columns: Iterable[Column],
+    rows: np.ndarray,
+    left_out: dict[str, str],
+    reader: TextReader = read_text,
+    embedding: Sequence[Column] = (),
+) -> Features:
+    """Encode every row with what the mask `rows` shows, so that audit rows shape nothing.
+
+    The columns of an `embedding` stand in for any free text.
+    """
     columns = [entry for column in columns for entry in column.entries or [column]]
     reasons = [why_left_out(column, rows) for column in columns]
-    if all(reasons):
+    if all(reasons) and FREE_TEXT not in reasons and not embedding:
         # With nothing else to go on, 0, 1, 2, ... is a grid of inputs.
         reasons = [None if reason == "row number" else reason for reason in reasons]
-    left_out = left_out | {column.name: why for column, why in zip(columns, reasons, strict=True) if why}
-    used = [column for column, reason in zip(columns, reasons, strict=True) if not reason]
-    texts = [column for column, reason in zip(columns, reasons, strict=True) if reason == "free text"]
-    if not used and set(reasons) & {"constant"}:
-        _report_text(texts, used, rows)
-        # Identical rows are a valid pool, in which any batch is as good as another.
-        warn("no column tells the rows apart")
-        return Features(np.zeros((len(rows), 1)), (), left_out)
-    if not used:
+    pairs = list(zip(columns, reasons, strict=True))
+    texts = [] if embedding else [column for column, why in pairs if why == FREE_TEXT]
+    used = [column for column, why in pairs if not why]
+    left_out = left_out | {
+        column.name: why for column, why in pairs if why and (why != FREE_TEXT or embedding)
+    }
+    if not (used or texts or embedding):
+        if "constant" in reasons:
+            # Identical rows are a valid pool, in which any batch is as good as another.
+            warn("no column tells the rows apart")
+            return Features(np.zeros((len(rows), 1)), (), left_out)
         why = (
             _shorten([f"{name} ({cause})" for name, cause in left_out.items()]) or "there is only the target"
         )
-        raise ValueError(f"no column can serve as a feature: {why}. Free text needs an embedding first")
-    codes = tuple(code_of(column, rows) for column in used)
-    if sum(code.width for code in codes) * len(rows) > MAX_CELLS:
-        raise ValueError(f"the categories expand to more than {MAX_CELLS:,} cells, the limit; --ignore some")
-    values = apply_codes(codes, used, len(rows))
-    _report_text(texts, used, rows)
-    _report_gaps([column for column in used if column.categories is None])
-    return Features(values, codes, left_out)
+        raise ValueError(f"no column can serve as a feature: {why}")
+    plain = [*used, *embedding]
+    codes = [code_of(column, rows) for column in plain]
+    if (sum(code.width for code in codes) + _TEXT_WIDTH * len(texts)) * len(rows) > MAX_CELLS:
+        raise ValueError(
+            f"the categories and texts expand to more than {MAX_CELLS:,} cells, the limit; --ignore some"
+        )
+    parts = [apply_codes(codes, plain, len(rows))] if plain else []
+    blocks = [(len(embedding), np.inf)] if embedding else []
+    for column in texts:
+        text, vectors = reader(column, rows)
+        codes.append(Code(column.name, text=text))
+        parts.append(vectors)
+        blocks.append((vectors.shape[1], text.words))
+    _report_gaps([column for column in plain if column.categories is None])
+    values = np.hstack(parts) if len(parts) > 1 else parts[0]
+    balance = Balance.of(values[rows], blocks) if blocks else None
+    return Features(balance(values) if balance else values, tuple(codes), left_out, balance)
 
 
 def apply_codes(codes: Iterable[Code], columns: Iterable[Column], rows: int) -> np.ndarray:
@@ -126,23 +155,6 @@ def code_of(column: Column, rows: np.ndarray) -> Code:
     frequent = counts[commonest] >= min(_RAREST_SHARE * counts.sum(), counts.max())
     names = [*column.categories, None]
     return Code(column.name, indicated=tuple(names[kind] for kind in np.sort(kinds[commonest[frequent]])))
-
-
-def _report_text(texts: list[Column], used: list[Column], rows: np.ndarray) -> None:
-    """Warn if the free text that was left out is most of what the table says about a row."""
-    words = 0.0
-    for column in texts:
-        values = column.values[rows]
-        sample = values[:: len(values) // 1000 + 1]
-        words += sum(count_words((column.categories or [])[at]) for at in sample[sample >= 0]) / len(sample)
-    # A few words outweigh one column, but it takes a paragraph to outweigh ten.
-    if words > len(used) ** 2:
-        rest = _shorten([repr(column.name) for column in used])
-        warn(
-            f"the free text in {_shorten([repr(column.name) for column in texts])} is not used, so the picks "
-            f"and the model rest on {f'{rest} alone' if used else 'nothing'}; to use the text, add an "
-            "embedding of it as columns of numbers"
-        )
 
 
 def _report_gaps(columns: list[Column]) -> None:

@@ -10,14 +10,15 @@ from jalbounds.tables.layout import holds_name
 from jalbounds.tables.table import FORMATS_READ
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+WORKBOOK_SUFFIXES, LINES_SUFFIXES = (".xlsx", ".xlsm"), (".jsonl", ".ndjson")
 
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
+_WORKBOOK_SUFFIXES = (*WORKBOOK_SUFFIXES, ".xlsb", ".xls", ".ods", ".numbers")
 _WORKBOOK_START = rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(\[Content_Types\]|xl/|opendocument\.spreadsheet)"
 # Each format's suffixes, and a start that no text table has.
 _OTHERS = {
     "an ARFF file": (".arff", rb"(?i)(\s|%[^\n]*\n)*+@relation\s"),
-    "JSON or JSON Lines": (
-        ".json .jsonl .ndjson",
+    "JSON, and not JSON Lines named .jsonl": (
+        ".json",
         rb'\s*(?![^\n]*[]}]\t)(\{\s*"[^"]*"\s*:|\[\s*[\[{"]|\[[-\d.,\s]+\]\s*(\n|\Z))',
     ),
     "a libsvm file": (".libsvm .svm .svmlight", rb"(#[^\n]*\n)*[-+\d.,e]+( qid:\d+)?( \d+:[-+\d.e]+){2,}\s"),
@@ -46,14 +47,17 @@ def open_bytes(path: Path) -> io.BufferedReader | gzip.GzipFile:
     return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
+def inner_suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def check_format(path: Path, known_column: str | None) -> None:
     """Refuse a file whose name or first bytes show that it is in another format."""
-    own_suffix = path.suffix.lower()
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    own_suffix, suffix = path.suffix.lower(), inner_suffix(path)
     with open_bytes(path) as file:
         start = file.read(2**16).removeprefix(codecs.BOM_UTF8)
     if suffix in _WORKBOOK_SUFFIXES or re.match(_WORKBOOK_START, start[:4096], re.DOTALL):
-        raise ValueError(f'{path} is a workbook; save it as "CSV UTF-8" and use that file')
+        raise ValueError(f'{path} is a workbook, but not an .xlsx; save it as that, or as "CSV UTF-8"')
     found = [name for name, (_, magic) in _OTHERS.items() if magic and re.match(magic, start, re.DOTALL)]
     # A text table under a misleading name is still read.
     if not holds_name(re.split(r"[,;\t|]", start.split(b"\n")[0].decode(errors="replace")), known_column):

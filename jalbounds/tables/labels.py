@@ -65,6 +65,11 @@ def same_label(first: str, second: str, task: str | None) -> bool:
 
 def label_texts(table: Table, position: int, missing: Collection[str] | None = None) -> np.ndarray:
     """The column as it was typed, with an empty text where there is no label."""
+    if position in table.dates:
+        raise ValueError(
+            f"cell {table.dates[position]} of {table.path} holds a date, as spreadsheets make of 3-4; "
+            f"format the column {table.names[position]!r} as text, and type that label again"
+        )
     texts, codes = distinct(as_text(table.columns[position]))
     texts = without_marks([unprotect(text.strip()) for text in texts], missing)
     voided = [text for text in texts if text and is_void(text)]

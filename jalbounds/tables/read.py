@@ -10,25 +10,41 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
+from jalbounds.checks import require
 from jalbounds.tables.delimited import read_delimited
-from jalbounds.tables.formats import PARQUET_SUFFIXES, check_format
+from jalbounds.tables.formats import (
+    LINES_SUFFIXES,
+    PARQUET_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    check_format,
+    inner_suffix,
+)
+from jalbounds.tables.json_lines import read_json_lines
 from jalbounds.tables.parquet import read_parquet
 from jalbounds.tables.table import FORMATS_READ, Table, check_size, typed_table
+from jalbounds.tables.workbook import read_workbook
 
 # NumPy's default leaves no room for a structured array with as many fields as we allow.
 _NPY_HEADER_BYTES = 2**20
 
 
-def read_table(path: Path, known_column: str | None = None, *, every_row: bool = False) -> Table:
-    """Read CSV, TSV, their gzip forms, Parquet or `.npy`.
+def read_table(
+    path: Path, known_column: str | None = None, *, every_row: bool = False, worksheet: str | None = None
+) -> Table:
+    """Read CSV, TSV, JSON Lines, their gzip forms, a workbook, Parquet or `.npy`.
 
-    `known_column` helps to find a text's header. With `every_row`, no row under that header is skipped as
+    `known_column` helps to find the header. With `every_row`, no row under that header is skipped as
     units, a total or a remark.
     """
     if not path.is_file():
         raise ValueError(f"{path} is a folder, not a table" if path.is_dir() else f"file not found: {path}")
     suffix = path.suffix.lower()
+    if suffix in WORKBOOK_SUFFIXES:
+        return read_workbook(path, known_column, worksheet, every_row=every_row)
+    require(worksheet is None, f"{path} is no workbook, so it has no worksheet {worksheet!r}")
     try:
+        if inner_suffix(path) in LINES_SUFFIXES:
+            return read_json_lines(path)
         check_format(path, known_column)
         if suffix in PARQUET_SUFFIXES:
             return read_parquet(path)

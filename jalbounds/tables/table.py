@@ -14,7 +14,7 @@ MAX_COLUMNS = 16_000
 MAX_CELLS = 200_000_000
 MAX_ROW_BYTES = 2**27
 
-FORMATS_READ = "jalbounds reads CSV and TSV in UTF-8 (plain or .gz), Parquet and .npy"
+FORMATS_READ = "jalbounds reads CSV, TSV and JSON Lines in UTF-8 (plain or .gz), .xlsx, Parquet and .npy"
 
 
 def limit_passed(rows: int, columns: int) -> str | None:
@@ -70,6 +70,8 @@ class Table:
     """By position, for a column whose text shows lists of numbers: an array for each entry of the lists."""
     unusable: dict[int, str] = dataclasses.field(default_factory=dict)
     """By position, why a column's type keeps it from being a feature."""
+    dates: dict[int, str] = dataclasses.field(default_factory=dict)
+    """By position, the first cell that a workbook holds as a date."""
 
     def __len__(self) -> int:
         return len(self.columns[0])

@@ -53,10 +53,10 @@ def _copy_access(source: Path, copy: Path) -> None:
         os.chown(copy, -1, source.stat().st_gid)
 
 
-def check_csv_path(path: Path) -> None:
-    """Refuse a place where a CSV file cannot go, before any work is done."""
-    if path.suffix.lower() not in (".csv", ".tsv"):
-        raise ValueError(f"{path} would be a text table, so its name must end in .csv or .tsv")
+def check_csv_path(path: Path, *others: str) -> None:
+    """Refuse a place where a CSV file, or one with these `others` endings, cannot go, before any work."""
+    if path.suffix.lower() not in (".csv", ".tsv", *others):
+        raise ValueError(f"to write {path}, its name must end in {' or '.join(('.csv', '.tsv', *others))}")
     if not path.parent.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
     if not os.access(path.parent, os.W_OK):

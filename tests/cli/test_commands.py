@@ -59,7 +59,7 @@ def test_a_regression_bound_needs_the_labels_range_to_be_certified(tmp_path):
         ("query --target y --batch 0", "130 unlabelled rows are left"),
         ("query --target y --ignore z", "no column 'z'"),
         ("query --target y --goal 0.1", "--sheet"),
-        ("query --target y --sheet next.xlsx", ".csv"),
+        ("query --target y --sheet next.ods", ".csv"),
         ("query --target y --sheet nowhere/next.csv", "no folder"),
         ("query --target y --task regression", "'cat'"),
         ("bound --target y --setting tree", "tree"),

@@ -63,7 +63,7 @@ def edited(old, new):
         (lambda: pickle.dumps({"a": 1}), "no .npz file"),
         (lambda: npz(x=np.ones(3)), "no header"),
         (lambda: npz(header=np.array([{}])), "no jalbounds model"),
-        (lambda: edited(b'"version": 1', b'"version": 2'), "format 2.*upgrade"),
+        (lambda: edited(b'"version": 1', b'"version": 3'), "format 3.*upgrade"),
         (lambda: edited(b'"weights"', b'"others"'), "damaged.*weights"),
     ],
 )

@@ -36,7 +36,7 @@ def test_columns_that_say_nothing_are_left_out_with_a_reason():
         acid=COUNT % 7,
         size=COUNT / 3,
     )
-    assert result.used == ["acid", "size"]
+    assert result.used == ["acid", "size", "remark"]
     assert result.left_out == {
         "column0": "identifier",
         "customerID": "identifier",
@@ -46,7 +46,6 @@ def test_columns_that_say_nothing_are_left_out_with_a_reason():
         "site": "constant",
         "blank": "empty",
         "seen": "dates",
-        "remark": "free text",
     }
     assert "site (constant)" in str(result)
 
@@ -77,33 +76,28 @@ REVIEWS = [f"this was review number {count} of many" for count in COUNT]
 
 
 @pytest.mark.parametrize(
-    ("columns", "rest"),
+    ("text", "others", "variance"),
     [
-        ({"text": REVIEWS, "year": 2000 + COUNT % 9}, "'year' alone"),
-        ({"text": REVIEWS, "year": 2000 + COUNT % 9, "shop": ["a", "b"] * 15}, "'year', 'shop' alone"),
-        ({"text": [f"这是第{count}条很长的评论" for count in COUNT], "year": COUNT % 9}, "'year' alone"),
-        ({"text": REVIEWS, "n": COUNT}, "'n' alone"),
-        ({"text": REVIEWS, "year": [2024] * 30}, "nothing"),
+        (REVIEWS, 1, 1),
+        (REVIEWS, 9, 3.5),
+        ([f"Ann Lee{count}x" for count in COUNT], 9, 1),
+        ([f"这是第{count}条很长的评论" for count in COUNT], 2, 2),
     ],
+    ids=range(4),
 )
-def test_free_text_beside_little_else_gets_a_warning(columns, rest):
-    with pytest.warns(UserWarning) as caught:
-        features(**columns)
-    assert f"'text' is not used, so the picks and the model rest on {rest};" in str(caught[0].message)
-
-
-@pytest.mark.filterwarnings("error")
-def test_an_ordinary_table_with_remarks_or_names_gets_none():
-    features(a=COUNT / 3, b=COUNT % 7, c=COUNT % 4, remark=REVIEWS)
-    features(a=COUNT / 3, remark=REVIEWS[:3] + [""] * 27)
-    features(a=COUNT / 3, b=COUNT % 7, name=[f"Ann Lee{count}x" for count in COUNT])
+def test_text_weighs_as_one_column_for_two_words_and_at_most_as_all_others(text, others, variance):
+    result = features(text=text, **{f"x{at}": np.sin(COUNT + at) * 10.0**at for at in range(others)})
+    variances = result.values.var(axis=0)
+    np.testing.assert_allclose(
+        [*variances[:others], variances[others:].sum()], [1] * others + [variance], rtol=1e-3
+    )
 
 
 def test_infinite_and_useless_features_are_refused():
     with pytest.raises(ValueError, match="'a' has an infinite value in row 1"):
         features(a=[1, "inf", 2])
-    with pytest.raises(ValueError, match=r"no column can serve as a feature: text \(free text\)"):
-        features(text=[f"a few words {count}" for count in COUNT])
+    with pytest.raises(ValueError, match=r"no column can serve as a feature: code \(identifier\)"):
+        features(code=[f"A{count}x" for count in COUNT])
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+49 30", "-x", "@home", "\t=A1", " =A1", "'=kept", "-1+2"])

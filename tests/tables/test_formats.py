@@ -34,7 +34,7 @@ OTHERS = [
         b"% 'Iris'\n\n@RELATION iris\n@attribute a real\n@attribute y {p,q}\n@data\n1,p\n2,q\n",
     ),
     ("JSON", ".json", FRAME.to_json(orient="records", indent=2).encode()),
-    ("JSON Lines", ".jsonl", FRAME.to_json(orient="records", lines=True).encode()),
+    ("JSON Lines", ".json", FRAME.to_json(orient="records", lines=True).encode()),
     ("libsvm", ".libsvm", b"+1 1:0.5 3:2\n-1 2:1 3:4\n"),
     ("XML", ".xml", b'<?xml version="1.0"?>\n<rows>\n<row a="1"/>\n</rows>\n'),
     ("HTML", ".html", FRAME.to_html().encode()),

@@ -47,7 +47,7 @@ def test_the_limit_is_exact_and_is_found_before_rows_are_stored(
 ):
     monkeypatch.setattr(limits, f"MAX_{what.upper()}", limit)
     assert len(read_table(write(tmp_path / name, STYLES[style](100)), "kind")) == 100
-    forbid(monkeypatch, delimited, "_stack")
+    forbid(monkeypatch, delimited, "table_of_rows")
     with pytest.raises(ValueError, match=f"more than {limit} {what}, which is the limit"):
         read_table(write(tmp_path / name, STYLES[style](101)), "kind")
 
@@ -84,7 +84,7 @@ def test_a_gzip_bomb_is_refused_before_rows_are_stored(tmp_path, monkeypatch, te
     monkeypatch.setattr(limits, "MAX_ROW_BYTES", 1000)
     monkeypatch.setattr(limits, "MAX_COLUMNS", 50)
     monkeypatch.setattr(count, "_CHUNK_BYTES", 64)
-    forbid(monkeypatch, delimited, "_stack")
+    forbid(monkeypatch, delimited, "table_of_rows")
     with pytest.raises(ValueError, match=cause):
         read_table(write(tmp_path / "t.csv.gz", text), "kind")
 

@@ -1,0 +1,107 @@
+"""`jalbounds next`."""
+
+import dataclasses
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jalbounds.certify.metrics import MAE, METRIC_NAMES
+from jalbounds.checks import require
+from jalbounds.cli import options
+from jalbounds.cli.opening import Options, changing_study
+from jalbounds.cli.output import emit
+from jalbounds.loop.standing import Standing, of_campaign, standing
+from jalbounds.loop.stored_campaign import StoredCampaign, begin_campaign, given_predictions, goal_of
+from jalbounds.loop.study import Study
+from jalbounds.progress import progress
+from jalbounds.sheets.answers import Receipt, take_answers
+from jalbounds.sheets.sheet import SKIP, check_sheet_path, issue_sheet, replaceable_sheet
+
+Measure = enum.StrEnum("Measure", {name: name for name in (*METRIC_NAMES, MAE)})  # type: ignore[misc]
+
+
+def next_(
+    file: options.File,
+    sheet: Annotated[Path, typer.Option(help="The .xlsx or .csv to fill in. Its labels are taken first.")],
+    target: options.Target = None,
+    goal: Annotated[
+        float | None,
+        typer.Option(callback=options.positive, help="The error to stay below, or the score to reach."),
+    ] = None,
+    metric: Annotated[
+        Measure | None, typer.Option(case_sensitive=False, help="What the goal is of; by default the error.")
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="The class to find, for recall, precision and f1.")
+    ] = None,
+    batch: Annotated[int, typer.Option(min=1, help="The most rows in a sheet.")] = 20,
+    max_loss: options.MaxLoss = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FOLDER", help="A sentence encoder for text; by default TF-IDF."),
+    ] = None,
+    embeddings: options.Embeddings = None,
+    predictions: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN|FILE", help="Certify your own model, from its prediction for each row."),
+    ] = None,
+    replace: options.Replace = False,
+    task: options.Task = None,
+    missing: options.Missing = None,
+    ignore: options.Ignore = None,
+    worksheet: options.Worksheet = None,
+    delta: Annotated[
+        float | None,
+        typer.Option(callback=options.probability, help="The chance of a false bound; by default 0.05."),
+    ] = None,
+    seed: options.Seed = 0,
+    loop: options.Loop = None,
+    as_json: options.Json = False,
+) -> None:
+    """Take the sheet's labels, say how things stand, and write the next rows unless the goal is met.
+
+    The loop remembers every option but --sheet, --batch and --replace.
+    """
+    stated = Options(task, goal, max_loss, None, missing, ignore, predictions, worksheet, encoder, embeddings)
+    stated = dataclasses.replace(stated, measure=metric or "", positive=positive, certifies_predictions=True)
+    with changing_study(file, target, loop, stated, may_begin=True) as study:
+        check_sheet_path(study, sheet)
+        goal_of(study)
+        course, begins, receipt = study.record.campaign, not study.in_loop, Receipt()
+        require(not course or delta in (None, course.delta), "--delta cannot change once `next` has begun")
+        if study.in_loop and sheet.exists():
+            # Taking labels saves the options too, so those that name other files must prove good first.
+            _ = given_predictions(study), (encoder or embeddings) and study.features
+            receipt = take_answers(study, [sheet], replace=replace, other_loop=False)
+        seen = replaceable_sheet(study, sheet) if begins else None
+        with progress("Training, and picking rows"):
+            rows, state = _round(study, batch, delta or 0.05, seed)
+        if rows:
+            issue_sheet(study, sheet, rows, seen if begins else replaceable_sheet(study, sheet))
+    fields = {"rows": rows, "taken": dataclasses.asdict(receipt), **state.to_dict()}
+    step = "To label new rows with this model, run `jalbounds predict`." * (
+        state.stop and not study.record.predictions
+    )
+    if rows:
+        step = (
+            f"Wrote {len(rows)} rows to {sheet}. Fill in its column {study.target!r} (or put x under "
+            f"{SKIP}), save it, and run this command again."
+        )
+    start = f"Began a loop in {study.file.path}.\n{study.features}" if begins else receipt
+    emit(as_json, fields | {"columns": study.features.to_dict()}, start, state, step)
+
+
+def _round(study: Study, size: int, delta: float, seed: int) -> tuple[list[int], Standing]:
+    record = study.record
+    # An audit that `jalbounds audit` began is finished first, and may be all that the goal needs.
+    if (audit := record.audit) and audit.asked and record.measure == "error" and not record.predictions:
+        if (state := standing(study)).stop:
+            return [], state
+        if study.still_open(audit.asked):
+            return study.still_open(study.picked + audit.asked), state
+    if record.campaign is None:
+        begin_campaign(study, delta, seed)
+    campaign = StoredCampaign.open(study)
+    return campaign.pilot.ask(size), of_campaign(campaign)

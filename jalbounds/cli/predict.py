@@ -1,0 +1,54 @@
+"""`jalbounds predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jalbounds.checks import require, warn
+from jalbounds.cli import options
+from jalbounds.cli.opening import Options, changing_study
+from jalbounds.cli.output import emit
+from jalbounds.loop.models import own_model
+from jalbounds.loop.standing import of_campaign, standing
+from jalbounds.loop.stored_campaign import StoredCampaign
+from jalbounds.progress import progress
+from jalbounds.sheets.export import check_new_path, write_predictions
+from jalbounds.tables.embeddings import read_embeddings
+from jalbounds.tables.read import read_table
+
+
+def predict(
+    file: options.File,
+    new_file: Annotated[Path, typer.Argument(help="The rows to label, with the table's columns.")],
+    out: options.Out,
+    embeddings: Annotated[
+        Path | None, typer.Option(help="Those of NEW_FILE, if the loop has embeddings.")
+    ] = None,
+    worksheet: Annotated[str | None, typer.Option(metavar="NAME", help="The worksheet of NEW_FILE.")] = None,
+    loop: options.Loop = None,
+    as_json: options.Json = False,
+) -> None:
+    """Label a new file with the loop's model."""
+    check_new_path(out)
+    with changing_study(file, None, loop, Options()) as study, progress("Finding the model"):
+        if study.record.campaign:
+            campaign = StoredCampaign.open(study)
+            require(campaign.given is None, "this loop certifies your own model, so use that to predict")
+            state, model = of_campaign(campaign), campaign.model
+        else:
+            state, model = standing(study), own_model(study)
+    if model is None or model.learned is None:
+        raise ValueError("no row has a training label, so there is no model yet; run `jalbounds next`")
+    encoding, needed = model.learned.encoding, bool(study.record.embeddings)
+    require(
+        needed == bool(embeddings),
+        f"the model {'needs' if needed else 'takes no'} --embeddings of {new_file}",
+    )
+    table = read_table(new_file, encoding.codes[0].name if encoding.codes else None, worksheet=worksheet)
+    vectors = read_embeddings(embeddings, len(table)) if embeddings else []
+    write_predictions(out, table, model.learned, encoding.of_table(table, vectors))
+    if not state.stop:
+        warn("this model is not certified to meet a goal yet; `jalbounds status` says how it stands")
+    fields = {"rows": len(table), "model": model.name, "stop": state.stop}
+    emit(as_json, fields, f"Wrote {out}, with the predictions of {model.name} for {len(table)} rows.")
