@@ -12,22 +12,33 @@ from tests.cli.desk import read_rows, run
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_guides_commands_lead_to_a_certified_stop(tmp_path, monkeypatch):
-    guide = (DOCS / "labelling-loop.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
+def follow(page, monkeypatch, repeated=None):
+    """Run a page's commands, and block number `repeated` until it says stop. Return what each last said."""
+    guide, said = (DOCS / "labelling-loop.md").read_text(encoding="utf-8"), {}
     Path("practice.py").write_text(re.search(r"```python\n(.*?)```", guide, re.S)[1])
-    said = {}
-    for line in "".join(re.findall(r"```sh\n(.*?)```", guide, re.S)).splitlines():
-        program, *arguments = shlex.split(line)
-        if program == "python":
-            monkeypatch.setattr(sys, "argv", arguments)
-            runpy.run_path(arguments[0])
-        else:
-            result = said[arguments[0]] = run(*arguments)
-            assert result.status == 0, (line, result.err)
-    assert "(certified)" in said["status"].out
-    assert "You can stop" in said["status"].out
-    assert sum(bool(row["diagnosis"]) for row in read_rows("labelled.csv")) == 40
+    for number, block in enumerate(re.findall(r"```sh\n(.*?)```", (DOCS / page).read_text("utf-8"), re.S)):
+        for program, *arguments in map(shlex.split, block.splitlines() * (12 if number == repeated else 1)):
+            if program == "python":
+                monkeypatch.setattr(sys, "argv", arguments)
+                runpy.run_path(arguments[0])
+                continue
+            result = run(*arguments)
+            assert result.status == 0, (arguments, result.err)
+            said[arguments[0]] = result.out
+    assert "(certified)" in said["status"] and "You can stop" in said["status"]
+    return read_rows("labelled.csv")
+
+
+def test_the_guides_commands_lead_to_a_certified_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exported = follow("labelling-loop.md", monkeypatch, repeated=1)
+    for column in ("jalbounds_prediction", "jalbounds_confidence"):
+        assert [row[column] for row in exported] == [row[column] for row in read_rows("predicted.csv")]
+
+
+def test_a_loop_that_is_directed_by_hand_leads_to_a_certified_stop(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert sum(bool(row["diagnosis"]) for row in follow("directing-the-loop.md", monkeypatch)) == 40
 
 
 def test_the_reference_names_every_command_and_option():

@@ -194,22 +194,27 @@ def test_texts_are_encoded_once_and_own_embeddings_take_their_place(tmp_path, mo
 
 
 def test_a_loop_of_format_1_goes_on_with_every_label_in_place(tmp_path):
+    """The release wrote it: a batch, an audit that missed the goal, and an open sheet."""
+    desk = Desk(tmp_path)
     shutil.copytree(STORE / "format1", tmp_path, dirs_exist_ok=True)
-    table, sheet, record = (
-        tmp_path / name for name in ("plants.csv", "open.csv", "plants.csv.jalbounds.json")
-    )
-    before, rows = json.loads(record.read_text()), read_rows(sheet)
-    target, label = before["target"], next(iter(before["labels"].values()))
-    write_rows(sheet, [row | {target: label} for row in rows[:2]] + rows[2:])
-    state = as_json("next", table, "--sheet", sheet, "--goal", 0.01)
-    assert {int(row["jalbounds_row"][1:].split("-")[0]) for row in rows[2:]} < set(state["rows"])
-    write_rows(sheet, [row | {target: label} for row in read_rows(sheet)])
-    later, after = as_json("next", table, "--sheet", sheet), json.loads(record.read_text())
-    assert before["audits"][0]["sizes"] and before["labels"].items() <= after["labels"].items()
-    counted = later["counts"]["training"] + later["counts"]["audit"]
-    assert len(after["labels"]) == len(before["labels"]) + 2 + len(state["rows"]) == counted
-    assert later["rows"] and after["campaign"]["after_picks"] and after["checks"]
-    assert after["campaign"]["purse"] <= 1 / 24 / (len(after["checks"]) + 1)
+    shutil.copy(tmp_path / "pets-open.csv", desk.sheet)
+    before, rows = desk.stored(), [int(row["id"]) for row in desk.fill(4)]
+    state, after = next_(desk), desk.stored()
+    assert before["format"] == 1 and state["rows"][:2] == rows[4:] and state["goal"] == 0.1
+    assert after["labels"] == before["labels"] | {str(row): desk.truth[row] for row in rows[:4]}
+    assert state["counts"]["training"] + state["counts"]["audit"] == 26
+    assert after["campaign"]["purse"] == 1 / 24 / 3 and len(after["checks"]) == 2
+    state = until_it_ends(desk, "--goal", 0.2)
+    assert state["stop"] and "random rows that are set aside" in state["subject"]
+
+
+def test_an_audit_that_was_drawn_by_hand_is_finished_first_and_may_be_enough(tmp_path):
+    desk = Desk(tmp_path)
+    desk.query("--goal", 0.3), desk.answer()
+    rows = desk.draw_audit(30)["rows"]
+    assert next_(desk, batch=5)["rows"] == rows
+    assert until_it_ends(desk)["stop"] and desk.stored()["campaign"] is None
+    assert as_json("predict", desk.table, desk.table, tmp_path / "out.csv")["stop"]
 
 
 def test_a_loop_of_format_3_opens_with_its_stop_and_its_model(tmp_path):
