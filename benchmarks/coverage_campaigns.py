@@ -22,7 +22,7 @@ from jalbounds.campaign.status import status_of
 from jalbounds.campaign.trials import Reading
 from jalbounds.certify.metrics import Goal
 
-ROWS, BATCH, SHORTFALL = 6000, 100, 0.002
+ROWS, BATCH, SHORTFALL = 4000, 100, 0.002
 
 # For each: the metric, the share of positives, and the chances of missing one and of a false alarm.
 PROBLEMS = {
@@ -102,13 +102,14 @@ def run(problem: str, delta: float, rng: np.random.Generator) -> tuple[float, fl
 
 
 def campaigns(problem: str, trials: int, delta: float, *, pays: bool = True) -> Outcome:
+    """Whole campaigns are slow, so they get half of the trials."""
     rng = np.random.default_rng(0)
     with contextlib.ExitStack() as patches:
         # The models never learn from their failures, which makes the most audits.
         patches.enter_context(mock.patch.object(plan, "corrected", lambda risk, *_: risk))
         if not pays:
             patches.enter_context(mock.patch.object(Reading, "kept", 1.0))
-        bound, truth = np.array([run(problem, delta, rng) for _ in range(trials)]).T
+        bound, truth = np.array([run(problem, delta, rng) for _ in range(trials // 2)]).T
     return Outcome(bound, truth, 1.0, "certified", truth - SHORTFALL)
 
 

@@ -21,10 +21,10 @@ _FEWEST_ROWS, _LEAST_WEIGHT, _ENOUGH_ROWS = 30, 10, 300
 _MORE_TRAINING = np.append(0, 10 * 2.0 ** np.arange(12))
 _RANDOM_LABEL = 0.5
 """What an audit's label is worth in training, against a picked one."""
-_PATIENCE, _PROBE_GROWTH = 1.5, 2.5
-_BOLDNESS, _LEAST_GAP, _LARGEST_BET = 1.3, 0.25, 0.8
+_PATIENCE, _HOPELESS, _PROBE_GROWTH = 1.5, 0.75, 2.5
+_BOLDNESS, _LEAST_GAP, _LARGEST_BET = 1.15, 0.25, 0.8
 """Bets are bolder than Kelly's, which ends most audits sooner and a few later."""
-_TRUSTED_ROWS, _TRUSTED_LOSSES, LEAST_TRUST = 150.0, 20.0, 15.0
+_TRUSTED_ROWS, _TRUSTED_LOSSES, LEAST_TRUST = 100.0, 20.0, 15.0
 """An appraisal counts as so many rows within an audit, and as so many losses from audit to audit."""
 
 
@@ -61,7 +61,8 @@ class Prospect:
         if rows < _FEWEST_ROWS or (self.weight * rows < _LEAST_WEIGHT and rows < _ENOUGH_ROWS):
             return False
         going_on = float(self.audit_labels(risk, nats_left))
-        if going_on == math.inf and self.trainable:
+        # A good model whose audit may run out of rows is still better off than one that starts again.
+        if going_on == math.inf and self.trainable and risk > _HOPELESS * self.limit:
             return True
         return going_on > _PATIENCE * self.best(risk, nats_afresh, round(rows * self.asked))[0]
 
@@ -105,9 +106,10 @@ def running_risks(trial: Trial, losses: np.ndarray, weights: np.ndarray) -> np.n
 
 def bets(risks: np.ndarray, limit: float, rates: bool) -> np.ndarray:
     """For a model with these risks. Even a poor one gets a bet, so that its audit gives some bound."""
-    gaps = np.maximum(limit - risks, _LEAST_GAP * limit)
-    spread = limit * (1 - limit) if rates else limit * min(limit, 1 - limit)
-    return np.minimum(_BOLDNESS * gaps / spread, _LARGEST_BET / (1 - limit))
+    # Kelly's bet on a rate risks this share of the capital on an error. Quantities vary less.
+    shares = np.maximum(1 - risks / limit, _LEAST_GAP)
+    shares = 1 - (1 - shares) ** _BOLDNESS if rates else shares * max((1 - limit) / limit, 1.0)
+    return np.minimum(shares, _LARGEST_BET) / (1 - limit)
 
 
 def balanced_bets(risks: np.ndarray, limit: float, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,5 +9,5 @@ QUICK = [case for case in CASES if case.problem.split(",")[0] in ("error", "prec
 
 @pytest.mark.parametrize("case", QUICK[:1] + QUICK[-2:], ids=lambda case: f"{case.form}, {case.problem}")
 def test_the_whole_rule_covers_and_one_that_never_pays_is_caught(case):
-    outcome = case.run(25, 0.3)
+    outcome = case.run(50, 0.3)
     assert outcome.covers(0.3) != case.must_fail and outcome.failure_rate > 0
