@@ -70,7 +70,11 @@ def open_study(
             f"{path} has no labelling loop yet; name the column of labels with --target, "
             "and begin one with `jalbounds next`"
         )
-    position = table.find(target)
+    try:
+        position = table.find(target)
+    except ValueError as error:
+        hint = ". If no row has a label yet, add an empty column for them" * (may_begin and record is None)
+        raise ValueError(f"{error}{hint}") from None
     if record and table.find(record.target) != position:
         if may_begin or loop:
             raise ValueError(
@@ -135,7 +139,7 @@ def _with_sources(record: Record, stated: Options, table: Table) -> Record:
     """Files are named from the table's folder, so that they can move together."""
 
     def relative(name: str) -> str:
-        return os.path.relpath(name, table.path.parent) if name else name
+        return os.path.relpath(os.path.abspath(name), table.path.parent.resolve()) if name else name
 
     source, encoder = stated.predictions if stated.certifies_predictions else None, stated.encoder
     changes = {

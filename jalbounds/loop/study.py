@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -175,7 +176,7 @@ class Study:
 
     def find_file(self, name: str) -> Path:
         """A file that the record names."""
-        return self.table.path.parent / name
+        return Path(os.path.relpath(self.table.path.parent.resolve() / name))
 
     @property
     def encoding(self) -> Encoding:
