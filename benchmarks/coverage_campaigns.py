@@ -7,6 +7,7 @@ if any bound that it states is false.
 
 import contextlib
 import functools
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -30,6 +31,8 @@ PROBLEMS = {
     "error, a table in time order": ("error", 0.5, 0.2, 0.2),
     "error, half labelled where it errs": ("error", 0.5, 0.2, 0.2),
     "error, its errors skipped or told unasked": ("error", 0.5, 0.2, 0.2),
+    "error, a new model after each bad sheet": ("error", 0.5, 0.2, 0.2),
+    "error, given up behind an open row": ("error", 0.5, 0.2, 0.2),
     "mean absolute error, rare large losses": ("mae", 0.0, 0.0, 0.05),
     "recall, a rare class": ("recall", 0.1, 0.3, 0.05),
     "precision, a rare class": ("precision", 0.1, 0.3, 0.04),
@@ -96,8 +99,16 @@ def run(problem: str, delta: float, rng: np.random.Generator) -> tuple[float, fl
             if "skipped" in problem:
                 skipped[rows[wrong[rows]]], rows = True, rows[~wrong[rows]]
                 rows = np.append(rows, rng.choice(np.flatnonzero(wrong), 20))
-            labels[rows] = truth[rows]
+            is_bad = course.trial and wrong[rows].mean() > value
+            behind = is_bad and "open row" in problem
+            labels[rows[int(bool(behind)) :]] = truth[rows[int(bool(behind)) :]]
             pilot.told = told = Told(labels, skipped)
+            if behind:
+                pilot.advance()
+                if course.trial:
+                    pilot.give_up()
+            elif is_bad and "new model" in problem:
+                pilot.contender = None
     return lowest, 1 - value if score else value
 
 
@@ -107,6 +118,8 @@ def campaigns(problem: str, trials: int, delta: float, *, pays: bool = True) -> 
     with contextlib.ExitStack() as patches:
         # The models never learn from their failures, which makes the most audits.
         patches.enter_context(mock.patch.object(plan, "corrected", lambda risk, *_: risk))
+        patches.enter_context(mock.patch.object(appraisal, "fit", lambda now: (None, None)))
+        patches.enter_context(warnings.catch_warnings(action="ignore"))
         if not pays:
             patches.enter_context(mock.patch.object(Reading, "kept", 1.0))
         bound, truth = np.array([run(problem, delta, rng) for _ in range(trials // 2)]).T

@@ -52,6 +52,9 @@ def appraise(now: Situation) -> None:
     risk, weight, asked = plan.HOPE * course.goal.limit(scale), hoped.weight, hoped.asked
     if learned and not isinstance(now.outsider, Fixed):
         risk, weight, asked = _judged(course.goal, told, now.x, pool, learned, now.contender)
+    if course.goal.metric == "precision":
+        flagged = course.goal.needs_label(np.array(told.keys(now.contender.predict(pool), None), object))
+        weight = asked = float(flagged.mean())
     classes = []
     if course.goal.task != "regression":
         classes = sorted({*map(str, keys), *map(str, told.keys(_own_classes(now, pool), None))})

@@ -37,7 +37,8 @@ class SavedCampaign:
     x: np.ndarray
     encoding: Encoding
     model: LearnedModel | None
-    has_estimator: bool
+    fitted_to: str | None
+    """With an estimator: in JSON, the rows and labels of its last fit."""
 
 
 class Campaign:
@@ -94,6 +95,7 @@ class Campaign:
         course = Course.begin(_with_task(wanted, labels), told.labelled, float(delta), int(seed))
         encoding, x = fit_encoding(X, ~np.isin(np.arange(rows), course.reserve), encoder)
         self._pilot, self._advanced = Pilot(course, x, encoding, told, _outsider(estimator, X)), False
+        self._pilot.note_answers()
 
     def ask(self, size: int = 10) -> np.ndarray:
         """At most `size` positions in `X` to label, open ones first; none once nothing is left to ask."""
@@ -120,6 +122,7 @@ class Campaign:
         goal = _with_task(pilot.course.goal, kept)
         skipped = pilot.told.skipped | np.isin(np.arange(count), rows[blank])
         pilot.course.goal, pilot.told, self._advanced = goal, Told(kept, skipped), False
+        pilot.note_answers()
 
     def status(self) -> Status:
         """Whether to stop, the bound on `model`, and how many labels may still be needed."""
@@ -152,7 +155,8 @@ class Campaign:
         pilot = self._current
         course, labels = msgspec.json.encode(pilot.course).decode(), json.dumps(pilot.told.labels.tolist())
         model, mark = None if pilot.outsider else self.model, np.asarray(self._missing_label).item()
-        parts = pilot.told.skipped, mark, pilot.x, pilot.encoding, model, pilot.outsider is not None
+        fitted_to = json.dumps(pilot.contender and pilot.contender.learned) if pilot.outsider else None
+        parts = pilot.told.skipped, mark, pilot.x, pilot.encoding, model, fitted_to
         write_archive(path, SavedCampaign(course, labels, *parts), CAMPAIGN)
 
     @classmethod
@@ -161,7 +165,7 @@ class Campaign:
     ) -> "Campaign":
         """Go on where `save` left off. A campaign that had an `estimator` needs that again, and its `X`."""
         saved = read_archive(path, SavedCampaign, CAMPAIGN)
-        require(estimator is not None or not saved.has_estimator, f"{path} had an estimator; pass it, and X")
+        require(estimator is not None or not saved.fitted_to, f"{path} had an estimator; pass it, and X")
         same = count_rows(X) == len(saved.x) if X is not None else estimator is None
         require(same, f"X must be the campaign's own, with {len(saved.x)} rows")
         try:
@@ -170,8 +174,10 @@ class Campaign:
             raise ValueError(f"{path} is damaged: {error}") from None
         told = Told(np.array(json.loads(saved.labels), object), saved.skipped)
         contender = Contender.of_learner(saved.model, saved.x) if saved.model and estimator is None else None
+        if (outsider := _outsider(estimator, X)) and (fitted_to := json.loads(saved.fitted_to or "null")):
+            contender = outsider.fit(np.array(fitted_to[0]), np.array(fitted_to[1], object))
         campaign = cls.__new__(cls)
-        campaign._pilot = Pilot(course, saved.x, saved.encoding, told, _outsider(estimator, X), contender)
+        campaign._pilot = Pilot(course, saved.x, saved.encoding, told, outsider, contender)
         campaign._missing_label, campaign._advanced = saved.missing_label, False
         return campaign
 

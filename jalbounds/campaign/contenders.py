@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from jalbounds.campaign.plan import FEWEST_FOR_TRAINING
+from jalbounds.checks import require
 from jalbounds.digests import digest
 from jalbounds.inputs.arrays import TableLike, count_rows
 from jalbounds.inputs.targets import exact_array
@@ -24,6 +25,8 @@ class Contender:
     predict: Callable[[np.ndarray], np.ndarray]
     probabilities: Callable[[np.ndarray], np.ndarray] | None = None
     """To steer the picks by."""
+    learned: tuple[list[int], list[Any]] | None = None
+    """For an estimator, which is not saved: the rows and labels to fit it to again."""
 
     @classmethod
     def of_learner(cls, model: LearnedModel, x: np.ndarray) -> "Contender":
@@ -68,6 +71,15 @@ class Refitted:
             if len(rows) < FEWEST_FOR_TRAINING or len(set(labels.tolist())) < 2:
                 return None
             raise
+        finite = predictions.dtype.kind != "f" or np.isfinite(predictions).all()
+        require(finite, "the estimator predicts NaN or infinity for some rows")
         chances = (lambda rows: model.predict_proba(part(rows))) if hasattr(model, "predict_proba") else None
         name = f"your {type(model).__name__}"
-        return Contender(model, name, digest(predictions.tolist()), predictions.__getitem__, chances)
+        return Contender(
+            model,
+            name,
+            digest(predictions.tolist()),
+            predictions.__getitem__,
+            chances,
+            (rows.tolist(), labels.tolist()),
+        )

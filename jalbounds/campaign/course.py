@@ -54,8 +54,8 @@ class Trial(_Entry):
     """The risk that the first bets are sized for, and the weight of rows that it counts as."""
     predictions: list[Key]
     """One for each row reached."""
-    answers: list[Key | None]
-    """As first told, up to the first row that is still open. None for a skip, or where none was needed."""
+    trusts_given: bool
+    """Whether the labels that the reserve had from the start were unknown to the model."""
 
 
 class PastTrial(_Entry):
@@ -81,6 +81,8 @@ class Course(_Entry):
     """How many of them have gone over to training."""
     given: list[Position]
     """Those of them that had a label from the start."""
+    first: dict[int, Key | None]
+    """Each answer on a row that is still held, as it was first given. None is a skip."""
     after_picks: bool
     """Whether a picker saw the reserve's rows before they were set aside."""
     asked: list[Position]
@@ -96,7 +98,6 @@ class Course(_Entry):
         require(self.released + reached <= len(self.reserve), "the audits go beyond `reserve`")
         if self.trial:
             require(self.appraisal is not None, "`trial` has no `appraisal`")
-            require(len(self.trial.answers) <= reached, "`trial` has more answers than predictions")
             require(self.purse + self.trial.stake <= 1 + 1e-9, "`purse` and `stake` come to more than δ")
 
     @classmethod
@@ -109,11 +110,17 @@ class Course(_Entry):
         # A stream of its own, since users shuffle and split their tables with the same small seeds.
         reserve = np.random.default_rng([seed, len(labelled), 1]).permutation(len(labelled))[:size]
         given = np.sort(reserve[labelled[reserve]]).tolist()
-        return cls(goal, delta, seed, reserve.tolist(), 0, given, False, [], PURSE, None, None, [])
+        return cls(goal, delta, seed, reserve.tolist(), 0, given, {}, False, [], PURSE, None, None, [])
 
     @property
     def named_rows(self) -> list[int]:
-        return self.reserve + self.given + self.asked + (self.appraisal.doubted if self.appraisal else [])
+        return (
+            self.reserve
+            + self.given
+            + self.asked
+            + list(self.first)
+            + (self.appraisal.doubted if self.appraisal else [])
+        )
 
     @property
     def held(self) -> list[int]:

@@ -11,11 +11,12 @@ from jalbounds.campaign import plan
 from jalbounds.campaign.contenders import Fixed
 from jalbounds.campaign.course import Key, PastTrial, Trial
 from jalbounds.campaign.situation import Situation
+from jalbounds.campaign.trials import read_trial
 from jalbounds.checks import warn
 from jalbounds.digests import digest
 from jalbounds.learner.picking import Pool, fill_batch
 
-_FREE_ROWS_AT_ONCE = 200
+_ROWS_AT_ONCE, _FEWEST_TO_ASK = 200, 10
 
 
 class Pilot(Situation):
@@ -24,18 +25,21 @@ class Pilot(Situation):
     def advance(self) -> None:
         """Make every decision that the labels so far allow."""
         course = self.course
+        self.note_answers()
         self._recover()
         while True:
             if course.trial is None:
                 appraising.appraise(self)
                 if not self._begin_audit():
                     return
-            self._take_answers()
-            if self.is_met or (course.trial and course.trial.goal == course.goal and self.open_in_audit):
+            if self.is_met or (self.is_comparable and self.open_in_audit):
                 return
+            ahead = course.held[len(course.audited) :]
             if self._should_give_up():
                 self.give_up()
-            elif not self.reach(0):
+            elif ahead and self.told.answered[ahead].all():
+                self.reach(1, _ROWS_AT_ONCE)
+            else:
                 return
 
     def ask(self, size: int) -> list[int]:
@@ -45,7 +49,17 @@ class Pilot(Situation):
         rows = list(dict.fromkeys(self.open_in_audit + self.open))[:size]
         if wanted := size - len(rows):
             rows += self.reach(wanted) if self.course.trial else self.pick(wanted)
-        return list(dict.fromkeys(rows))
+        # The rows that an audit passes on its way may have labels, and be enough.
+        return [] if self.is_met else list(dict.fromkeys(rows))
+
+    def note_answers(self) -> None:
+        """Keep each held row's first answer, so that no later one can take its place."""
+        course, told = self.course, self.told
+        kind = float if course.goal.task == "regression" else str
+        held = np.array(course.held, int)
+        rows = held[told.answered[held]].tolist()
+        new = [row for row in rows if not isinstance(course.first.get(row, ()), kind | None)]
+        course.first |= zip(new, told.keys(told.labels[new], course.goal.task), strict=True)
 
     def pick(self, size: int) -> list[int]:
         """Rows to train on, the most useful first."""
@@ -80,13 +94,16 @@ class Pilot(Situation):
         if probe or isinstance(self.outsider, Fixed):
             expected, trust = plan.HOPE * course.goal.limit(appraisal.scale), plan.LEAST_TRUST
         course.purse = max(course.purse - stake, 0.0)
-        course.trial = Trial(course.goal, stake, expected, trust, [], [])
+        course.trial = Trial(course.goal, stake, expected, trust, [], not isinstance(self.outsider, Fixed))
 
     def give_up(self) -> None:
         """End the audit. Its rows go over to training, and what is left of its stake goes back."""
         course, reading = self.course, self.reading
         assert course.trial and reading
-        course.purse = min(course.purse + course.trial.stake * reading.kept, 1.0)
+        kept = read_trial(course, self.told, closing=True).kept
+        course.purse = min(course.purse + course.trial.stake * kept, 1.0)
+        for row in course.audited:
+            course.first.pop(row, None)
         course.released += len(course.trial.predictions)
         if course.trial.goal != course.goal:
             course.past = []
@@ -102,16 +119,34 @@ class Pilot(Situation):
     def _recover(self) -> None:
         """Make sure that the model in hand is the one on record."""
         course = self.course
-        if course.appraisal is None or (self.contender and self.contender.identity == course.appraisal.model):
+        if course.trial and course.trial.goal.task != course.goal.task:
+            # Its answers are of another kind now, so nothing is paid back.
+            course.released, course.trial = course.released + len(course.audited), None
+        if course.appraisal is None or self._is_on_record():
             return
         if course.trial:
             self.contender = appraising.fit(self)[1]
-            if self.contender and self.contender.identity == course.appraisal.model:
+            if self._is_on_record():
                 return
-            if course.trial.answers and not isinstance(self.outsider, Fixed):
+            if course.audited and not isinstance(self.outsider, Fixed):
                 warn("the model under audit cannot be had again, so that audit ends; its labels will train")
             self.give_up()
         course.appraisal = self.contender = None
+
+    def _is_on_record(self) -> bool:
+        """It must also repeat what it said in the audit, which it does not if its features have changed."""
+        course, contender = self.course, self.contender
+        if contender is None or contender.identity != self.appraisal.model:
+            return False
+        if not (course.trial and course.audited):
+            return True
+        then = np.array(course.trial.predictions[:_ROWS_AT_ONCE])
+        now = np.array(
+            self.told.keys(contender.predict(np.array(course.audited[: len(then)])), course.trial.goal.task)
+        )
+        same = np.abs(now - then) <= 1e-3 * self.appraisal.scale if then.dtype.kind == "f" else now == then
+        # Other arithmetic may tip a row on the boundary.
+        return bool(np.count_nonzero(~same) <= len(then) // 100)
 
     def _begin_audit(self) -> bool:
         """Begin one if that is the cheapest way to the goal, or the only one."""
@@ -128,6 +163,13 @@ class Pilot(Situation):
         labels, more = self.prospect.best(self.risk, self.nats(course.purse))
         ripe = self.appraisal.labels >= plan.FEWEST_FOR_TRAINING or isinstance(self.outsider, Fixed)
         promising = ripe and labels < math.inf and more == 0
+        if (
+            not stuck
+            and self.appraisal.asked * len(course.held) < _FEWEST_TO_ASK
+            and course.goal.metric == "precision"
+        ):
+            # A model that flags nothing would run through the reserve without a label.
+            return False
         if promising or stuck or self._are_new_predictions_due():
             self.begin_audit()
         elif plan.is_probe_due(self.appraisal.labels, course.past):
@@ -141,18 +183,6 @@ class Pilot(Situation):
             return False
         return not past or not 0 < appraisal.labels - past[-1].labels < plan.FEWEST_FOR_TRAINING
 
-    def _take_answers(self) -> None:
-        """Note each audit row's answer as it was first given, in the reserve's order."""
-        trial, told = self.course.trial, self.told
-        assert trial
-        done = len(trial.answers)
-        rows = np.array(self.course.audited[done:], int)
-        needed = trial.goal.needs_label(np.array(trial.predictions[done:], object))
-        count = int(np.append(needed & ~told.answered[rows], True).argmax())
-        trial.answers += told.keys(
-            np.where(needed, told.labels[rows], np.array(None))[:count], trial.goal.task
-        )
-
     def _should_give_up(self) -> bool:
         course, reading = self.course, self.reading
         assert course.trial and reading
@@ -165,21 +195,23 @@ class Pilot(Situation):
             self.risk, reading.nats - reading.earned, afresh, len(reading.losses)
         )
 
-    def reach(self, size: int) -> list[int]:
-        """Take the audit on by `size` rows to ask for, and return those. With 0, by rows that are free."""
+    def reach(self, size: int, most: int | None = None) -> list[int]:
+        """Take the audit on to its next `size` rows that need asking for, or by `most` rows. Return those.
+
+        It ends right at the last of them. To take in the rows behind it would be to look ahead.
+        """
         course = self.course
         assert course.trial and self.contender
-        ahead = np.array(course.held[len(course.audited) :], int)[: None if size else _FREE_ROWS_AT_ONCE]
+        ahead = np.array(course.held[len(course.audited) :][:most], int)
         predictions: list[Key | None] = []
         costly = np.zeros(0, bool)
-        # Most calls need only the first few rows.
-        while len(predictions) < len(ahead) and costly.sum() <= size:
-            rows = ahead[len(predictions) :][: max(2 * len(predictions), _FREE_ROWS_AT_ONCE)]
+        while len(predictions) < len(ahead) and costly.sum() < size:
+            rows = ahead[len(predictions) :][: max(2 * len(predictions), _ROWS_AT_ONCE)]
             predictions += self.told.keys(self.contender.predict(rows), course.goal.task)
             costly = course.goal.needs_label(np.array(predictions, object))
             costly &= ~self.told.answered[ahead[: len(predictions)]]
-        count = int(np.count_nonzero(np.cumsum(costly) <= size))
+        count = int(np.count_nonzero(np.cumsum(costly) - costly < size))
         course.trial.predictions += predictions[:count]  # type: ignore[arg-type]
         new = ahead[:count][costly[:count]].tolist()
         course.asked = list(dict.fromkeys(course.asked + new))
-        return new if size else ahead[:count].tolist()
+        return new

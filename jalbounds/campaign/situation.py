@@ -54,25 +54,33 @@ class Situation:
 
     @property
     def reading(self) -> Reading | None:
-        trusted = not isinstance(self.outsider, Fixed)
-        return read_trial(self.course, self.told, trust_given=trusted) if self.course.trial else None
+        return read_trial(self.course, self.told) if self.course.trial else None
 
     @property
     def is_met(self) -> bool:
         """Whether the running audit's bound is within the goal, which may since have been eased."""
         course, reading = self.course, self.reading
-        if not (course.trial and course.appraisal and reading) or self.lacks_a_class:
+        if not (course.trial and course.appraisal and reading) or self.lacks_a_class():
             return False
-        comparable = msgspec.structs.replace(course.trial.goal, level=course.goal.level) == course.goal
-        return comparable and reading.certifies(course.goal.limit(course.appraisal.scale))
+        return self.is_comparable and reading.certifies(course.goal.limit(course.appraisal.scale))
 
     @property
-    def lacks_a_class(self) -> bool:
-        """Whether the goal is a mean over classes, and the appraisal does not have them all."""
-        if self.course.goal.metric != "balanced-error" or self.course.appraisal is None:
+    def is_comparable(self) -> bool:
+        """Whether the running audit is of the goal's metric, at whatever level."""
+        trial, goal = self.course.trial, self.course.goal
+        return trial is not None and msgspec.structs.replace(trial.goal, level=goal.level) == goal
+
+    def lacks_a_class(self, *, so_far: bool = False) -> bool:
+        """Whether the goal is a mean over classes, and the appraisal does not have them all.
+
+        A decision goes by the labels `so_far`, without those of rows that no audit has reached.
+        """
+        course = self.course
+        if course.goal.metric != "balanced-error" or course.appraisal is None:
             return False
-        known = set(self.course.appraisal.classes)
-        return len(known) < 2 or not known >= set(self.told.keys(self.told.labels[self.told.labelled], None))
+        known, seen = set(course.appraisal.classes), self.told.labelled
+        seen = seen & self._all_but(course.held[len(course.audited) :]) if so_far else seen
+        return len(known) < 2 or not known >= set(self.told.keys(self.told.labels[seen], None))
 
     @property
     def appraisal(self) -> Appraisal:
@@ -82,7 +90,7 @@ class Situation:
     def risk(self) -> float:
         """The model's, by all that is known."""
         appraisal, goal = self.appraisal, self.course.goal
-        if self.lacks_a_class:
+        if self.lacks_a_class(so_far=True):
             return 1.0
         if reading := self.reading:
             return reading.risk
@@ -101,7 +109,10 @@ class Situation:
         ahead, weight = course.held[len(course.audited) :], appraisal.weight
         if reading:
             weight = plan.running_weight(weight, reading.weight, len(reading.losses))
-        free = np.isin(ahead, course.given).mean() if ahead and not isinstance(self.outsider, Fixed) else 0.0
+        # The share of rows that came with a label, as the pool shows it.
+        came = self.told.labelled & self._all_but(course.reserve + course.asked)
+        free = came.sum() / (len(came) - len(course.reserve)) if course.given else 0.0
+        free *= not isinstance(self.outsider, Fixed)
         return plan.Prospect(
             course.goal.limit(appraisal.scale),
             course.goal.task != "regression",

@@ -83,7 +83,7 @@ def status_of(now: Situation) -> Status:
     """Call it once a `Pilot` has advanced."""
     course, reading = now.course, now.reading
     goal, scale = course.goal, now.appraisal.scale
-    audited = reading is not None and len(reading.losses) > 0 and not now.lacks_a_class
+    audited = reading is not None and len(reading.losses) > 0 and not now.lacks_a_class()
     risk = reading.bound if reading and audited else 1.0
     if now.is_met:
         risk = min(risk, goal.limit(scale))

@@ -56,19 +56,22 @@ class Reading:
         return math.exp(min(self.earned, 0.0))
 
 
-def read_trial(course: Course, told: Told, *, trust_given: bool) -> Reading:
-    """With `trust_given`, the labels that the reserve had from the start were unknown to the model."""
+def read_trial(course: Course, told: Told, *, closing: bool = False) -> Reading:
+    """In `closing` it, open rows count as skips: the user may have seen them, and those behind them."""
     trial, appraisal = course.trial, course.appraisal
     assert trial and appraisal
-    goal = trial.goal
-    rows, limit = np.array(course.audited[: len(trial.answers)], int), goal.limit(appraisal.scale)
-    predicted, first = (np.array(part, object) for part in (trial.predictions[: len(rows)], trial.answers))
-    needed, blank = goal.needs_label(predicted), np.equal(first, np.array(None))
+    goal, rows, predicted = trial.goal, np.array(course.audited, int), np.array(trial.predictions, object)
+    needed, limit = goal.needs_label(predicted), goal.limit(appraisal.scale)
+    if not closing:
+        count = np.append(needed & ~np.isin(rows, list(course.first)), True).argmax()
+        rows, predicted, needed = rows[:count], predicted[:count], needed[:count]
+    first = np.array([course.first.get(row) for row in rows.tolist()], object)
+    blank = np.equal(first, np.array(None))
     errors, weights = goal.outcomes(np.where(blank, predicted, first), predicted)
     losses = np.minimum(errors / appraisal.scale, 1.0)
 
     # Whoever labels a row unasked has chosen it, so it can count against the model and never for it.
-    unasked = ~np.isin(rows, course.asked + course.given * trust_given)
+    unasked = ~np.isin(rows, course.asked + course.given * trial.trusts_given)
     weights = np.where(~needed | (unasked & (losses < limit)), 0.0, weights)
     losses, weights = (np.where(needed & blank, 1.0, part) for part in (losses, weights))
     risks = plan.running_risks(trial, losses, weights)

@@ -94,7 +94,7 @@ class StoredCampaign:
         """Audit now, whatever the plan says."""
         pilot, course = self.pilot, self.pilot.course
         require(size > 0, f"cannot draw an audit of {size} rows")
-        if fresh and course.trial and course.trial.answers:
+        if fresh and pilot.reading and len(pilot.reading.losses):
             pilot.give_up()
             pilot.advance()
         require(

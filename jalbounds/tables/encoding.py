@@ -47,7 +47,10 @@ class Encoding:
         )
         if self.balance is None or other.balance is None:
             return own == others and self.balance is other.balance
-        return own == others and np.allclose(self.balance.unit, other.balance.unit, rtol=1e-5, atol=0)
+        one, two = self.balance, other.balance
+        return own == others and np.allclose(
+            [one.unit, one.centre] / one.unit, [two.unit, two.centre] / one.unit, atol=1e-5
+        )
 
     def of_table(self, table: Table, embedding: Sequence[Column] = ()) -> np.ndarray:
         """The features of a file's rows. Its columns may have another order and spelling."""

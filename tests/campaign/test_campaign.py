@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 import jalbounds as jb
@@ -125,6 +126,30 @@ def test_skipped_and_corrected_audit_rows_count_as_errors(campaign, trick):
     assert campaign.status().estimate == 0.25
 
 
+def test_an_open_row_hides_no_answer_behind_it(campaign):
+    rows = campaign.ask(20)
+    agreed = campaign.model.predict(X[rows]).astype(object)
+    campaign.tell(rows[1:], np.where(np.arange(19) < 5, "other", agreed[1:]))
+    abandoned = copy.deepcopy(campaign)._pilot
+    abandoned.give_up()
+    assert abandoned.course.purse < 0.35
+    campaign.tell(rows, agreed)
+    assert campaign.status().estimate == 0.25
+
+
+def test_a_label_that_came_with_the_table_cannot_be_corrected_in_the_models_favour():
+    y = np.where(np.arange(len(X)) < 45, Y, None)
+    row = (campaign := jb.Campaign(X, y, goal=0.12))._pilot.course.given[0]
+    campaign.tell([row], ["other"])
+    assert campaign._pilot.course.first[row] == y[row]
+
+
+def test_precision_is_not_audited_while_the_model_flags_nothing():
+    never = DummyClassifier(strategy="constant", constant="no")
+    campaign = jb.Campaign(X[:500], goal=0.6, metric="precision", positive="yes", estimator=never)
+    assert len(finish(campaign, Y[:500], 160)) == 250 and not campaign.status().stop
+
+
 def test_a_half_labelled_table_uses_its_labels_for_both_ends():
     campaign = jb.Campaign(X, np.where(np.arange(len(X)) % 2, Y, None), goal=0.12)
     asked, counts = finish(campaign), campaign.status().counts
@@ -154,6 +179,8 @@ def test_a_saved_campaign_goes_on_as_if_it_had_not_stopped(estimator, tmp_path):
     for size in (30, 30, 10):
         campaign.tell(rows := campaign.ask(size), Y[rows])
     campaign.ask(5)
+    # The model under audit stays as it is, though a label that it learned is corrected.
+    campaign.tell(campaign._pilot.training[:9], ["no"] * 9)
     campaign.save(path := tmp_path / "campaign.npz")
     loaded = jb.Campaign.load(path, X, estimator=estimator) if estimator else jb.Campaign.load(path)
     assert (

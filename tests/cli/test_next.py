@@ -170,6 +170,24 @@ def test_poor_predictions_are_given_up_and_their_probabilities_steer(tmp_path):
     assert state["counts"]["training"] == 30 and state["out_of_reach"] and doubted[state["rows"]].all()
 
 
+def test_predictions_that_are_replaced_pay_for_their_last_sheet(tmp_path):
+    desk, file = Desk(tmp_path), tmp_path / "p.csv"
+    for guess in ("cat", "dog"):
+        write_rows(file, [{"prediction": guess}] * ROWS)
+        next_(desk, "--goal", 0.15, "--predictions", file)
+        desk.fill()
+    course = desk.stored()["campaign"]
+    assert course["purse"] + course["trial"]["stake"] < 0.35
+
+
+def test_other_embeddings_inherit_no_stop(tmp_path):
+    desk, file = Desk(tmp_path), tmp_path / "e.npy"
+    np.save(file, desk.x)
+    assert until_it_ends(desk, "--goal", 0.15, "--embeddings", file, "--ignore", "a")["stop"]
+    np.save(file, -desk.x)
+    assert not next_(desk)["stop"]
+
+
 def test_texts_are_encoded_once_and_own_embeddings_take_their_place(tmp_path, monkeypatch):
     desk, (texts, _) = Desk(tmp_path), reviews(ROWS)
     wide = {f"e{at}": at / 7 for at in range(1, 40)}
