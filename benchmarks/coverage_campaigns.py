@@ -13,17 +13,16 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.coverage_problems import Case, Outcome
-from jalbounds.campaign import appraisal, plan
+from jalbounds.campaign import appraisal, plan, status
 from jalbounds.campaign.answers import Told
 from jalbounds.campaign.contenders import Contender
 from jalbounds.campaign.course import Appraisal, Course
 from jalbounds.campaign.pilot import Pilot
 from jalbounds.campaign.situation import unseen
-from jalbounds.campaign.status import status_of
 from jalbounds.campaign.trials import Reading
 from jalbounds.certify.metrics import Goal
 
-ROWS, BATCH, SHORTFALL = 4000, 100, 0.002
+ROWS, BATCH, SHORTFALL = 4000, 150, 0.002
 
 # For each: the metric, the share of positives, and the chances of missing one and of a false alarm.
 PROBLEMS = {
@@ -90,9 +89,8 @@ def run(problem: str, delta: float, rng: np.random.Generator) -> tuple[float, fl
     ):
         while course.held:
             pilot.advance()
-            status = status_of(pilot)
-            if status.guarantee == "certified":
-                lowest = min(lowest, 1 - status.bound if score else status.bound)
+            if (said := status.status_of(pilot)).guarantee == "certified":
+                lowest = min(lowest, 1 - said.bound if score else said.bound)
             if not (rows := np.array(pilot.ask(BATCH), int)).size:
                 break
             labels, skipped = labels.copy(), told.skipped.copy()
@@ -120,6 +118,10 @@ def campaigns(problem: str, trials: int, delta: float, *, pays: bool = True) -> 
         patches.enter_context(mock.patch.object(plan, "corrected", lambda risk, *_: risk))
         patches.enter_context(mock.patch.object(appraisal, "fit", lambda now: (None, None)))
         patches.enter_context(warnings.catch_warnings(action="ignore"))
+        # Forecasts are slow, and no part of a bound.
+        patches.enter_context(
+            mock.patch.multiple(status, _more_labels=lambda *_: 1, _within_reach=lambda *_: None)
+        )
         if not pays:
             patches.enter_context(mock.patch.object(Reading, "kept", 1.0))
         bound, truth = np.array([run(problem, delta, rng) for _ in range(trials // 2)]).T
