@@ -1,6 +1,7 @@
 """How a campaign stands, in numbers and in words."""
 
 import dataclasses
+import difflib
 import math
 from typing import Any
 
@@ -66,9 +67,7 @@ class Status:
             )
             lines += listed("It assumes:", self.assumptions) if self.ended else []
         elif estimate:
-            lines.append(
-                f"No bound yet says more than a guess would. As an estimate, {self.subject} is {estimate}."
-            )
+            lines.append(f"There is no useful bound yet. As an estimate, {self.subject} is {estimate}.")
         return "\n".join([*lines, self.advice])
 
 
@@ -214,7 +213,11 @@ def _advice(now: Situation, status: Status) -> str:
         return f"The {goal} will take roughly {status.more_labels} more labels{hope}."
     if now.course.appraisal is None:
         return f"The {goal} looks out of reach: the table has too few rows to show it, even of a good model."
-    easier = f" One of about {status.within_reach:g} could be certified now." if status.within_reach else ""
+    easier = (
+        f" One of about {status.within_reach:g} is within reach of the present model."
+        if status.within_reach
+        else ""
+    )
     return f"The {goal} looks out of reach with these rows and features.{easier}"
 
 
@@ -230,7 +233,8 @@ def _remarks(now: Situation, status: Status) -> list[str]:
             "That is if one row in ten is positive; for recall and F1, half as many take twice the labels."
         )
     elif goal.is_score and goal.positive not in keys:
-        found.append(f"No label so far is {goal.positive!r}; check its spelling.")
+        close = difflib.get_close_matches(str(goal.positive), set(map(str, keys)), 1)
+        found.append(f"No label so far is {goal.positive!r}" + (f"; is it {close[0]!r}?" if close else "."))
     if status.stop and goal.metric == "error" and keys:
         audited = told.keys(told.labels[now.course.audited], None)
         commonest = max(now.appraisal.classes, key=audited.count)

@@ -1,5 +1,6 @@
 """`jalbounds export`."""
 
+from jalbounds.checks import warn
 from jalbounds.cli import options
 from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
@@ -28,6 +29,8 @@ def export(
             raise ValueError(f"{cause}, so there is no model for --model")
         if campaign:
             campaign.save()
+            if own and not campaign.pilot.is_met:
+                warn(f"{out} shows predictions for rows that may yet be audited; keep it from whoever labels")
         exporting.export(study, out, own)
         if model and own and own.learned:
             own.learned.save(model)

@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
+from jalbounds.checks import require
 from jalbounds.cli import options
 from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
 from jalbounds.loop.standing import standing
 from jalbounds.progress import progress
 from jalbounds.sheets.answers import take_answers
+from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet, rows_to_review
 
 
 def label(
@@ -40,6 +42,10 @@ def label(
 def status(
     file: options.File,
     target: options.Target = None,
+    sheet: Annotated[
+        Path | None,
+        typer.Option(help="Write the training labels to this .xlsx or .csv, to check and correct."),
+    ] = None,
     goal: options.Goal = None,
     max_loss: options.MaxLoss = None,
     task: options.Task = None,
@@ -51,5 +57,14 @@ def status(
     """Say how the labelling stands, and whether to stop."""
     stated = Options(task=task, goal=goal, max_loss=max_loss, missing=missing, worksheet=worksheet)
     with changing_study(file, target, loop, stated) as study, progress("Checking the model"):
-        features, state = study.features, standing(study)
-    emit(as_json, {**state.to_dict(), "columns": features.to_dict()}, features, state)
+        seen = replaceable_sheet(study, sheet) if sheet else None
+        features, state, written = study.features, standing(study), ""
+        if sheet:
+            rows = rows_to_review(study, state.doubted)
+            require(bool(rows), "no sheet has given a training label yet")
+            issue_sheet(study, sheet, rows, seen)
+            written = (
+                f"Wrote {len(rows)} labels to {sheet}, the doubted and the rare first. Correct any "
+                "that are wrong, and hand it in with `jalbounds label --replace`."
+            )
+    emit(as_json, {**state.to_dict(), "columns": features.to_dict()}, features, state, written)

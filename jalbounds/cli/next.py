@@ -89,6 +89,9 @@ def next_(
             f"Wrote {len(rows)} rows to {sheet}. Fill in its column {study.target!r} (or put x under "
             f"{SKIP}), save it, and run this command again."
         )
+    if state.status and state.status.out_of_reach:
+        plain = any(code.text and not code.text.encoder for code in study.features.codes)
+        step = f"Ease --goal, or bring more rows or columns{', or try --encoder' * plain}. {step}".strip()
     start = f"Began a loop in {study.file.path}.\n{study.features}" if begins else receipt
     emit(as_json, fields | {"columns": study.features.to_dict()}, start, state, step)
 

@@ -52,8 +52,11 @@ class Standing:
         }
 
     def __str__(self) -> str:
-        listed = ", ".join(f"row {row} ({label})" for row, label in self.doubted.items())
-        doubts = f"\nThe training labels that the model doubts most: {listed}." * bool(listed)
+        listed = ", ".join(f"{row} ({label})" for row, label in self.doubted.items())
+        doubts = bool(listed) * (
+            f"\nThe model doubts most the labels of these data rows, counted from 0: {listed}. "
+            "To see and correct them, run `jalbounds status --sheet`."
+        )
         return str(self.status or self._of_audits()) + doubts
 
     def _of_audits(self) -> str:

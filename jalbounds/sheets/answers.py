@@ -1,6 +1,8 @@
 """Take returned sheets into the record: all of their answers, or none."""
 
+import collections
 import dataclasses
+import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -55,14 +57,24 @@ def take_answers(study: Study, paths: Sequence[Path], *, replace: bool, other_lo
     newly_skipped = study.still_open(skipped)
     record.skipped = sorted(row for row in {*record.skipped, *newly_skipped} if not study.labelled[row])
     study.save()
-    keys = set(map(label_key, known))
-    unseen = sorted({label for label in labels.values() if label_key(label) not in keys})
-    if known and unseen and study.task == "classification":
-        warn(
-            f"new class(es): {', '.join(map(repr, unseen))}. If one is a typing slip, correct the sheet "
-            "and hand it in again with --replace"
-        )
+    if study.task == "classification":
+        _warn_of_slips(known, list(labels.values()))
     return Receipt(len(new), len(labels) - len(new) - len(conflicts), len(conflicts), len(newly_skipped))
+
+
+def _warn_of_slips(known: list[str], typed: list[str]) -> None:
+    """Name new classes. In a first sheet all are new, so there only one that is nearly another's name."""
+    keys, counts = set(map(label_key, known)), collections.Counter(map(label_key, typed))
+    unseen = sorted({label for label in typed if label_key(label) not in keys})
+    if not known:
+        lone = [label for label in unseen if counts[label_key(label)] == 1]
+        unseen = [one for one in lone if len(difflib.get_close_matches(label_key(one), counts, 2, 0.9)) > 1]
+    if unseen:
+        warn(
+            f"new class(es): {', '.join(map(repr, unseen))}. If one is a typing slip, correct it in the "
+            "sheet or in one from `jalbounds status --sheet`, and hand that in with "
+            "`jalbounds label --replace`"
+        )
 
 
 def check_readings(

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from jalbounds.checks import warn
@@ -87,7 +87,7 @@ def replaceable_sheet(study: Study, path: Path) -> bytes | None:
 
 
 def issue_sheet(study: Study, path: Path, rows: Sequence[int], seen: bytes | None) -> None:
-    """Save the record, and write `rows` with an empty label column in place of the sheet `seen`."""
+    """Save the record, and write `rows`, with any labels that they have, in place of the sheet `seen`."""
     check_unchanged(path, seen)
     # The record goes first: if the sheet is then lost, a repeat writes the same open rows again.
     study.save()
@@ -95,7 +95,10 @@ def issue_sheet(study: Study, path: Path, rows: Sequence[int], seen: bytes | Non
     keys = [f"r{row}-{_check_code(study, row)}-{study.record.loop}" for row in rows]
     cells = [as_text(table.columns[position][list(rows)]).tolist() for position in shown]
     header = [KEY, study.target, SKIP, *(table.names[position] for position in shown)]
-    body = [[key, "", "", *rest] for key, *rest in zip(keys, *cells, strict=True)]
+    body = [
+        [key, text, "", *rest]
+        for key, text, *rest in zip(keys, study.texts[list(rows)].tolist(), *cells, strict=True)
+    ]
     if path.suffix.lower() == ".xlsx":
         # In alphabetical order, which hints at no answer.
         classes = (
@@ -106,6 +109,12 @@ def issue_sheet(study: Study, path: Path, rows: Sequence[int], seen: bytes | Non
         write_csv(path, [header, *body], table.separator, seen)
     if any(path.with_name(name).exists() for name in (f"~${path.name}", f".~lock.{path.name}#")):
         warn(f"{path} is open in a spreadsheet; open it again for the new rows. Any labels you save count")
+
+
+def rows_to_review(study: Study, doubted: Collection[int]) -> list[int]:
+    """The training labels that sheets gave: the doubted first, and then the rarest classes, such as slips."""
+    rows, counts = [row for row in study.record.labels if study.for_training[row]], study.class_counts
+    return sorted(rows, key=lambda row: (row not in doubted, counts[study.labels[row]]))
 
 
 def read_sheet(study: Study, path: Path, *, other_loop: bool = False) -> Answers:

@@ -149,6 +149,19 @@ def test_a_sheet_that_is_partly_filled_or_still_open_loses_nothing(tmp_path):
     assert desk.stored()["labels"] == {str(row): desk.truth[row] for row in first}
 
 
+def test_a_slip_in_a_sheet_that_is_gone_is_named_and_can_be_corrected(tmp_path):
+    desk, review = Desk(tmp_path), tmp_path / "review.csv"
+    desk.truth = [f"a friendly {label * 3}" for label in desk.truth]
+    next_(desk, "--goal", 0.15, batch=8)
+    rows = desk.fill()
+    write_rows(desk.sheet, [*rows[:-1], rows[-1] | {"y": (slip := rows[-1]["y"][:-1])}])
+    assert f"new class(es): {slip!r}." in run("next", desk.table, "--sheet", desk.sheet).err
+    desk.sheet = review
+    as_json("status", desk.table, "--sheet", review)
+    assert slip in [row["y"] for row in read_rows(review)[:3]] and len(desk.fill()) == 8
+    assert desk.label("--replace")["taken"]["replaced"] == 1
+
+
 def test_your_own_predictions_are_audited_at_once_and_never_shown(tmp_path):
     desk = Desk(tmp_path)
     guess = lambda row: {"guess": desk.truth[int(row["id"])], "p_cat": 0.5, "p_dog": 0.5}  # noqa: E731
