@@ -67,6 +67,7 @@ def test_importing_loads_nothing_heavy_and_changes_no_setting():
 import sys, jax
 before = dict(jax.config.values)
 import jalbounds
+jalbounds.select
 assert not {"duckdb", "matplotlib", "sklearn", "typer", "rich", "pandas"} & set(sys.modules)
 assert before.items() <= jax.config.values.items()
 jax.config.update("jax_num_cpu_devices", 2)  # Refused once any array exists.

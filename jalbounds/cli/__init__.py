@@ -1,4 +1,4 @@
-"""The `jalbounds` command."""
+"""The `jalbounds` command. Each command imports what it needs when it runs, so that help comes at once."""
 
 import importlib.metadata
 import io
@@ -12,6 +12,7 @@ import typer
 from jalbounds.cli.audit import audit
 from jalbounds.cli.bound import bound
 from jalbounds.cli.compare import compare
+from jalbounds.cli.compilation import keep_compilations
 from jalbounds.cli.demo import demo
 from jalbounds.cli.export import export
 from jalbounds.cli.label import label, status
@@ -41,6 +42,7 @@ def _root(
     ] = False,
 ) -> None:
     """Pick the rows worth labelling, and learn how good the model is and when to stop."""
+    keep_compilations()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

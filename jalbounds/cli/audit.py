@@ -1,23 +1,19 @@
 """`jalbounds audit`."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jalbounds.checks import warn
 from jalbounds.cli import options
-from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.audits import check_model, note_if_blind
-from jalbounds.loop.goals import check_goal
-from jalbounds.loop.models import Predictor, given_model, own_model
-from jalbounds.loop.rounds import audit_round
-from jalbounds.loop.standing import of_a_bystander, of_campaign
-from jalbounds.loop.stored_campaign import StoredCampaign
-from jalbounds.loop.study import Study
 from jalbounds.progress import progress
-from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet
+
+if TYPE_CHECKING:
+    from jalbounds.loop.models import Predictor
+    from jalbounds.loop.study import Study
 
 _USUAL_SIZE = 100
 
@@ -50,6 +46,14 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Bound a model's error from random rows. Draw them first, with --sheet."""
+    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.loop.audits import note_if_blind
+    from jalbounds.loop.goals import check_goal
+    from jalbounds.loop.models import given_model
+    from jalbounds.loop.rounds import audit_round
+    from jalbounds.loop.stored_campaign import StoredCampaign
+    from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet
+
     if sheet is None and (fresh or batch is not None):
         raise ValueError("--batch and --fresh draw rows; add --sheet FILE.csv to write them to")
     stated = Options(
@@ -81,6 +85,12 @@ def audit(
 
 
 def _report(study: Study, given: Predictor | None, delta: float, as_json: bool) -> None:
+    from jalbounds.checks import warn
+    from jalbounds.loop.audits import check_model
+    from jalbounds.loop.models import own_model
+    from jalbounds.loop.standing import of_a_bystander, of_campaign
+    from jalbounds.loop.stored_campaign import StoredCampaign
+
     record, rows = study.record, study.record.audit
     campaign = StoredCampaign.open(study) if record.campaign else None
     result = of_campaign(campaign).audit if campaign else None

@@ -1,24 +1,23 @@
 """`jalbounds bound`."""
 
+from __future__ import annotations
+
 import dataclasses
 import enum
 import math
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jalbounds.api.evaluate import evaluate
-from jalbounds.certify.certificate import restated
-from jalbounds.certify.premises import DESIGNS
 from jalbounds.cli import options
-from jalbounds.cli.opening import Options, open_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.history import of_training_labels
-from jalbounds.loop.study import PICKED, Study
-from jalbounds.models import catalogue
 from jalbounds.progress import progress
 
-Design = enum.StrEnum("Design", {name: name for name in DESIGNS})  # type: ignore[misc]
+if TYPE_CHECKING:
+    from jalbounds.loop.study import Study
+
+_DESIGNS = "sampled", "chosen", "noise-free", "adaptive"
+Design = enum.StrEnum("Design", {name: name for name in _DESIGNS})  # type: ignore[misc]
 
 
 def bound(
@@ -49,6 +48,12 @@ def bound(
     as_json: options.Json = False,
 ) -> None:
     """Bound the risk of a model of the labelled rows, term by term."""
+    from jalbounds.api.evaluate import evaluate
+    from jalbounds.certify.certificate import restated
+    from jalbounds.cli.opening import Options, open_study
+    from jalbounds.loop.history import of_training_labels
+    from jalbounds.models import catalogue
+
     if model and setting:
         raise ValueError("--model saves the learner's model; a setting's is `report.model` in Python")
     implied = "regression" if y_range else None
@@ -85,6 +90,8 @@ def bound(
 
 def _design(study: Study, declared: Design | None) -> str | None:
     """The declared design, unless the record shows it to be false."""
+    from jalbounds.loop.study import PICKED
+
     recorded = study.design
     if declared is None:
         return recorded

@@ -6,9 +6,7 @@ from typing import Annotated
 import typer
 
 from jalbounds.cli import options
-from jalbounds.cli.opening import Options, open_study
 from jalbounds.cli.output import emit
-from jalbounds.experiments.compare import compare as replay
 
 
 def compare(
@@ -26,6 +24,9 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Replay active learning on a labelled table. Random picks and other strategies run beside it."""
+    from jalbounds.cli.opening import Options, open_study
+    from jalbounds.experiments.compare import compare as replay
+
     study = open_study(
         file, target, None, Options(task=task, missing=missing, ignore=ignore, worksheet=worksheet)
     )

@@ -1,24 +1,31 @@
 """`jalbounds demo`."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from jalbounds.certify.sentences import at_most
 from jalbounds.cli import options
-from jalbounds.experiments.demo import AUDIT_ROWS, OTHER_RUNS, ROUNDS, DemoRound, run_demo
 from jalbounds.progress import progress
-from jalbounds.terms.terms import TERMS
 
-_COLUMNS = ("labels", *TERMS, "jalbounds", "margin", "random")
+if TYPE_CHECKING:
+    from jalbounds.experiments.demo import DemoRound
 
 
 def demo(figure: options.FigurePath = Path("jalbounds-demo.png"), seed: options.Seed = 0) -> None:
     """Run active learning on real data, print each round and save a figure."""
+    from jalbounds.certify.sentences import at_most
+    from jalbounds.experiments.demo import AUDIT_ROWS, OTHER_RUNS, ROUNDS, run_demo
+    from jalbounds.terms.terms import TERMS
+
     print(
         "Active learning on the handwritten digits that ship with scikit-learn.\n"
         "Each round shows the four terms of the bound that learns and picks, and three test errors: ours,\n"
         f"and a logistic regression's with margin sampling and with random picks ({OTHER_RUNS} runs).\n"
     )
-    print("".join(f"{column:>11}" for column in _COLUMNS), flush=True)
+    print(
+        "".join(f"{column:>11}" for column in ("labels", *TERMS, "jalbounds", "margin", "random")), flush=True
+    )
     rounds = []
     with progress("Labelling", ROUNDS) as advance:
         for now in run_demo(seed):
@@ -40,6 +47,9 @@ def demo(figure: options.FigurePath = Path("jalbounds-demo.png"), seed: options.
 
 def _draw(rounds: list[DemoRound], path: Path) -> None:
     from matplotlib.figure import Figure
+
+    from jalbounds.experiments.demo import AUDIT_ROWS
+    from jalbounds.terms.terms import TERMS
 
     canvas = Figure(figsize=(10, 4.4), layout="constrained")
     panels = canvas.subplot_mosaic([["error", "model"], ["error", "query"]], sharex=True)

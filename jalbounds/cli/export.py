@@ -1,14 +1,8 @@
 """`jalbounds export`."""
 
-from jalbounds.checks import warn
 from jalbounds.cli import options
-from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.models import own_model
-from jalbounds.loop.stored_campaign import StoredCampaign
-from jalbounds.loop.study import AUDIT_LABEL
 from jalbounds.progress import progress
-from jalbounds.sheets import export as exporting
 
 
 def export(
@@ -20,6 +14,13 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Copy the table, with every label and the model's predictions."""
+    from jalbounds.checks import warn
+    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.loop.models import own_model
+    from jalbounds.loop.stored_campaign import StoredCampaign
+    from jalbounds.loop.study import AUDIT_LABEL
+    from jalbounds.sheets import export as exporting
+
     exporting.check_new_path(out)
     with changing_study(file, None, loop, Options(missing=missing)) as study, progress("Writing the table"):
         campaign = StoredCampaign.open(study) if study.record.campaign else None

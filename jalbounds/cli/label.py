@@ -6,14 +6,9 @@ from typing import Annotated
 
 import typer
 
-from jalbounds.checks import require
 from jalbounds.cli import options
-from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.standing import standing
 from jalbounds.progress import progress
-from jalbounds.sheets.answers import take_answers
-from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet, rows_to_review
 
 
 def label(
@@ -29,6 +24,10 @@ def label(
     as_json: options.Json = False,
 ) -> None:
     """Take back filled-in sheets, and say how the model stands."""
+    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.loop.standing import standing
+    from jalbounds.sheets.answers import take_answers
+
     with changing_study(file, None, loop, Options(task=task, missing=missing)) as study:
         receipt = take_answers(study, sheets, replace=replace, other_loop=other_loop)
         try:
@@ -55,6 +54,11 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """Say how the labelling stands, and whether to stop."""
+    from jalbounds.checks import require
+    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.loop.standing import standing
+    from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet, rows_to_review
+
     stated = Options(task=task, goal=goal, max_loss=max_loss, missing=missing, worksheet=worksheet)
     with changing_study(file, target, loop, stated) as study, progress("Checking the model"):
         seen = replaceable_sheet(study, sheet) if sheet else None

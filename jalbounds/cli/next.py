@@ -1,25 +1,24 @@
 """`jalbounds next`."""
 
+from __future__ import annotations
+
 import dataclasses
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jalbounds.certify.metrics import MAE, METRIC_NAMES
-from jalbounds.checks import require
 from jalbounds.cli import options
-from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.standing import Standing, of_campaign, standing
-from jalbounds.loop.stored_campaign import StoredCampaign, begin_campaign, given_predictions, goal_of
-from jalbounds.loop.study import Study
 from jalbounds.progress import progress
-from jalbounds.sheets.answers import Receipt, take_answers
-from jalbounds.sheets.sheet import SKIP, check_sheet_path, issue_sheet, replaceable_sheet
 
-Measure = enum.StrEnum("Measure", {name: name for name in (*METRIC_NAMES, MAE)})  # type: ignore[misc]
+if TYPE_CHECKING:
+    from jalbounds.loop.standing import Standing
+    from jalbounds.loop.study import Study
+
+_MEASURES = "error", "recall", "precision", "f1", "balanced-error", "mae"
+Measure = enum.StrEnum("Measure", {name: name for name in _MEASURES})  # type: ignore[misc]
 
 
 def next_(
@@ -64,6 +63,12 @@ def next_(
 
     The loop remembers every option but --sheet, --batch and --replace.
     """
+    from jalbounds.checks import require
+    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.loop.stored_campaign import given_predictions, goal_of
+    from jalbounds.sheets.answers import Receipt, take_answers
+    from jalbounds.sheets.sheet import SKIP, check_sheet_path, issue_sheet, replaceable_sheet
+
     stated = Options(task, goal, max_loss, None, missing, ignore, predictions, worksheet, encoder, embeddings)
     stated = dataclasses.replace(stated, measure=metric or "", positive=positive, certifies_predictions=True)
     with changing_study(file, target, loop, stated, may_begin=True) as study:
@@ -97,6 +102,9 @@ def next_(
 
 
 def _round(study: Study, size: int, delta: float, seed: int) -> tuple[list[int], Standing]:
+    from jalbounds.loop.standing import of_campaign, standing
+    from jalbounds.loop.stored_campaign import StoredCampaign, begin_campaign
+
     record = study.record
     # An audit that `jalbounds audit` began is finished first, and may be all that the goal needs.
     if (audit := record.audit) and audit.asked and record.measure == "error" and not record.predictions:

@@ -5,17 +5,9 @@ from typing import Annotated
 
 import typer
 
-from jalbounds.checks import require, warn
 from jalbounds.cli import options
-from jalbounds.cli.opening import Options, changing_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.models import own_model
-from jalbounds.loop.standing import of_campaign, standing
-from jalbounds.loop.stored_campaign import StoredCampaign
 from jalbounds.progress import progress
-from jalbounds.sheets.export import check_new_path, write_predictions
-from jalbounds.tables.embeddings import read_embeddings
-from jalbounds.tables.read import read_table
 
 
 def predict(
@@ -30,6 +22,15 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Label a new file with the loop's model."""
+    from jalbounds.checks import require, warn
+    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.loop.models import own_model
+    from jalbounds.loop.standing import of_campaign, standing
+    from jalbounds.loop.stored_campaign import StoredCampaign
+    from jalbounds.sheets.export import check_new_path, write_predictions
+    from jalbounds.tables.embeddings import read_embeddings
+    from jalbounds.tables.read import read_table
+
     check_new_path(out)
     with changing_study(file, None, loop, Options()) as study, progress("Finding the model"):
         if study.record.campaign:

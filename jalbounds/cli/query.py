@@ -1,19 +1,21 @@
 """`jalbounds query`."""
 
+from __future__ import annotations
+
 import contextlib
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jalbounds.cli import options
-from jalbounds.cli.opening import Options, changing_study, open_study
 from jalbounds.cli.output import emit
-from jalbounds.loop.rounds import Round, next_round, random_round, set_aside
-from jalbounds.loop.study import Study
 from jalbounds.progress import progress
-from jalbounds.sheets.sheet import SKIP, issue_sheet, replaceable_sheet
+
+if TYPE_CHECKING:
+    from jalbounds.loop.rounds import Round
+    from jalbounds.loop.study import Study
 
 _SHOWN_CLASSES = 20
 
@@ -57,6 +59,10 @@ def query(
     as_json: options.Json = False,
 ) -> None:
     """Pick the next rows to label. Without --sheet, nothing is written."""
+    from jalbounds.cli.opening import Options, changing_study, open_study
+    from jalbounds.loop.rounds import next_round, random_round, set_aside
+    from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet
+
     if sheet is None and (goal is not None or aside is not None):
         raise ValueError("--goal and --set-aside belong to a loop; add --sheet FILE.csv")
     stated = Options(
@@ -111,6 +117,8 @@ def _listing(picks: Round) -> str:
 
 
 def _instructions(study: Study, sheet: Path, begins: bool) -> str:
+    from jalbounds.sheets.sheet import SKIP
+
     aside = f", with {study.in_audit.sum()} rows set aside for audits" if study.in_audit.any() else ""
     start = f"Began a loop in {study.file.path}{aside}.\n"
     return (start if begins else "") + (

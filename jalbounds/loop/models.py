@@ -1,7 +1,7 @@
 """The models that a loop can judge: its own, and anyone's, given as predictions."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from jalbounds.campaign.appraisal import most_doubted
 from jalbounds.checks import warn
 from jalbounds.digests import digest
 from jalbounds.inputs.targets import as_targets
+from jalbounds.learner.archive import Format, read_archive, write_archive
 from jalbounds.learner.learned import LearnedModel
 from jalbounds.learner.training import train_on_pool
 from jalbounds.loop.probabilities import class_columns, read_probabilities
@@ -22,6 +23,8 @@ from jalbounds.tables.labels import label_key
 from jalbounds.tables.quantities import number_text
 from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table
+
+FIT = Format("jalbounds fit", 1)
 
 _FEWEST_FOR_ESTIMATE = 5
 
@@ -39,7 +42,7 @@ class Predictor:
     """The model itself, if it is the loop's own."""
     left_out_error: float | None = None
     """On each training row, had that row been left out. None with too few labels."""
-    doubted: Sequence[int] = ()
+    doubted: tuple[int, ...] = ()
     """The rows whose training labels the others contradict most."""
     probabilities: np.ndarray | None = None
     """Those that came with given predictions."""
@@ -62,10 +65,36 @@ def _as_text(label: str | float) -> str:
     return labels.class_name(label) if isinstance(label, str) else number_text(label)
 
 
+@dataclasses.dataclass(frozen=True)
+class KeptModel:
+    """The stored form of a loop's own model."""
+
+    basis: str
+    """A digest of all that it was trained on."""
+    model: Predictor
+
+
 def own_model(study: Study) -> Predictor | None:
-    """The learner's model of the training labels, and of no audit row's label. None without labels."""
+    """The learner's model of the training labels, and of no audit row's label. None without labels.
+
+    A loop keeps it until they change. A file that is missing, damaged or read-only costs only time.
+    """
     if not study.for_training.any():
         return None
+    features, path = study.features, study.file.beside("fit")
+    given = study.training_labels.tolist(), study.task, study.record.max_loss, study.encoding.names
+    basis = digest(features.values, features.used, study.in_pool, *given)
+    with contextlib.suppress(OSError, ValueError):
+        if (kept := read_archive(path, KeptModel, FIT)).basis == basis:
+            return kept.model
+    model = _trained(study)
+    if study.in_loop:
+        with contextlib.suppress(OSError, ValueError):
+            write_archive(path, KeptModel(basis, model), FIT)
+    return model
+
+
+def _trained(study: Study) -> Predictor:
     pool, x, task = study.in_pool, study.features.values, str(study.task)
     targets = as_targets(study.training_labels[pool], int(pool.sum()), task, np.nan)
     rng, each_column = np.random.default_rng(0), study.encoding.each_column
@@ -82,7 +111,7 @@ def own_model(study: Study) -> Predictor | None:
     predictions = np.array(targets.classes)[predictions] if targets.classes else predictions
     model = LearnedModel(task, targets.classes, study.encoding, machine)
     estimate = trained.left_out_error if len(seen) >= _FEWEST_FOR_ESTIMATE else None
-    doubted = most_doubted(np.flatnonzero(study.for_training), trained.left_out)
+    doubted = tuple(most_doubted(np.flatnonzero(study.for_training), trained.left_out))
     return Predictor(
         f"the loop's model {identity[:8]}", task, predictions, identity, model, estimate, doubted
     )

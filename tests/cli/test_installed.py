@@ -78,7 +78,13 @@ def test_two_rounds_on_a_messy_table_keep_every_label_on_its_row(tmp_path):
 
 def test_help_and_bad_input_load_no_heavy_library(tmp_path):
     (tmp_path / "t.csv").write_text("a,y\n1,\n2,\n")
-    for arguments in (["--help"], ["query", "t.csv", "--target", "z"], ["query", "t.csv", "--target", "y"]):
+    for arguments in (
+        ["--help"],
+        ["--version"],
+        ["next", "--wrong"],
+        ["query", "t.csv", "--target", "z"],
+        ["query", "t.csv", "--target", "y"],
+    ):
         environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
         done = subprocess.run(
             [COMMAND, *arguments], cwd=tmp_path, capture_output=True, text=True, env=environment
@@ -86,3 +92,24 @@ def test_help_and_bad_input_load_no_heavy_library(tmp_path):
         loaded = {line.rsplit("|", 1)[-1].strip() for line in done.stderr.splitlines()}
         assert "typer" in loaded
         assert not loaded & {"ott", "sklearn", "matplotlib", "duckdb"}
+        assert ("jax" in loaded) == ("t.csv" in arguments)
+
+
+def test_compilations_are_kept_in_private_and_a_spoilt_cache_costs_only_time(tmp_path):
+    (tmp_path / "t.csv").write_text("a,y\n1.5,p\n2.5,q\n3.5,\n")
+    environment = {name: value for name, value in os.environ.items() if "_CACHE" not in name}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+
+    def status(**more):
+        command = COMMAND, "status", "t.csv", "--target", "y"
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=environment | more)
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    first = status()
+    (folder,) = tmp_path.rglob("compiled")
+    kept = list(folder.glob("*-cache"))
+    assert kept and folder.stat().st_mode & 0o777 == 0o700
+    for entry in kept:
+        entry.write_bytes(b"spoilt")
+    assert status() == first
