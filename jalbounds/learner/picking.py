@@ -19,6 +19,7 @@ from jalbounds.shifts.variance import Outlook, Stakes, stakes
 _SMALL_BATCH, _LARGEST_PART = 32, 128
 _SMALL_POOL, _MOST_WEIGHED = 512, 2048
 _SURVEYED_ENTRIES, _MOST_SURVEYED = 2**25, 2**16
+_HASHED_AT_ONCE, _MOST_SURVEYED_CELLS = 2**20, 2**23
 _FEWEST_TO_TRUST, _MOST_SITES = 5, 2048
 _PRICE_TOLERANCE = _FREE = 1e-9
 
@@ -99,7 +100,7 @@ def shortlisted(
     """The shift's view of some promising rows, once `sites` are known; those rows; and which are real."""
     size, geometry = bucket(len(sites), FEWEST_CENTRES), machine.geometry
     known = _known(machine, geometry(pool.x[sites], size), np.arange(size) < len(sites))
-    most = min(_SURVEYED_ENTRIES // size, _MOST_SURVEYED)
+    most = min(_SURVEYED_ENTRIES // size, _MOST_SURVEYED, max(_MOST_SURVEYED_CELLS // pool.x.shape[1], 2**13))
     counted, offered = some(np.arange(len(pool.x)), most, rng), np.flatnonzero(eligible)
     if len(counted) < len(pool.x):
         offered = offered[_drawn(1 / np.maximum(pool.prices[offered], _FREE), most // 2, rng)]
@@ -171,8 +172,11 @@ def _thinned(rows: np.ndarray, loss: np.ndarray, rng: np.random.Generator) -> tu
 
 def _kinds(x: np.ndarray) -> np.ndarray:
     """The same number for equal rows."""
-    whole_rows = np.ascontiguousarray(x + 0.0).view(f"V{x.shape[1] * x.itemsize}").ravel()
-    return np.unique(whole_rows, return_inverse=True)[1]
+    # A hash of 64 bits, a block at a time: sorting the rows themselves takes three copies of the pool.
+    factors = np.random.default_rng(0).integers(2**64, size=x.shape[1] * x.itemsize // 4, dtype=np.uint64)
+    parts = np.array_split(x, x.size // _HASHED_AT_ONCE + 1)
+    hashes = [np.ascontiguousarray(part + 0.0).view(np.uint32) @ factors for part in parts]
+    return np.unique(np.concatenate(hashes), return_inverse=True)[1]
 
 
 def _without_repeats(
