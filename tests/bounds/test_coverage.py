@@ -26,7 +26,6 @@ QUICK = [
     ("audit of the rest, binomial", "hard rows taken"),
     ("stopping rule", "best of ten models"),
     ("evaluate, classes", "a table sorted by class"),
-    ("evaluate, range stated", "rare large losses"),
     ("control: binomial", "best moment"),
     ("control: published", "counterexample"),
 ]

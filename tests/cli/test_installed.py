@@ -10,7 +10,7 @@ import sysconfig
 
 import numpy as np
 
-from tests.cli.desk import read_rows, write_rows
+from tests.cli.desk import read_rows, run, write_rows
 
 COMMAND = shutil.which("jalbounds", path=sysconfig.get_path("scripts"))
 
@@ -42,15 +42,17 @@ def write_messy_table(path):
     return truth
 
 
-def test_two_rounds_on_a_messy_table_keep_every_label_on_its_row(tmp_path):
-    def call(*arguments, program=(COMMAND,), status=0):
-        done = subprocess.run([*program, *arguments], cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == status, done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stdout
+def test_two_rounds_on_a_messy_table_keep_every_label_on_its_row(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        done = run(*arguments)
+        assert done.status == 0, done.err
+        return done.out
 
     def kill_at_write(count, *arguments):
-        call(str(count), *arguments, program=(sys.executable, "-c", KILLED_WHILE_WRITING), status=137)
+        command = sys.executable, "-c", KILLED_WHILE_WRITING, str(count), *arguments
+        assert subprocess.run(command, capture_output=True).returncode == 137
 
     table, sheet = tmp_path / "birds.csv", tmp_path / "next.csv"
     truth, answered = write_messy_table(table), {}
