@@ -18,7 +18,7 @@ from jalbounds.shifts.variance import Outlook, Stakes, stakes
 
 _SMALL_BATCH, _LARGEST_PART = 32, 128
 _SMALL_POOL, _MOST_WEIGHED = 512, 2048
-_SURVEYED_ENTRIES, _MOST_SURVEYED = 2**25, 2**16
+_SURVEYED_ENTRIES, _MOST_SURVEYED, _SURVEYED_A_PART = 2**25, 2**16, 2**12
 _HASHED_AT_ONCE, _MOST_SURVEYED_CELLS = 2**20, 2**23
 _FEWEST_TO_TRUST, _MOST_SITES = 5, 2048
 _PRICE_TOLERANCE = _FREE = 1e-9
@@ -65,6 +65,8 @@ def fill_batch(
     """Up to `size` rows within `budget`. A large batch comes in parts, each of which sees those before it."""
     taken, q, kinds = pool.labelled.copy(), np.zeros(len(pool.x)), _kinds(pool.x)
     room = _SMALL_BATCH if size <= _SMALL_BATCH else _LARGEST_PART
+    # Each part of a very large batch looks at other rows, so together they see enough.
+    most = _MOST_SURVEYED if size <= 4 * _LARGEST_PART else _SURVEYED_A_PART
     if taken.sum() < _FEWEST_TO_TRUST or len(machine.outputs) == 1:
         machine, importance = covering(machine, pool.x, int(taken.sum()) + size, rng)
         pool = dataclasses.replace(pool, importance=importance)
@@ -74,7 +76,7 @@ def fill_batch(
     while len(picked) < size and (eligible := pool.open & ~taken & (pool.prices <= budget)).any():
         eligible = _without_repeats(eligible, taken, kinds, pool.prices)
         outlook, candidates, real = shortlisted(
-            machine, pool, _sites(taken, picked, rng), eligible, room, rng
+            machine, pool, _sites(taken, picked, rng), eligible, room, most, rng
         )
         prices = np.maximum(pool.prices[candidates], _FREE)
         chosen, chances = search(outlook, real, prices, min(size - len(picked), room), room)
@@ -95,12 +97,18 @@ def fill_batch(
 
 
 def shortlisted(
-    machine: Machine, pool: Pool, sites: np.ndarray, eligible: np.ndarray, room: int, rng: np.random.Generator
+    machine: Machine,
+    pool: Pool,
+    sites: np.ndarray,
+    eligible: np.ndarray,
+    room: int,
+    most: int,
+    rng: np.random.Generator,
 ) -> tuple[Outlook, np.ndarray, np.ndarray]:
     """The shift's view of some promising rows, once `sites` are known; those rows; and which are real."""
     size, geometry = bucket(len(sites), FEWEST_CENTRES), machine.geometry
     known = _known(machine, geometry(pool.x[sites], size), np.arange(size) < len(sites))
-    most = min(_SURVEYED_ENTRIES // size, _MOST_SURVEYED, max(_MOST_SURVEYED_CELLS // pool.x.shape[1], 2**13))
+    most = min(_SURVEYED_ENTRIES // size, most, max(_MOST_SURVEYED_CELLS // pool.x.shape[1], 2**13))
     counted, offered = some(np.arange(len(pool.x)), most, rng), np.flatnonzero(eligible)
     if len(counted) < len(pool.x):
         offered = offered[_drawn(1 / np.maximum(pool.prices[offered], _FREE), most // 2, rng)]
