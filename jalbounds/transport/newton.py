@@ -22,10 +22,11 @@ MOST_NEWTON_SITES = 2048
 
 _SAMPLE_ROWS_A_SITE = 10
 _START_ITERATIONS = 10
-_SMOOTHING_SHARE = 0.7  # Of the gap allowed; the rest is for rounding the plan.
+_SMOOTHING_SHARE = 0.5  # Of the gap allowed; the rest is for rounding the plan.
+_LATE_SMOOTHING_SHARE = 0.85  # On all rows, a new epsilon costs more steps than it saves.
 _STALLED_DAMPING = 1e7
 _ATTEMPTS = 6
-_LONGEST_STEP = 20.0
+_TRUSTED_STEP = 5.0
 
 
 @pytree
@@ -37,7 +38,7 @@ class _Sweep:
     cost: jax.Array
     loads: jax.Array
     overlap: jax.Array
-    """Mass that pairs of sites share; its graph Laplacian is the Hessian."""
+    """Row `j` sums the plan's rows whose best site is `j`. Its graph Laplacian is near the Hessian."""
 
 
 @pytree
@@ -48,7 +49,6 @@ class _State:
     epsilon: jax.Array
     damping: jax.Array
     blocks: jax.Array
-    hessian_blocks: jax.Array
     new_stage: jax.Array
     """`epsilon` or `blocks` changed, so the last dual value is no yardstick."""
     done: jax.Array
@@ -62,7 +62,7 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
     matrix, a = problem.cost(block(problem.rows, 0)), problem.a[0]
     a = jnp.where(a.sum() > 0, a / a.sum(), 1 / block_size)
     nearest, independent = cost_scales(matrix, a, problem.b)
-    epsilon = jnp.maximum(0.05 * (independent - nearest), 0.01 * independent)
+    epsilon = jnp.maximum(0.1 * (independent - nearest), 0.01 * independent)
     starter = sinkhorn_solver(min_iterations=_START_ITERATIONS, max_iterations=_START_ITERATIONS)
     potential, _ = sinkhorn_potential(starter, matrix, a, problem.b, epsilon)
 
@@ -76,7 +76,6 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
         epsilon=epsilon,
         damping=zero + 0.3,
         blocks=sample,
-        hessian_blocks=sample,
         new_stage=jnp.asarray(True),
         done=jnp.asarray(False),
         iterations=jnp.zeros((), int),
@@ -133,18 +132,21 @@ def _advance(
     on_all_rows = state.blocks == blocks
     done = on_all_rows & ((smoothing + repair <= allowed) | (damping > _STALLED_DAMPING))
 
-    settled = ~done & (misplaced < 0.05) & (~on_all_rows | (repair < smoothing))
-    sharpen = settled & (smoothing > _SMOOTHING_SHARE * allowed)
+    settled = ~done & (misplaced < 0.1) & (~on_all_rows | (repair < smoothing))
+    sharpen = settled & (
+        smoothing > jnp.where(on_all_rows, _LATE_SMOOTHING_SHARE, _SMOOTHING_SHARE) * allowed
+    )
     sharpen &= state.epsilon > 100 * precision * independent
     # The smoothing's cost falls about as epsilon squared.
     factor = jnp.clip(jnp.sqrt(0.9 * _SMOOTHING_SHARE * allowed / smoothing), 0.35, 0.9)
     widen = ~on_all_rows & ((settled & (~sharpen | (factor > 0.5))) | (damping > 100))
 
+    last = jnp.where(accepted, state.step / state.epsilon, 0.0)
     if len(b) <= MOST_NEWTON_SITES:
-        step = _newton_step(b, sweep, damping * misplaced)
+        step = _newton_step(b, sweep, damping * misplaced, last)
     else:
         ratio = jnp.where(b > 0, b / jnp.maximum(sweep.loads, 1e-3 * b), 1.0)
-        step = jnp.log(ratio) + jnp.where(accepted & ~state.new_stage, 0.9 * state.step / state.epsilon, 0.0)
+        step = jnp.log(ratio) + jnp.where(state.new_stage, 0.0, 0.9 * last)
     return _State(
         potential=potential,
         sweep=sweep,
@@ -152,21 +154,17 @@ def _advance(
         epsilon=jnp.where(sharpen, factor * state.epsilon, state.epsilon),
         damping=jnp.where(sharpen | widen, 0.3, jnp.maximum(damping, 1e-6)),
         blocks=jnp.where(widen, blocks, state.blocks),
-        # A step that fails on all rows suggests that the sampled Hessian misled it.
-        hessian_blocks=jnp.where(
-            accepted, state.hessian_blocks, jnp.minimum(2 * state.hessian_blocks, state.blocks)
-        ),
         new_stage=sharpen | widen,
         done=done,
         iterations=state.iterations + 1,
     )
 
 
-def _newton_step(b: jax.Array, sweep: _Sweep, damping: jax.Array) -> jax.Array:
-    """The step in units of epsilon."""
+def _newton_step(b: jax.Array, sweep: _Sweep, damping: jax.Array, last: jax.Array) -> jax.Array:
+    """The step that follows `last`, both in units of epsilon."""
     precision = jnp.finfo(b.dtype)
     size = jnp.where(b > 0, jnp.maximum(jnp.maximum(b, sweep.loads), precision.tiny**0.5), 1.0)
-    shared = sweep.overlap * (1 - jnp.eye(len(b)))
+    shared = (sweep.overlap + sweep.overlap.T) * (1 - jnp.eye(len(b)))
     diagonal = shared.sum(1) + jnp.maximum(damping, 10 * precision.eps) * size
     # Conjugate gradients, because LAPACK's threads stall for seconds on a busy machine.
     step, _ = jax.scipy.sparse.linalg.cg(
@@ -176,7 +174,11 @@ def _newton_step(b: jax.Array, sweep: _Sweep, damping: jax.Array) -> jax.Array:
         tol=0.01,
         maxiter=min(2 * len(b) + 10, 300),
     )
-    return jnp.clip(jnp.nan_to_num(step), -_LONGEST_STEP, _LONGEST_STEP)
+    step = jnp.nan_to_num(step)
+    step -= jnp.sum(b * step)
+    # Loads grow exponentially, so long steps overshoot. A lone site that keeps its direction may speed up.
+    trusted = jnp.maximum(_TRUSTED_STEP, last * jnp.sign(step))
+    return trusted * jnp.clip(jnp.arcsinh(step / trusted), -4, 4)
 
 
 def _empty_sweep(sites: int) -> _Sweep:
@@ -193,21 +195,22 @@ def _sweep(problem: Problem, potential: jax.Array, state: _State) -> _Sweep:
         transform, kernel = problem.soften(matrix, potential, state.epsilon)
         partition = kernel.sum(1)
 
-        def add_overlap() -> jax.Array:
-            weighted = kernel * (jnp.sqrt(a) / partition)[:, None]
-            return total.overlap + matmul(weighted.T, weighted)
-
-        wanted, overlap = index < state.hessian_blocks, total.overlap
+        overlap = total.overlap
+        if overlap.ndim:
+            # Pairs with the row's best site stand for all pairs, at a twentieth of the work. argmax is slow.
+            best = jnp.where(kernel == 1, jnp.arange(len(potential), dtype=a.dtype)[None, :], 0).max(1)
+            # The best site's share is exact for two sites. Among many, a weight of 1/2 or less oscillates.
+            share = a / partition * jnp.maximum(1 / partition, 0.65)
+            overlap = overlap.at[best.astype(int)].add(kernel * share[:, None])
         return _Sweep(
             total.dual + jnp.sum(a * (transform - state.epsilon * jnp.log(partition))),
             total.transform + jnp.sum(a * transform),
             total.cost + jnp.sum(a / partition * jnp.sum(kernel * matrix, 1)),
             total.loads + matmul(a / partition, kernel),
-            jax.lax.cond(wanted, add_overlap, lambda: overlap) if overlap.ndim else overlap,
+            overlap,
         )
 
     total = jax.lax.fori_loop(0, state.blocks, add_block, _empty_sweep(len(potential)))
     masses = jnp.cumsum(problem.a.sum(1))
     mean = jax.tree.map(lambda part: part / masses[state.blocks - 1], total)
-    overlap = total.overlap / masses[state.hessian_blocks - 1]
-    return dataclasses.replace(mean, dual=mean.dual + jnp.sum(problem.b * potential), overlap=overlap)
+    return dataclasses.replace(mean, dual=mean.dual + jnp.sum(problem.b * potential))
