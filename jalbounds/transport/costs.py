@@ -24,7 +24,7 @@ class MatrixCost:
 
 @pytree
 class Rows:
-    """Pool rows; `slope` and `ids` are set for the repaired cost only."""
+    """Pool rows; `slope` is set for the repaired cost only."""
 
     points: jax.Array
     slope: jax.Array | None = None
@@ -33,8 +33,9 @@ class Rows:
 
 @pytree
 class PointCost:
-    """`d_ij`, or the repaired cost `min(cap, slope_i·d_ij)` with `c_ii = 0`.
+    """`d_ij`, or `cap` where `ids` are set and differ: between far groups.
 
+    With slopes, it is the repaired cost `min(cap, slope_i·d_ij)`, and 0 where `ids` agree.
     An infinite slope costs `cap` between any two different rows, even equal ones.
     """
 
@@ -46,11 +47,14 @@ class PointCost:
 
     def __call__(self, rows: Rows) -> jax.Array:
         distance = distances(rows.points, self.sites, quick=False if self.quick is None else self.quick)
-        if rows.slope is None or rows.ids is None or self.ids is None:
+        if rows.ids is None or self.ids is None:
             return distance
+        same = rows.ids[:, None] == self.ids[None, :]
+        if rows.slope is None:
+            return jnp.where(same, distance, self.cap)
         sloped = jnp.minimum(_finite(rows.slope)[:, None] * distance, self.cap)
         cost = jnp.where(jnp.isinf(rows.slope)[:, None], self.cap, sloped)
-        return jnp.where(rows.ids[:, None] == self.ids[None, :], 0.0, cost)
+        return jnp.where(same, 0.0, cost)
 
     def slack(self, rows: Rows, matrix: jax.Array) -> jax.Array:
         slope = jnp.ones(len(matrix)) if rows.slope is None else _finite(rows.slope)

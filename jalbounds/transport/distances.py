@@ -62,15 +62,14 @@ def distances(x: jax.Array, z: jax.Array, *, quick: bool | jax.Array = False) ->
     return _root(jax.lax.cond(quick, quick_squared_distances, squared_distances, *fixed), x, z)
 
 
-def cast_clouds(x: ArrayLike, z: ArrayLike, a: ArrayLike | None = None, b: ArrayLike | None = None) -> tuple:
-    """Both clouds in JAX's float type, and how far the cast moved each of their points.
+def centred_on_host(x: ArrayLike, z: ArrayLike, a: ArrayLike | None, b: ArrayLike | None) -> list[np.ndarray]:
+    """Both clouds in float64, centred as their weights say; neither if they are traced or need no cast.
 
-    Concrete float64 clouds are centred first, as their weights `a` and `b` say: a common offset would use
-    up float32's digits.
+    A common offset would use up float32's digits.
     """
     dtype = jnp.result_type(float)
     if not is_concrete(x, z) or all(getattr(cloud, "dtype", None) == dtype for cloud in (x, z)):
-        return as_float(x), as_float(z), None, None
+        return []
     x, z = (np.asarray(cloud, np.float64) for cloud in (x, z))
     if is_concrete(a) or is_concrete(b):
         cloud, weights = (z, b) if is_concrete(b) else (x, a)
@@ -78,7 +77,14 @@ def cast_clouds(x: ArrayLike, z: ArrayLike, a: ArrayLike | None = None, b: Array
     else:
         # Any point may have weight 0. This centre makes no coordinate larger.
         centre = np.clip(0.0, np.minimum(x.min(0), z.min(0)), np.maximum(x.max(0), z.max(0)))
-    centred = [cloud - centre for cloud in (x, z)]
+    return [cloud - centre for cloud in (x, z)]
+
+
+def cast_clouds(x: ArrayLike, z: ArrayLike, a: ArrayLike | None = None, b: ArrayLike | None = None) -> tuple:
+    """Both clouds in JAX's float type, `centred_on_host`, and how far the cast moved each of their points."""
+    dtype, centred = jnp.result_type(float), centred_on_host(x, z, a, b)
+    if not centred:
+        return as_float(x), as_float(z), None, None
     cast = [cloud.astype(dtype) for cloud in centred]
     moved = [np.finfo(dtype).eps * np.sqrt(np.einsum("ij,ij->i", cloud, cloud)) for cloud in centred]
     return as_float(cast[0]), as_float(cast[1]), as_float(moved[0]), as_float(moved[1])

@@ -9,13 +9,15 @@ import numpy as np
 
 from jalbounds import numerics
 from jalbounds.checks import check_choice, check_points, check_positive, check_weights, checked
-from jalbounds.numerics import as_float, normalise, safe_norm, support, with_gradient_of
+from jalbounds.numerics import matmul, normalise, support, with_gradient_of
 from jalbounds.pytrees import Array, ArrayLike, Scalar
 from jalbounds.transport import newton
 from jalbounds.transport.blocks import block, map_blocks, map_rows, rows_for, split
 from jalbounds.transport.bracket import Bracket, Plan, Problem, certify, coupling, envelope, site_loads
+from jalbounds.transport.clouds import Cloud, as_clouds, centred, gathered
 from jalbounds.transport.costs import PointCost, Rows, repaired_cost
-from jalbounds.transport.distances import cast_clouds, magnified
+from jalbounds.transport.distances import magnified
+from jalbounds.transport.groups import far_groups
 from jalbounds.transport.sinkhorn import Solver, cost_scales, sinkhorn_potential, sinkhorn_solver
 
 _MAX_ITERATIONS = 300
@@ -61,13 +63,7 @@ def kantorovich(
     if isinstance(solver, str):
         check_choice("solver", solver, ("tuned", "sinkhorn"))
     plain = None if solver == "tuned" else sinkhorn_solver() if isinstance(solver, str) else solver
-    cast_x, cast_z, x_moved, z_moved = cast_clouds(x, z, a, b)
-    # The cast can make different points equal, so they are hashed as they came.
-    hashes = [
-        None if x_moved is None else numerics.row_hashes(np.asarray(cloud, np.float64)) for cloud in (x, z)
-    ]
-    clouds = [(cast_x, _optional(a), x_moved, hashes[0]), (cast_z, _optional(b), z_moved, hashes[1])]
-    pool, sites = clouds[:: 1 if len(x) >= len(z) else -1]
+    pool, sites = as_clouds(x, z, a, b)[:: 1 if len(x) >= len(z) else -1]
     epsilon = 2 * rtol if epsilon is None else epsilon
     return _between_clouds(pool, sites, rtol, plain, epsilon, max_iterations)
 
@@ -127,44 +123,43 @@ def optimal_plan(x: jax.Array, z: jax.Array, a: jax.Array | None, b: jax.Array |
     return coupling(problem, _tuned(problem, rtol, _MAX_ITERATIONS)[0], problem.cost(Rows(x)), a)
 
 
-def _optional(weights: ArrayLike | None) -> jax.Array | None:
-    return None if weights is None else as_float(weights)
-
-
 @functools.partial(jax.jit, static_argnames="max_iterations")
 def _between_clouds(
-    pool: tuple, sites: tuple, rtol: Scalar, solver: Solver | None, epsilon: Scalar, max_iterations: int
+    pool: Cloud, sites: Cloud, rtol: Scalar, solver: Solver | None, epsilon: Scalar, max_iterations: int
 ) -> Bracket:
-    (x, a, x_moved, x_hashes), (z, b, z_moved, z_hashes) = pool, sites
-    a, b = normalise(a, len(x)), normalise(b, len(z))
-    hashes = (numerics.row_hashes(x), numerics.row_hashes(z)) if x_hashes is None else (x_hashes, z_hashes)
-    moved = 0.0 if x_moved is None else jnp.sum(a * x_moved) + jnp.sum(b * z_moved)
-    x, z, factor = magnified(x, z, a, b)
-    if x.size * len(z) >= _QUICK_FROM_ENTRIES:
-        # Quick distances need centred clouds, and centring rounds each coordinate once.
-        centre = jax.lax.stop_gradient(jnp.sum(b[:, None] * z, 0, keepdims=True))
-        x, z = x - centre, z - centre
-        reach = jax.lax.stop_gradient([jnp.sum(w * safe_norm(cloud, 1)) for w, cloud in ((a, x), (b, z))])
-        moved += jnp.finfo(x.dtype).eps * sum(reach) / factor
-    problem = _problem(PointCost(_gathered(z, b)), Rows(_gathered(x, a)), a, b, rtol)
-    fixed, rtol, epsilon, moved = jax.lax.stop_gradient((problem, rtol, epsilon, moved))
-    plan, iterations = _plain(fixed, solver, epsilon) if solver else _tuned(fixed, rtol, max_iterations)
-    surrogate = envelope(problem, plan, _problem(PointCost(z), Rows(x), a, b, rtol)) / factor
+    a, b = (normalise(cloud.weights, len(cloud.points)) for cloud in (pool, sites))
+    hashes = [numerics.row_hashes(c.points) if c.hashes is None else c.hashes for c in (pool, sites)]
+    x, z, factor = magnified(pool.points, sites.points, a, b)
+
+    def prepared(cloud: Cloud, points: jax.Array, weights: jax.Array) -> Cloud:
+        remainder = None if cloud.remainder is None else gathered(cloud.remainder, weights) * factor
+        return Cloud(gathered(points, weights), weights, cloud.counts, remainder)
+
+    pool, sites = prepared(pool, x, a), prepared(sites, z, b)
+    groups = far_groups(*jax.lax.stop_gradient((pool, sites)))
+    grouped = groups.cap > 0
+    # Quick distances need centred clouds, and far groups need their digits.
+    centre = matmul(b, sites.points)[None, :] * (x.size * len(z) >= _QUICK_FROM_ENTRIES)
+    centres = jax.lax.stop_gradient(jnp.where(grouped, sites.points, centre))
+    near_x, x_moved = centred(pool, centres[groups.of_rows])
+    near_z, z_moved = centred(sites, centres[groups.of_sites])
+    cost = PointCost(near_z, groups.of_sites, groups.cap)
+    problem = _problem(cost, Rows(near_x, ids=groups.of_rows), a, b, rtol)
+    fixed, rtol, epsilon, moved = jax.lax.stop_gradient((problem, rtol, epsilon, x_moved + z_moved))
+    aim = jnp.where(groups.toll > 0, rtol / 2, rtol)
+    plan, iterations = _plain(fixed, solver, epsilon) if solver else _tuned(fixed, aim, max_iterations)
+    origin = jnp.where(grouped, 0.0, centres[:1])
+    in_place = _problem(PointCost(z - origin), Rows(x - origin), a, b, rtol)
+    surrogate = envelope(problem, plan, in_place) / factor
     # Coordinates and results below the least normal number are flushed to 0.
-    moved += float(jnp.finfo(x.dtype).tiny) * (4 + 2 * x.shape[1] ** 0.5)
-    lower, upper = jnp.maximum(plan.lower / factor - moved, 0.0), plan.upper / factor + moved
-    plan = dataclasses.replace(plan, lower=lower, upper=upper, allowance=plan.allowance / factor + moved)
+    moved = moved / factor + float(jnp.finfo(x.dtype).tiny) * (4 + 4 * x.shape[1] ** 0.5)
+    lower, upper = jnp.maximum(plan.lower / factor - moved, 0.0), (plan.upper + groups.toll) / factor + moved
+    allowance = (plan.allowance + groups.toll) / factor + moved
+    plan = dataclasses.replace(plan, lower=lower, upper=upper, allowance=allowance)
     # No relative gap can be met at 0. Equal clouds put the same weight on each bit of their hashes.
     difference = _weight_on_bits(hashes[0], a) - _weight_on_bits(hashes[1], b)
     equal = plan.vanishes & (jnp.abs(difference) <= problem.rounding).all()
     return _bracket(plan, surrogate, plan.within(rtol) | equal, iterations)
-
-
-def _gathered(cloud: jax.Array, weights: jax.Array) -> jax.Array:
-    """The cloud with its points of weight 0 on its heaviest, where they widen no allowance for rounding."""
-    return jnp.where(
-        weights[:, None] > 0, cloud, jax.lax.stop_gradient(cloud[numerics.heaviest(weights)])[None, :]
-    )
 
 
 def _weight_on_bits(hashes: Array, weights: jax.Array) -> jax.Array:

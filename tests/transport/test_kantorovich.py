@@ -74,9 +74,8 @@ def test_a_pool_of_several_blocks(rows, sites, features):
     assert_holds(jb.kantorovich(x, z, solver=sinkhorn_solver(max_iterations=20)), value, converged=False)
     # Two far groups, which centring cannot bring near the origin.
     apart = np.where(np.arange(rows) % 2, 1e4, -1e4).astype(np.float32)[:, None] + x
-    assert_holds(
-        jb.kantorovich(apart, apart[:sites], max_iterations=40), exact(apart, apart[:sites]), converged=False
-    )
+    sites = apart[np.arange(sites) * 17]
+    assert_holds(jb.kantorovich(apart, sites, max_iterations=40), exact(apart, sites))
 
 
 @pytest.mark.parametrize("weighted", [15, 70])
@@ -195,10 +194,6 @@ def test_the_plan_is_a_coupling_of_about_the_least_cost():
 def test_rounding_neither_breaks_the_bracket_nor_passes_for_convergence():
     for scale in (1e-19, 1e-22, 1e-50):
         assert_holds(jb.kantorovich(Z * scale, Z[:20] * scale), 1.455314 * scale, converged=False)
-    apart = (Z + 1e6 * (np.arange(200) % 2)[:, None]).astype(np.float32)
-    result = jb.kantorovich(apart, apart[:20])
-    assert_holds(result, exact(apart, apart[:20]), converged=False)
-    assert not result.converged
     with pytest.raises(ValueError, match="rescale"):
         jb.kantorovich(Z * 1e19, Z[:20])
     with pytest.raises(ValueError, match="rescale"):
@@ -263,9 +258,12 @@ def test_a_value_that_rounding_hides_is_converged_only_for_equal_clouds():
     groups = (np.arange(200) % 2)[:, None]
     assert jb.kantorovich(Z, Z[::-1]).converged
     assert jb.kantorovich(np.tile(Z[:20], (10, 1)), Z[:20]).converged
-    # Points that the cast makes equal, and equal points with other weights.
-    merged, shared = Z + 1e12 * groups, (Z + 1e7 * groups).astype(np.float32)
-    for problem in [(merged, merged[:20]), (shared, shared, None, 1.0 + (np.arange(200) < 100))]:
+    # Points that the cast makes equal, and equal points with other weights and no gap to split them at.
+    merged, shared = (
+        Z + 1e14 * groups,
+        (np.ones((200, 5)) * 1.1 ** np.arange(200)[:, None]).astype(np.float32),
+    )
+    for problem in [(merged, merged[:20]), (shared, shared, None, 1.0 + np.pad([0.5, -0.5], (0, 198)))]:
         result = jb.kantorovich(*problem)
         assert_holds(result, exact(*problem), converged=False)
         assert not result.converged

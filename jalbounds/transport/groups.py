@@ -1,0 +1,99 @@
+"""Find groups of points that lie far apart and hold the same weight in both clouds.
+
+No mass needs to cross between such groups. So a crossing may cost a `cap` no less than their widths,
+in place of a distance whose rounding would hide the answer. The capped problem costs no more than the
+true one. Its plan becomes a true plan if what crosses stays at home, for at most `cap`, except for
+each group's excess of weight, which `toll` pays for.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jalbounds.numerics import heaviest, safe_norm
+from jalbounds.pytrees import pytree
+from jalbounds.transport.clouds import Cloud
+from jalbounds.transport.distances import distances, underflow
+
+_SAMPLE = (np.arange(1, 33) * (5**0.5 - 1) / 2) % 1  # In step with no regular choice of sites.
+_WORTH_SPLITTING = 32  # Distances below this many times that to the nearest site do the solver no harm.
+_MARGIN = 1.1  # For the rounding of distances and of the toll.
+
+
+@pytree
+class Groups:
+    """A group is named by the position of the site at its centre. `cap` is 0 if there are no groups."""
+
+    of_rows: jax.Array
+    of_sites: jax.Array
+    cap: jax.Array
+    toll: jax.Array
+
+
+def far_groups(pool: Cloud, sites: Cloud) -> Groups:
+    """The finest such groups that farthest-first centres give, for `gathered` clouds of total weight 1."""
+    x, z = pool.points, sites.points
+    blur = underflow(z) + sum(
+        safe_norm(c.remainder, 1).max() for c in (pool, sites) if c.remainder is not None
+    )
+    nearest = distances(x[(_SAMPLE * len(x)).astype(int)], z).min(1).mean()
+    hub = heaviest(sites.weights)  # type: ignore[arg-type]
+
+    def to_site(points: jax.Array, site: jax.Array) -> jax.Array:
+        return safe_norm(points - z[site][None, :], 1)
+
+    def if_balanced(names: list[jax.Array], radius: jax.Array, found: Groups) -> Groups:
+        excess, balanced = _excess(pool, sites, names)
+        # Every excess can travel by way of the hub.
+        toll = _MARGIN * jnp.sum(excess * (to_site(z, hub) + radius))
+        groups = Groups(names[0], names[1], 2 * _MARGIN * radius, toll)
+        return jax.tree.map(lambda new, old: jnp.where(balanced, new, old), groups, found)
+
+    def add_centre(carry: tuple) -> tuple:
+        reach, names, found = carry
+        centre, separation = reach[1].argmax(), reach[1].max()
+        to_centre = [to_site(points, centre) for points in (x, z)]
+        names = jax.tree.map(
+            lambda new, old, name: jnp.where(new < old, centre, name), to_centre, reach, names
+        )
+        reach = jax.tree.map(jnp.minimum, to_centre, reach)
+        radius = jnp.maximum(reach[0].max(), reach[1].max()) + blur
+        # Then `cap` lies between the distances within groups and those between them.
+        apart = separation > 5 * radius
+        return reach, names, jax.lax.cond(apart, if_balanced, lambda *_: found, names, radius, found)
+
+    names = [jnp.full(len(points), hub) for points in (x, z)]
+    start = (
+        [to_site(x, hub), to_site(z, hub)],
+        names,
+        Groups(names[0], names[1], jnp.zeros(()), jnp.zeros(())),
+    )
+    return jax.lax.while_loop(
+        lambda carry: carry[0][1].max() > _WORTH_SPLITTING * nearest, add_centre, start
+    )[2]
+
+
+def _excess(pool: Cloud, sites: Cloud, names: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """An upper bound on how much each group's two weights differ, and whether rounding explains it all."""
+    size = len(sites.points)
+    (a, a_error, rows), (b, b_error, columns) = map(_weigh, (pool, sites), names, (size, size))
+    difference, error = jnp.abs(a - b), a_error + b_error
+    # These products wrap around, but they cannot differ by a whole turn if the weights nearly agree.
+    totals = rows.sum(dtype=np.uint32), columns.sum(dtype=np.uint32)
+    scale = totals[0].astype(float) * totals[1].astype(float)
+    equal = (rows * totals[1] == columns * totals[0]) & (scale > 0) & ((difference + error) * scale < 2.0**31)
+    return jnp.where(equal, 0.0, difference + error), (difference <= 2 * error).all()
+
+
+def _weigh(cloud: Cloud, names: jax.Array, size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each group's share of the weight, a bound on that share's error, and the group's count."""
+    # Summed as two whole numbers, because the error of a float sum grows with its length.
+    scaled, fine = cloud.weights * 2.0**30, 2.0 ** (30 - len(names).bit_length())  # type: ignore[operator]
+    counts = jnp.ones(len(names)) if cloud.counts is None else cloud.counts
+    parts = [part.astype(np.uint32) for part in (scaled, (scaled - jnp.floor(scaled)) * fine, counts)]
+    sums = jax.ops.segment_sum(jnp.stack(parts, 1), names, size)
+    weight, total = (
+        part[..., 0].astype(float) + part[..., 1].astype(float) / fine for part in (sums, sums.sum(0))
+    )
+    share = weight / total
+    return share, 6 * jnp.finfo(share.dtype).eps * share + 2 * len(names) / fine / 2**30, sums[:, 2]
