@@ -61,17 +61,18 @@ class PointCost:
         lost = slope * underflow(self.sites)
         if self.quick is None:
             return lost
-        error = quick_error(rows.points, self.sites) * slope**2
+        in_squares, in_distances = quick_error(rows.points, self.sites)
+        error = in_squares * slope**2
         # Two roots whose squares differ by e differ by at most sqrt(e), and by at most e / either root.
         floor = jnp.maximum(jnp.maximum(matrix.min(1), jnp.sqrt(error)), jnp.finfo(error.dtype).tiny)
-        return lost + jnp.where(self.quick, error / floor, 0.0)
+        return lost + jnp.where(self.quick, error / floor + slope * in_distances, 0.0)
 
     def quickened(self, sample: Rows, weights: jax.Array, rtol: Scalar) -> Self:
-        """Use quick distances if, on this sample, their slack takes a tenth of `rtol` at most."""
+        """Use quick distances if, on this sample, their slack takes a quarter of `rtol` at most."""
         trial = dataclasses.replace(self, quick=jnp.asarray(True))
         matrix = trial(sample)
         slack, nearest = jnp.sum(weights * trial.slack(sample, matrix)), jnp.sum(weights * matrix.min(1))
-        return dataclasses.replace(self, quick=2 * slack < 0.1 * rtol * nearest)
+        return dataclasses.replace(self, quick=2 * slack < 0.25 * rtol * nearest)
 
     def take(self, positions: Array) -> Self:
         """The cost to some of the sites."""

@@ -34,9 +34,12 @@ def underflow(points: jax.Array) -> float:
     return float(2 * points.shape[1] * jnp.finfo(points.dtype).tiny) ** 0.5
 
 
-def quick_error(x: jax.Array, z: jax.Array) -> jax.Array:
-    """For each row of `x`, a worst-case bound on the error of its quick squared distances."""
-    return (1.5 * x.shape[1] + 4) * jnp.finfo(x.dtype).eps * (jnp.sum(x**2, 1) + jnp.sum(z**2, 1).max())
+def quick_error(x: jax.Array, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """For each row of `x`, the worst error of its quick distances: a part in their squares, and a part in them."""
+    unit = (1.5 * x.shape[1] + 4) * jnp.finfo(x.dtype).eps
+    own, farthest = jnp.sum(x**2, 1), jnp.sum(z**2, 1).max()
+    # A square is off by unit·(|x|² + |z|²), and |z|² ≤ 2|x|² + 2d², so a far site need not count in full.
+    return unit * (own + jnp.minimum(2 * own, farthest)), 2 * unit * (jnp.sqrt(own) + jnp.sqrt(farthest))
 
 
 @jax.custom_jvp

@@ -9,6 +9,7 @@ each group's excess of weight, which `toll` pays for.
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from jalbounds.numerics import heaviest, safe_norm
 from jalbounds.pytrees import pytree
@@ -33,9 +34,8 @@ class Groups:
 def far_groups(pool: Cloud, sites: Cloud) -> Groups:
     """The finest such groups that farthest-first centres give, for `gathered` clouds of total weight 1."""
     x, z = pool.points, sites.points
-    blur = underflow(z) + sum(
-        safe_norm(c.remainder, 1).max() for c in (pool, sites) if c.remainder is not None
-    )
+    remainders = [cloud.remainder for cloud in (pool, sites) if cloud.remainder is not None]
+    blur = underflow(z) + sum(safe_norm(remainder, 1).max() for remainder in remainders)
     nearest = distances(x[(_SAMPLE * len(x)).astype(int)], z).min(1).mean()
     hub = heaviest(sites.weights)  # type: ignore[arg-type]
 
@@ -46,31 +46,23 @@ def far_groups(pool: Cloud, sites: Cloud) -> Groups:
         excess, balanced = _excess(pool, sites, names)
         # Every excess can travel by way of the hub.
         toll = _MARGIN * jnp.sum(excess * (to_site(z, hub) + radius))
-        groups = Groups(names[0], names[1], 2 * _MARGIN * radius, toll)
-        return jax.tree.map(lambda new, old: jnp.where(balanced, new, old), groups, found)
+        return optax.tree.where(balanced, Groups(names[0], names[1], 2 * _MARGIN * radius, toll), found)
 
     def add_centre(carry: tuple) -> tuple:
-        reach, names, found = carry
-        centre, separation = reach[1].argmax(), reach[1].max()
+        centre, separation, reach, names, found = carry
         to_centre = [to_site(points, centre) for points in (x, z)]
-        names = jax.tree.map(
-            lambda new, old, name: jnp.where(new < old, centre, name), to_centre, reach, names
-        )
+        names = [jnp.where(to_centre[side] < reach[side], centre, names[side]) for side in (0, 1)]
         reach = jax.tree.map(jnp.minimum, to_centre, reach)
         radius = jnp.maximum(reach[0].max(), reach[1].max()) + blur
         # Then `cap` lies between the distances within groups and those between them.
-        apart = separation > 5 * radius
-        return reach, names, jax.lax.cond(apart, if_balanced, lambda *_: found, names, radius, found)
+        apart = (separation > 5 * radius) & (centre != hub)
+        found = jax.lax.cond(apart, if_balanced, lambda *_: found, names, radius, found)
+        return reach[1].argmax(), reach[1].max(), reach, names, found
 
-    names = [jnp.full(len(points), hub) for points in (x, z)]
-    start = (
-        [to_site(x, hub), to_site(z, hub)],
-        names,
-        Groups(names[0], names[1], jnp.zeros(()), jnp.zeros(())),
-    )
-    return jax.lax.while_loop(
-        lambda carry: carry[0][1].max() > _WORTH_SPLITTING * nearest, add_centre, start
-    )[2]
+    zero, names = jnp.zeros(()), [jnp.full(len(points), hub) for points in (x, z)]
+    reach = [jnp.full(len(points), jnp.inf, x.dtype) for points in (x, z)]
+    start = hub, zero + jnp.inf, reach, names, Groups(names[0], names[1], zero, zero)
+    return jax.lax.while_loop(lambda carry: carry[1] > _WORTH_SPLITTING * nearest, add_centre, start)[-1]
 
 
 def _excess(pool: Cloud, sites: Cloud, names: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -89,11 +81,10 @@ def _weigh(cloud: Cloud, names: jax.Array, size: int) -> tuple[jax.Array, jax.Ar
     """Each group's share of the weight, a bound on that share's error, and the group's count."""
     # Summed as two whole numbers, because the error of a float sum grows with its length.
     scaled, fine = cloud.weights * 2.0**30, 2.0 ** (30 - len(names).bit_length())  # type: ignore[operator]
-    counts = jnp.ones(len(names)) if cloud.counts is None else cloud.counts
-    parts = [part.astype(np.uint32) for part in (scaled, (scaled - jnp.floor(scaled)) * fine, counts)]
-    sums = jax.ops.segment_sum(jnp.stack(parts, 1), names, size)
-    weight, total = (
-        part[..., 0].astype(float) + part[..., 1].astype(float) / fine for part in (sums, sums.sum(0))
-    )
-    share = weight / total
-    return share, 6 * jnp.finfo(share.dtype).eps * share + 2 * len(names) / fine / 2**30, sums[:, 2]
+    ones = jnp.ones(len(names))
+    parts = scaled, (scaled - jnp.floor(scaled)) * fine, ones, ones if cloud.counts is None else cloud.counts
+    sums = jax.ops.segment_sum(jnp.stack([part.astype(np.uint32) for part in parts], 1), names, size)
+    coarse, rest, members, counts = sums.T
+    share = (coarse + rest / fine) / (coarse.sum() + rest.sum() / fine)
+    cut_off = 2 * (members + len(names) * share) / fine / 2.0**30
+    return share, 6 * jnp.finfo(share.dtype).eps * share + cut_off, counts

@@ -1,8 +1,8 @@
 """The tuned transport solver: damped Newton steps on the smoothed dual.
 
 With far fewer sites than rows the dual has few unknowns, so a Newton step costs about one pass
-over the rows. ott's Sinkhorn on one block gives the start. The smoothing then falls while only a
-sample of the rows is read, and the last few steps read them all.
+over the rows. The smoothing falls while only a sample of the rows is read, and the last few steps
+read them all.
 """
 
 import dataclasses
@@ -15,13 +15,12 @@ from jalbounds.numerics import matmul
 from jalbounds.pytrees import Scalar, pytree
 from jalbounds.transport.blocks import block
 from jalbounds.transport.bracket import Plan, Problem, certify, site_loads
-from jalbounds.transport.sinkhorn import cost_scales, sinkhorn_potential, sinkhorn_solver
+from jalbounds.transport.sinkhorn import cost_scales
 
 MOST_NEWTON_SITES = 2048
 """Beyond this the Hessian is too large, and Sinkhorn steps with momentum take over."""
 
 _SAMPLE_ROWS_A_SITE = 10
-_START_ITERATIONS = 10
 _SMOOTHING_SHARE = 0.5  # Of the gap allowed; the rest is for rounding the plan.
 _LATE_SMOOTHING_SHARE = 0.85  # On all rows, a new epsilon costs more steps than it saves.
 _STALLED_DAMPING = 1e7
@@ -62,9 +61,9 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
     matrix, a = problem.cost(block(problem.rows, 0)), problem.a[0]
     a = jnp.where(a.sum() > 0, a / a.sum(), 1 / block_size)
     nearest, independent = cost_scales(matrix, a, problem.b)
+    slack = jnp.sum(a * problem.cost.slack(block(problem.rows, 0), matrix))
     epsilon = jnp.maximum(0.1 * (independent - nearest), 0.01 * independent)
-    starter = sinkhorn_solver(min_iterations=_START_ITERATIONS, max_iterations=_START_ITERATIONS)
-    potential, _ = sinkhorn_potential(starter, matrix, a, problem.b, epsilon)
+    potential = jnp.zeros(sites)
 
     few = -(-_SAMPLE_ROWS_A_SITE * sites // block_size)
     sample = jnp.where((2 * few <= blocks) & (problem.a[:few].sum() > 0.2 * few / blocks), few, blocks)
@@ -87,7 +86,7 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
         target, caution = 0.95 * rtol * 0.8**attempts, 3.0**attempts
         state = jax.lax.while_loop(
             lambda state: ~state.done & (state.iterations < max_iterations),
-            lambda state: _advance(problem, state, target, caution, independent),
+            lambda state: _advance(problem, state, target, caution, independent, slack),
             dataclasses.replace(state, done=jnp.asarray(False)),
         )
         loads = jax.lax.cond(
@@ -110,7 +109,7 @@ def solve(problem: Problem, rtol: Scalar, max_iterations: int) -> tuple[Plan, ja
 
 
 def _advance(
-    problem: Problem, state: _State, rtol: Scalar, caution: Scalar, independent: jax.Array
+    problem: Problem, state: _State, rtol: Scalar, caution: Scalar, independent: jax.Array, slack: jax.Array
 ) -> _State:
     """Try the pending step, keep it if the dual rose, and plan the next one."""
     b, blocks = problem.b, len(problem.a)
@@ -128,7 +127,9 @@ def _advance(
     smoothing = sweep.cost - sweep.transform - jnp.sum(sweep.loads * potential)
     # Misplaced mass is spread at about the price of a random site.
     repair = caution * misplaced * jnp.maximum(independent - lower, 0.2 * independent)
-    allowed = jnp.maximum(rtol * lower, problem.rounding * independent)
+    allowed = jnp.maximum(
+        rtol * lower - jnp.minimum(2 * slack, rtol * lower / 3), problem.rounding * independent
+    )
     on_all_rows = state.blocks == blocks
     done = on_all_rows & ((smoothing + repair <= allowed) | (damping > _STALLED_DAMPING))
 
