@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import scipy.sparse
@@ -10,7 +11,7 @@ _VECTORS, _SPARE_VECTORS = 150, 26
 _NEIGHBOURS = 10
 # How many vectors, and their weights. The first kind tells near from far, and the second whole clusters.
 _SCALES = (_VECTORS, 0.03, 0.75), (26, 1e-4, 1.0)
-_BLOCK_ROWS, _GROUP = 128, 16
+_BLOCK_ROWS, _GROUPS = 128, 128
 _FILTERS, _DEGREE = 3, 10
 
 
@@ -64,13 +65,15 @@ def _links(x: np.ndarray, anchors: np.ndarray) -> scipy.sparse.csr_array:
 
 
 def _smallest(values: np.ndarray, count: int) -> np.ndarray:
-    """The places of each row's `count` smallest. They lie in the `count` groups with the smallest minima."""
-    groups = max(-(-values.shape[1] // _GROUP), count)
-    values = np.pad(values, [(0, 0), (0, groups * _GROUP - values.shape[1])], constant_values=np.inf)
-    best = np.argpartition(values.reshape(-1, _GROUP, groups).min(axis=1), count - 1, axis=1)[:, :count]
-    places = (best[:, :, None] + groups * np.arange(_GROUP)).reshape(len(values), -1)
-    within = np.argpartition(np.take_along_axis(values, places, axis=1), count - 1, axis=1)[:, :count]
-    return np.take_along_axis(places, within, axis=1)
+    """The places of each row's `count` smallest. Of equal values, the first are taken."""
+    groups = min(max(_GROUPS, count), values.shape[1])
+    whole = values[:, : values.shape[1] // groups * groups].reshape(len(values), -1, groups)
+    # So many groups hold a value at or below this limit, and few other values are as small.
+    limits = np.sort(whole.min(axis=1), axis=1)[:, count - 1, None]
+    small = np.flatnonzero(values <= limits)
+    rows, places = np.divmod(small, values.shape[1])
+    order = np.lexsort((values.ravel()[small], rows))
+    return places[order[np.searchsorted(rows, np.arange(len(values)))[:, None] + np.arange(count)]]
 
 
 def _leading(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
@@ -81,18 +84,29 @@ def _leading(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     size = _VECTORS + _SPARE_VECTORS
     if matrix.shape[0] <= 2 * size:
         return np.linalg.eigh(matrix @ np.eye(matrix.shape[0]))
-    vectors, cut = np.random.default_rng(0).normal(size=(matrix.shape[0], size)), 0.3
-    for _ in range(_FILTERS):
-        # This takes the eigenvalues from -1 to `cut` into [-1, 1], where the polynomial stays small.
-        mapped = (2 * matrix + (1 - cut) * scipy.sparse.eye_array(matrix.shape[0])) / (1 + cut)
-        twice, before, now = 2 * mapped, vectors, mapped @ vectors
-        for _ in range(_DEGREE - 1):
-            before, now = now, twice @ now - before
-        strengths, axes = np.linalg.eigh(now.T @ now)
-        basis = now @ (axes / np.sqrt(np.maximum(strengths, 1e-14 * strengths[-1])))
-        values, turn = np.linalg.eigh(basis.T @ (matrix @ basis))
-        vectors, cut = basis @ turn, float(np.clip(values[0], 0.3, 0.99))
+    vectors, cut = np.random.default_rng(0).random((matrix.shape[0], size), np.float32) - 0.5, 0.3
+    with ThreadPoolExecutor(2) as threads:
+        for _ in range(_FILTERS):
+            # This takes the eigenvalues from -1 to `cut` into [-1, 1], where the polynomial stays small.
+            mapped = (2 * matrix + (1 - cut) * scipy.sparse.eye_array(matrix.shape[0])) / (1 + cut)
+            halves = [*threads.map(functools.partial(_filtered, mapped), np.hsplit(vectors, 2))]
+            # The columns are nearly parallel, so their products need float64.
+            wide = np.hstack(halves, dtype=float)
+            strengths, axes = np.linalg.eigh(wide.T @ wide)
+            whiten = axes / np.sqrt(np.maximum(strengths, 1e-14 * strengths[-1]))
+            values, turn = np.linalg.eigh(whiten.T @ (wide.T @ (matrix @ wide)) @ whiten)
+            vectors = np.hstack(halves) @ (whiten @ turn).astype(np.float32)
+            cut = float(np.clip(values[0], 0.3, 0.99))
     return np.minimum(values, 1.0), vectors
+
+
+def _filtered(matrix: scipy.sparse.csr_array, vectors: np.ndarray) -> np.ndarray:
+    """A Chebyshev polynomial of `matrix`, times `vectors`."""
+    twice, before = (2 * matrix).astype(np.float32), vectors.copy()
+    now = twice @ before / 2
+    for _ in range(_DEGREE - 1):
+        before, now = now, np.subtract(twice @ now, before, out=before)
+    return now
 
 
 def _unit_rows(vectors: np.ndarray) -> np.ndarray:
