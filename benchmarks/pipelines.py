@@ -15,15 +15,16 @@ from benchmarks.peers import greedy_sampling, peer_strategies
 from jalbounds.experiments.baselines import usual_strategies
 from jalbounds.experiments.replay import Dataset, error_of, judged_error, learned_error, replay, simple_judge
 from jalbounds.learner.geometry import Geometry
-from jalbounds.learner.picking import Pool, fill_batch
+from jalbounds.learner.picking import fill_batch
+from jalbounds.learner.shortlist import Pool
 from jalbounds.learner.training import train
 from jalbounds.models.mixture import Mixture
 from jalbounds.optimize.local import fit_query
-from jalbounds.shifts.variance import Outlook
+from jalbounds.shifts.variance import Outlooks
 
 OURS, BASELINE, JUDGED = "jalbounds", "random picks, judge", "our picks, judge"
 SHARE, PAPER = "share of the greedy gain", "the paper's bound"
-_in_turn = jax.jit(Outlook.in_turn, static_argnums=2)
+_in_turn = jax.jit(Outlooks.in_turn, static_argnums=3)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,8 +90,8 @@ def peers(run: Run) -> dict[str, float]:
     return found | ({"margin, trees": run.judged(run.masks(margin), with_trees)} if run.batch <= 10 else {})
 
 
-def greedy(outlook: Outlook, allowed: np.ndarray, prices: np.ndarray, count: int, room: int) -> tuple:
-    chosen = np.isin(np.arange(len(allowed)), _in_turn(outlook, allowed, room, prices)[0][:count])
+def greedy(outlook: Outlooks, allowed: np.ndarray, prices: np.ndarray, count: int, room: int) -> tuple:
+    chosen = np.isin(np.arange(len(allowed)), _in_turn(outlook, allowed, prices, room)[0][:count])
     return chosen, chosen
 
 
@@ -104,9 +105,9 @@ def without(run: Run, part: str) -> dict[str, float]:
         )
     params = Mixture.at_prior(geometry.padded_live, classes=False).params if part == "θ frozen" else None
 
-    def compared(outlook: Outlook, *offer: object) -> tuple:
+    def compared(outlook: Outlooks, *offer: object) -> tuple:
         batches = fit_query(outlook, *offer), greedy(outlook, *offer)
-        gains = [float(_in_turn(outlook, chosen, offer[3], offer[1])[1].sum()) for chosen, _ in batches]
+        gains = [float(_in_turn(outlook, chosen, offer[1], offer[3])[1].sum()) for chosen, _ in batches]
         shares.append(gains[0] / gains[1])
         return batches[1]
 

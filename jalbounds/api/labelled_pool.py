@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from jalbounds.certify.premises import Premise
 from jalbounds.checks import check_positive, require
 from jalbounds.inputs.arrays import TableLike
 from jalbounds.inputs.missing import Mark
-from jalbounds.inputs.scaling import Scale, tame
+from jalbounds.inputs.scaling import RowMap, Scale, clipped_on, taming_map
 from jalbounds.inputs.sparse import MOST_COLUMNS, is_reduced
 from jalbounds.inputs.targets import Targets, as_targets, exact_array
 from jalbounds.models import catalogue
@@ -103,21 +102,12 @@ def stated_range(y_max: float | None, y_range: tuple[float, float] | None) -> tu
     return float(y_range[0]), float(y_range[1])
 
 
-def feature_scaling(
-    x: np.ndarray, *, keep_geometry: bool
-) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
+def feature_scaling(x: np.ndarray, *, keep_geometry: bool) -> tuple[RowMap, float]:
     """What standardises rows like `x`, and by what factor distances shrink if they all shrink alike."""
     if keep_geometry:
         shared = Scale.of(x, each_column=False)
-        return functools.partial(_scaled, shared, -np.inf, np.inf), (shared.spread * shared.power).item()
-    tamed = tame(x)
-    scale, low, high = Scale.of(tamed), tamed.min(axis=0), tamed.max(axis=0)
-    low, high = np.where(low > x.min(axis=0), low, -np.inf), np.where(high < x.max(axis=0), high, np.inf)
-    return functools.partial(_scaled, scale, low, high), 1.0
-
-
-def _scaled(scale: Scale, low: np.ndarray | float, high: np.ndarray | float, rows: np.ndarray) -> np.ndarray:
-    return scale(np.clip(rows, low, high)).astype(np.float32)
+        return functools.partial(clipped_on, shared, -np.inf, np.inf), (shared.spread * shared.power).item()
+    return taming_map(x, each_column=True), 1.0
 
 
 def named_setting(name: str, pool: LabelledPool, x: np.ndarray, radius: float | None = None) -> Setting:

@@ -4,7 +4,9 @@ import numpy as np
 
 from jalbounds.checks import require
 from jalbounds.inputs.arrays import TableLike
+from jalbounds.inputs.large import LargeMatrix, Matrix, is_large
 from jalbounds.inputs.missing import Mark
+from jalbounds.inputs.scaling import surveyed
 from jalbounds.inputs.targets import as_targets
 from jalbounds.learner.learned import LearnedModel
 from jalbounds.learner.training import train_on_pool
@@ -36,7 +38,13 @@ def learn(
     >>> learn(X, ["low"] + [None] * 28 + ["high"]).predict([[0.2], [0.9]]).tolist()
     ['low', 'high']
     """
-    encoding, x = fit_encoding(X, encoder=encoder)
+    x: Matrix
+    if is_large(X):
+        x = LargeMatrix.of(X, "X", gaps=True)
+        encoding, _ = fit_encoding(surveyed(x))
+        x = x.then(encoding)
+    else:
+        encoding, x = fit_encoding(X, encoder=encoder)
     targets = as_targets(y, len(x), task, missing_label)
     require(
         targets.labelled.any(), "no row is labelled, so there is nothing to learn; select picks the first"

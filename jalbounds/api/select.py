@@ -7,17 +7,18 @@ import numbers
 import numpy as np
 
 from jalbounds.api.local import as_local_bound
-from jalbounds.api.paper_batch import paper_batch
 from jalbounds.certify.certificate import Bound
 from jalbounds.checks import check_choice, check_length, require
 from jalbounds.inputs import scaling
 from jalbounds.inputs.arrays import TableLike, as_columns, as_features, as_positions, count_rows, to_numpy
+from jalbounds.inputs.large import LargeMatrix, Matrix, is_large
 from jalbounds.inputs.missing import MINUS_ONE_ADVICE, Mark, is_missing
-from jalbounds.inputs.scaling import as_geometry
+from jalbounds.inputs.scaling import geometry_map, surveyed
 from jalbounds.inputs.sparse import is_reduced
 from jalbounds.inputs.targets import Targets, as_labels, as_targets
 from jalbounds.learner import doubts
-from jalbounds.learner.picking import Pool, fill_batch
+from jalbounds.learner.picking import fill_batch
+from jalbounds.learner.shortlist import Pool
 from jalbounds.learner.training import train_on_pool
 
 
@@ -90,10 +91,7 @@ def select(
     if standardise is None:
         standardise = embeddings is None and metric == "euclidean"
     scale = "columns" if standardise else "rows" if metric == "cosine" else None
-    if embeddings is None:
-        x = as_features(X, "X", scale)
-    else:
-        x = as_columns(embeddings, count_rows(X), "embeddings", scale)
+    x = _rows(X, embeddings, scale)
     if task is None and probabilities is not None:
         task = "classification"
     targets = as_targets(y, len(x), task, missing_label)
@@ -120,9 +118,13 @@ def select(
     # Unless the user's options call for another geometry, the model is the one that `learn` gives.
     as_learn = standardise and metric == "euclidean" and not cold and predictions is None and bound == "local"
     if not as_learn:
-        x = as_geometry(x, metric, each_column=standardise, keep_groups=cold)
+        seen = x if isinstance(x, np.ndarray) else surveyed(x)
+        placed = geometry_map(seen, metric, each_column=standardise, keep_groups=cold)
+        x = placed(x) if isinstance(x, np.ndarray) else x.then(placed)
     if bound == "paper":
-        *batch, before, after = paper_batch(x, targets, open_, int(batch_size), seed)
+        from jalbounds.api.paper_batch import paper_batch
+
+        *batch, before, after = paper_batch(x[:], targets, open_, int(batch_size), seed)
         return Selection(batch[0], batch[1], batch[2], targets.task, design, before, after)
     x, doubt = _steer(x, targets, probabilities, predictions, rng)
     trained = train_on_pool(x, targets, rng, each_column=as_learn)
@@ -133,19 +135,28 @@ def select(
     return Selection(picks.rows, picks.scores, picks.q, targets.task, design, before, after)
 
 
+def _rows(X: TableLike, embeddings: TableLike | None, scale: str | None) -> Matrix:
+    """The rows between which distances are measured."""
+    if embeddings is None:
+        return LargeMatrix.of(X, "X", gaps=False) if is_large(X) else as_features(X, "X", scale)
+    if is_large(embeddings) and len(embeddings) == count_rows(X):
+        return LargeMatrix.of(embeddings, "embeddings", gaps=False)
+    return as_columns(embeddings, count_rows(X), "embeddings", scale)
+
+
 def _steer(
-    x: np.ndarray,
+    x: Matrix,
     targets: Targets,
     probabilities: TableLike | None,
     predictions: TableLike | None,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray | None]:
+) -> tuple[Matrix, np.ndarray | None]:
     """The rows as the selector sees them, and how far the user's model, if any, doubts each."""
     if targets.task == "classification":
         if probabilities is not None:
             return x, doubts.from_probabilities(probabilities, len(x))
         if predictions is not None:
-            return x, doubts.from_predicted_classes(x, predictions, rng)
+            return x, doubts.from_predicted_classes(x[:], predictions, rng)
         return x, None
     require(probabilities is None, "probabilities belong to classification; for regression pass predictions")
     if predictions is None:
@@ -155,7 +166,7 @@ def _steer(
     predicted = scaling.standardise(members.mean(axis=1, keepdims=True)) * np.float32(x.shape[1] ** 0.5 / 2)
     spread = members.std(axis=1)
     spread += 0.1 * spread.mean() or 1.0
-    return np.column_stack([x, predicted]), spread / spread.max()
+    return np.column_stack([x[:], predicted]), spread / spread.max()
 
 
 def _prices(costs: TableLike | None, budget: float | None, open_: np.ndarray) -> tuple[np.ndarray, float]:

@@ -14,7 +14,8 @@ from jalbounds.campaign.situation import Situation
 from jalbounds.campaign.trials import read_trial
 from jalbounds.checks import warn
 from jalbounds.digests import digest
-from jalbounds.learner.picking import Pool, fill_batch
+from jalbounds.learner.picking import fill_batch
+from jalbounds.learner.shortlist import Pool
 
 _ROWS_AT_ONCE, _FEWEST_TO_ASK = 200, 10
 

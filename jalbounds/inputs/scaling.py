@@ -1,10 +1,16 @@
 """Bring columns of any size, with or without wild values, to a common scale."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
-_LARGEST_SAFE_EXPONENT = 40
+from jalbounds.inputs.large import Matrix
+
+RowMap = Callable[[np.ndarray], np.ndarray]
+
+_LARGEST_SAFE_EXPONENT, _FARTHEST = 40, 1e30
 _MOST_SURVEYED_ROWS = 8192
 # Wild values are few, and lie beyond a gap this many times as wide as the range of the others.
 _WILD_GAP = 10
@@ -68,7 +74,7 @@ def tame(x: np.ndarray, *, each_column: bool = True) -> np.ndarray:
     return tamed
 
 
-def surveyed(x: np.ndarray) -> np.ndarray:
+def surveyed(x: Matrix) -> np.ndarray:
     """Evenly spaced rows, few enough to sort."""
     return x[:: -(-len(x) // _MOST_SURVEYED_ROWS)]
 
@@ -88,23 +94,53 @@ _SMALLEST_GROUP = 0.02
 _SMALLEST_GAP = 0.2  # In standard deviations of the column.
 
 
-def as_geometry(x: np.ndarray, metric: str, *, each_column: bool, keep_groups: bool) -> np.ndarray:
-    """Centred float32 rows with a mean variance of 1 a column.
+def geometry_map(x: np.ndarray, metric: str, *, each_column: bool, keep_groups: bool) -> RowMap:
+    """What takes rows like `x` to centred float32 rows with a mean variance of 1 a column.
 
     A column that falls into separate groups has a large variance, so scaling by it would hide the groups
     among the other columns. With `keep_groups`, it is scaled by its spread within them.
     """
+    steps: list[RowMap] = []
     if each_column:
-        x = standardise(tame(x))
+        steps.append(taming_map(x, each_column=True))
+        if not keep_groups and metric == "euclidean":
+            return steps[0]
         if keep_groups:
-            x /= np.array([_spread_within_groups(column) for column in surveyed(x).T], np.float32)
-        elif metric == "euclidean":
-            return x
+            spreads = np.array([*map(_spread_within_groups, steps[0](surveyed(x)).T)], np.float32)
+            steps.append(lambda rows: rows / spreads)
     if metric == "cosine":
-        x, _ = moderate(x, axis=1)
-        lengths = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))[:, None]
-        x = x / np.where(lengths > 0, lengths, 1.0)
-    return standardise(x if each_column else tame(x, each_column=False), each_column=False)
+        steps.append(_directions)
+
+    def prepared(rows: np.ndarray) -> np.ndarray:
+        return functools.reduce(lambda rows, step: step(rows), steps, rows)
+
+    if each_column:
+        last = functools.partial(clipped_on, Scale.of(prepared(x), each_column=False), -np.inf, np.inf)
+        return lambda rows: last(prepared(rows))
+    tamed = taming_map(prepared(x), each_column=False)
+    return lambda rows: tamed(prepared(rows))
+
+
+def taming_map(x: np.ndarray, *, each_column: bool) -> RowMap:
+    """What tames and standardises rows like `x`."""
+    tamed = tame(x, each_column=each_column)
+    low, high = tamed.min(axis=0), tamed.max(axis=0)
+    low, high = np.where(low > x.min(axis=0), low, -np.inf), np.where(high < x.max(axis=0), high, np.inf)
+    return functools.partial(clipped_on, Scale.of(tamed, each_column=each_column), low, high)
+
+
+def clipped_on(
+    scale: Scale, low: np.ndarray | float, high: np.ndarray | float, rows: np.ndarray
+) -> np.ndarray:
+    """Float32 rows on `scale`. A value far wilder than any that set the scale stays finite."""
+    with np.errstate(over="ignore"):
+        return scale(np.clip(rows, low, high)).astype(np.float32).clip(-_FARTHEST, _FARTHEST)
+
+
+def _directions(x: np.ndarray) -> np.ndarray:
+    x, _ = moderate(x, axis=1)
+    lengths = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))[:, None]
+    return x / np.where(lengths > 0, lengths, 1.0)
 
 
 def _spread_within_groups(column: np.ndarray) -> float:

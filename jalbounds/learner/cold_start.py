@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jalbounds.inputs.large import Matrix
 from jalbounds.learner.geometry import some
 from jalbounds.learner.machine import BLOCK_ROWS, Machine
 
@@ -15,7 +16,7 @@ _HEAVIEST = 2.5
 
 
 def covering(
-    machine: Machine, x: np.ndarray, size: int, rng: np.random.Generator
+    machine: Machine, x: Matrix, size: int, rng: np.random.Generator
 ) -> tuple[Machine, Callable[[np.ndarray], np.ndarray]]:
     """A kernel that reaches as far as one site's share, and each row's weight, which grows with that radius.
 

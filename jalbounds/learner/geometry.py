@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from jalbounds.inputs.large import Matrix
 from jalbounds.inputs.scaling import Scale, moderate, tame
 from jalbounds.learner.graph import Graph
 from jalbounds.models.mixture import WIDE, Points
@@ -55,7 +56,7 @@ class Geometry:
     graph: Graph | None
 
     @classmethod
-    def of(cls, x: np.ndarray, task: str, rng: np.random.Generator, *, each_column: bool) -> "Geometry":
+    def of(cls, x: Matrix, task: str, rng: np.random.Generator, *, each_column: bool) -> "Geometry":
         sample = x[some(np.arange(len(x)), _MOST_ROWS, rng)]
         warp = Warp.of(sample, task, each_column=each_column)
         warped = warp(sample)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jalbounds.checks import require
 from jalbounds.inputs.arrays import TableLike
+from jalbounds.inputs.large import LargeMatrix, Matrix, is_large
 from jalbounds.inputs.targets import exact_array
 from jalbounds.learner.archive import read_archive, write_archive
 from jalbounds.learner.machine import Machine
@@ -26,9 +27,9 @@ class LearnedModel:
 
     def predict(self, X: TableLike) -> np.ndarray:
         """A class or a quantity for each row, as the labels gave them."""
-        return self.named(self.encoding(X))
+        return self.named(self._features(X))
 
-    def named(self, x: np.ndarray) -> np.ndarray:
+    def named(self, x: Matrix) -> np.ndarray:
         """`predict`, for rows that are features already."""
         predictions = self.machine.predict(x)
         return exact_array(list(self.classes))[predictions] if self.classes else predictions
@@ -36,7 +37,7 @@ class LearnedModel:
     def predict_proba(self, X: TableLike) -> np.ndarray:
         """`(rows, classes)`: each class's probability."""
         require(bool(self.classes), "a regression has no probabilities; predict_std gives its uncertainty")
-        found = self.machine.probabilities(self.encoding(X))
+        found = self.machine.probabilities(self._features(X))
         probabilities = np.zeros((len(found), len(self.classes)))
         probabilities[:, self.machine.outputs] = found
         return probabilities
@@ -44,7 +45,7 @@ class LearnedModel:
     def predict_std(self, X: TableLike) -> np.ndarray:
         """How far each row's label may lie from its prediction: a standard deviation, noise included."""
         require(not self.classes, "classes have no standard deviation; predict_proba gives their uncertainty")
-        return self.machine.deviations(self.encoding(X))
+        return self.machine.deviations(self._features(X))
 
     @property
     def importances(self) -> dict[str, float]:
@@ -55,6 +56,9 @@ class LearnedModel:
     def save(self, path: str | os.PathLike) -> None:
         """Write one file for `load`. It holds some of the rows, so guard it as you guard them."""
         write_archive(path, self)
+
+    def _features(self, X: TableLike) -> Matrix:
+        return LargeMatrix.of(X, "X", gaps=True).then(self.encoding) if is_large(X) else self.encoding(X)
 
     def __repr__(self) -> str:
         kind = f"{len(self.classes)} classes" if self.classes else "a quantity"

@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
+from jalbounds.inputs.large import Matrix, in_blocks
 from jalbounds.learner.geometry import Geometry
 from jalbounds.models.mixture import Mixture, Points
 from jalbounds.models.posterior import Covariance, posterior_mean
+from jalbounds.programs import kept
 
 BLOCK_ROWS, _MANY_ROWS = 512, 8192
 
-covariance_given = jax.jit(Covariance.given)
-_mean, _variance = jax.jit(posterior_mean), jax.jit(Covariance.variance)
+covariance_given = kept(jax.jit(Covariance.given))
+_mean, _variance = kept(jax.jit(posterior_mean)), kept(jax.jit(Covariance.variance))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,20 +41,20 @@ class Machine:
     highest: float | None = None
     """Predicted quantities are clipped to these."""
 
-    def predict(self, x: np.ndarray) -> np.ndarray:
+    def predict(self, x: Matrix) -> np.ndarray:
         """Quantities, or numbered classes."""
         if len(self.outputs):
             return np.concatenate([self.outputs[scores.argmax(axis=1)] for scores in self._scores(x)])
         values = self.centre + self.unit * np.concatenate(list(self._scores(x)))[:, 0]
         return values if self.lowest is None else np.clip(values, self.lowest, self.highest)
 
-    def probabilities(self, x: np.ndarray) -> np.ndarray:
+    def probabilities(self, x: Matrix) -> np.ndarray:
         """One column for each of `outputs`."""
         from scipy.special import softmax
 
         return np.concatenate([softmax(self.calibration * scores, axis=1) for scores in self._scores(x)])
 
-    def deviations(self, x: np.ndarray) -> np.ndarray:
+    def deviations(self, x: Matrix) -> np.ndarray:
         """The standard deviation of each row's label."""
         known = covariance_given(self.kernel, self.centres, self.real)
         variances = np.concatenate(list(self._map(functools.partial(_variance, known), x)))
@@ -61,11 +63,11 @@ class Machine:
     def mean(self, points: Points) -> jax.Array:
         return _mean(self.kernel, self.centres, self.weights, points)
 
-    def _scores(self, x: np.ndarray) -> Iterator[np.ndarray]:
+    def _scores(self, x: Matrix) -> Iterator[np.ndarray]:
         mean = functools.partial(_mean, *jax.device_put((self.kernel, self.centres, self.weights)))
         return (scores[:, : len(self.outputs) or 1] for scores in self._map(mean, x))
 
-    def _map(self, function: Callable[[Points], jax.Array], x: np.ndarray) -> Iterator[np.ndarray]:
+    def _map(self, function: Callable[[Points], jax.Array], x: Matrix) -> Iterator[np.ndarray]:
         """JAX works on one block while NumPy prepares the next, so NumPy's idle threads must not spin."""
         from threadpoolctl import threadpool_limits
 
@@ -75,8 +77,9 @@ class Machine:
                 yield np.asarray(found, float)[:rows]
 
 
-def blocks(geometry: Geometry, x: np.ndarray) -> Iterator[tuple[Points, int]]:
+def blocks(geometry: Geometry, x: Matrix) -> Iterator[tuple[Points, int]]:
     """Blocks of one size, so that they compile once, and how many rows of each are real."""
-    for start in range(0, len(x), BLOCK_ROWS):
-        rows = x[start : start + BLOCK_ROWS]
-        yield geometry(rows, BLOCK_ROWS), len(rows)
+    for fetched in in_blocks(x):
+        for start in range(0, len(fetched), BLOCK_ROWS):
+            rows = fetched[start : start + BLOCK_ROWS]
+            yield geometry(rows, BLOCK_ROWS), len(rows)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.bounds.local import label_terms
+from jalbounds.inputs.large import Matrix
 from jalbounds.inputs.scaling import Scale
 from jalbounds.inputs.targets import Targets
 from jalbounds.learner.calibration import deviation_factor, sharpness
@@ -16,6 +17,7 @@ from jalbounds.models.mixture import Mixture, Points
 from jalbounds.models.posterior import Covariance, Observed, class_targets, unwhitened, whitened
 from jalbounds.numerics import bucket, matmul
 from jalbounds.optimize.local import DELTA, fit_kernel
+from jalbounds.programs import kept
 from jalbounds.pytrees import Array
 from jalbounds.terms.terms import Terms
 
@@ -23,6 +25,8 @@ FEWEST_CENTRES, MOST_CENTRES = 128, 1024
 _MOST_FOR_KERNEL = 512
 # If a factorisation fails in float32, the fit is repeated with more noise.
 _LEAST_NOISES = (1e-4, 1e-2, 1.0)
+
+_fit_kernel = kept(fit_kernel)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Trained:
         return float(self.left_out.errors.sum() / max(len(self.left_out.errors), 1))
 
 
-def train_on_pool(x: np.ndarray, targets: Targets, rng: np.random.Generator, *, each_column: bool) -> Trained:
+def train_on_pool(x: Matrix, targets: Targets, rng: np.random.Generator, *, each_column: bool) -> Trained:
     """Learn a pool's labels, in the geometry of all its rows."""
     geometry = Geometry.of(x, targets.task, rng, each_column=each_column)
     return train(geometry, x[targets.labelled], targets.y[targets.labelled], targets.task, rng)
@@ -87,7 +91,7 @@ def train(
         kernel = dataclasses.replace(kernel, params=params or kernel.params, least_noise=least_noise)
         # Labels that are all alike say nothing of the kernel.
         if params is None and targets.any():
-            kernel = dataclasses.replace(kernel, params=jax.device_get(fit_kernel(kernel, few)))
+            kernel = dataclasses.replace(kernel, params=jax.device_get(_fit_kernel(kernel, few)))
         weights, terms, (mean, variance) = jax.device_get(_condition(kernel, seen))
         if len(y) > len(centres):
             weights = _of_all_labels(geometry, kernel, seen, x, targets)
@@ -146,10 +150,11 @@ def _of_every_class(y: np.ndarray, task: str, most: int, rng: np.random.Generato
     by_class = np.argsort(y[rows], kind="stable")
     ranks = np.empty(len(y), int)
     ranks[by_class] = np.arange(len(y)) - np.searchsorted(y[rows][by_class], y[rows][by_class])
-    kept = np.argsort(ranks, kind="stable")[: most // 2]
-    return np.sort(np.append(rows[kept], np.delete(rows, kept)[: most - len(kept)]))
+    shared = np.argsort(ranks, kind="stable")[: most // 2]
+    return np.sort(np.append(rows[shared], np.delete(rows, shared)[: most - len(shared)]))
 
 
+@kept
 @jax.jit
 def _condition(kernel: Mixture, seen: Observed) -> tuple[jax.Array, Terms, tuple[jax.Array, jax.Array]]:
     known = Covariance.given(kernel, seen.points, seen.real)
@@ -175,6 +180,7 @@ def _of_all_labels(
     return np.asarray(unwhitened(basis, np.linalg.solve(gram, moments).astype(np.float32)))
 
 
+@kept
 @jax.jit
 def _moments(basis: Covariance, points: Points, rows: int, targets: jax.Array) -> tuple[jax.Array, jax.Array]:
     features = whitened(basis, points) * (jnp.arange(len(targets)) < rows)[:, None]

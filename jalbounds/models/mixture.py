@@ -72,6 +72,11 @@ class Mixture:
         centre = np.array([{"smooth": 1.0, "graph": 0.3, "noise": 0.1}.get(part, 0.0) for part in PARTS])
         return dataclasses.replace(self, centre=centre, stretch=1 / radius)
 
+    def nearby(self) -> "Mixture":
+        """With half the reach, and without the parts that a label teaches for rows far from it."""
+        far = np.isin(PARTS, ("constant", "linear", "additive", "steps"))
+        return dataclasses.replace(self, centre=np.where(far, 0.0, self.centre), stretch=2 * self.stretch)
+
     @property
     def weights(self) -> dict[str, jax.Array]:
         return dict(zip(PARTS, self.centre * jnp.exp(self.params["weights"]), strict=True))

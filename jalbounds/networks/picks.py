@@ -5,10 +5,11 @@ import math
 import jax
 import numpy as np
 
-from jalbounds.inputs.scaling import as_geometry
+from jalbounds.inputs.scaling import geometry_map
 from jalbounds.inputs.targets import as_targets
 from jalbounds.learner import doubts
-from jalbounds.learner.picking import Pool, fill_batch
+from jalbounds.learner.picking import fill_batch
+from jalbounds.learner.shortlist import Pool
 from jalbounds.learner.training import train_on_pool
 from jalbounds.models.network import Network
 from jalbounds.networks import guesses
@@ -62,7 +63,7 @@ def _by_the_local_bound(
         raise ValueError(
             "training diverged: the network's scores or features are NaN or infinite on some rows"
         )
-    x = as_geometry(features, "euclidean", each_column=False, keep_groups=False)
+    x = geometry_map(features, "euclidean", each_column=False, keep_groups=False)(features)
     y = np.append(np.full(len(candidates), np.nan), run.label(sites))
     targets = as_targets(y, len(y), "classification", np.nan)
     doubt = doubts.from_probabilities(probabilities, len(x))

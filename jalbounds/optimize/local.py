@@ -14,7 +14,7 @@ from jalbounds.optimize.descent import settle
 from jalbounds.pytrees import Params, Scalar
 from jalbounds.queries.chances import Chances
 from jalbounds.queries.kinds import NoQuery
-from jalbounds.shifts.variance import Outlook
+from jalbounds.shifts.variance import Outlooks
 from jalbounds.terms.terms import Terms
 
 DELTA = 0.05
@@ -36,7 +36,7 @@ def fit_kernel(kernel: Mixture, seen: Observed) -> Params:
 
 @functools.partial(jax.jit, static_argnames="room")
 def fit_query(
-    outlook: Outlook, allowed: jax.Array, prices: jax.Array, count: Scalar, room: int
+    outlook: Outlooks, allowed: jax.Array, prices: jax.Array, count: Scalar, room: int
 ) -> tuple[jax.Array, jax.Array]:
     """Descend from equal chances. Returns a mask of the `count` candidates that they round to, and them.
 
@@ -49,7 +49,5 @@ def fit_query(
 
     chances = query(settle(objective, None, query, _FOR_QUERY, _QUERY_STEPS).logits)
     # Rows that are much alike share one chance, and the largest chances could hold two of them.
-    order, _ = outlook.in_turn(allowed, room, prices / jnp.maximum(jnp.nan_to_num(chances), 1e-20))
-    return jax.nn.one_hot(jnp.where(jnp.arange(room) < count, order, -1), len(allowed), dtype=bool).any(
-        0
-    ), chances
+    order, _ = outlook.in_turn(allowed, prices / jnp.maximum(jnp.nan_to_num(chances), 1e-20), room)
+    return jnp.zeros_like(allowed).at[order].max((jnp.arange(room) < count) & (order >= 0)), chances

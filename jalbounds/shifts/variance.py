@@ -71,7 +71,7 @@ class Outlook:
         system = jnp.eye(len(chances)) + precision[:, None] * self.among
         return self.loss - jnp.trace(jnp.linalg.solve(system, precision[:, None] * self.reach))
 
-    def in_turn(self, allowed: jax.Array, turns: int, prices: Scalar = 1.0) -> tuple[jax.Array, jax.Array]:
+    def in_turn(self, allowed: jax.Array, prices: Scalar, turns: int) -> tuple[jax.Array, jax.Array]:
         """Allowed candidates by gain for their price after those before them, then -1; and the gains."""
         noise = 1 / self._precision(jnp.ones(len(allowed)))
 
@@ -92,3 +92,35 @@ class Outlook:
         """A label that comes with the chance `a` counts as an observation with noise `(σ² + S·(1 − a))/a`."""
         a = chances * self.doubt
         return a / (self.noise + jnp.maximum(jnp.diag(self.among), 0.0) * (1 - a))
+
+
+@pytree
+class Outlooks:
+    """The pool in cells, where a label helps only its own cell's rows. So no gain is counted twice.
+
+    Candidates are numbered through all cells, one cell after another.
+    """
+
+    cells: Outlook
+    """With one more axis in front."""
+
+    def shift(self, chances: jax.Array) -> jax.Array:
+        """As `Outlook.shift`."""
+        return jax.vmap(Outlook.shift)(self.cells, chances.reshape(self.cells.doubt.shape)).sum()
+
+    def in_turn(self, allowed: jax.Array, prices: jax.Array, turns: int) -> tuple[jax.Array, jax.Array]:
+        """As `Outlook.in_turn`. No cell gives more than half of its candidates."""
+        cells, size = self.cells.doubt.shape
+        allowed, prices = allowed.reshape(cells, size), prices.reshape(cells, size)
+        # One cell at a time stays in the processor's cache.
+        order, gains = jax.lax.map(
+            lambda cell: cell[0].in_turn(cell[1], cell[2], min(turns, size // 2)),
+            (self.cells, allowed, prices),
+        )
+        if cells == 1:
+            return order[0], gains[0]
+        worth = jnp.where(order >= 0, jnp.nan_to_num(gains) / jnp.take_along_axis(prices, order, 1), -1.0)
+        # The running minimum keeps each cell's own order.
+        best = jnp.argsort(-jax.lax.cummin(worth, axis=1).ravel())[:turns]
+        order = jnp.where(order >= 0, order + size * jnp.arange(cells)[:, None], -1)
+        return order.ravel()[best], gains.ravel()[best]

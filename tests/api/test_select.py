@@ -6,10 +6,10 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.special
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 
 import jalbounds as jb
-from jalbounds.learner import picking
+from jalbounds.learner import picking, shortlist
 from jalbounds.optimize.local import fit_kernel, fit_query
 
 Z = np.random.default_rng(0).normal(size=(200, 5))
@@ -57,7 +57,7 @@ def test_the_gradients_batch_gains_what_the_greedy_batch_does(y, monkeypatch):
         chosen, chances = fit_query(outlook, allowed, prices, count, room)
         drawn = np.random.default_rng(0).permutation(len(allowed)) < count
         gains = [
-            picking._in_turn(outlook, rows, room, prices)[1][:count].sum()
+            picking._in_turn(outlook, rows, prices, room)[1][:count].sum()
             for rows in (allowed, chosen, drawn)
         ]
         shares.extend(np.array(gains[1:]) / gains[0])
@@ -109,8 +109,25 @@ def test_growing_rounds_compile_a_few_times():
     assert fit_kernel._cache_size() + fit_query._cache_size() - before <= 3
 
 
+def test_a_large_batch_takes_one_descent_and_leaves_no_part_of_the_pool_out(monkeypatch):
+    x, descents = np.random.default_rng(0).uniform(size=(2000, 2)), []
+    y = np.where(np.arange(2000) < 30, np.sin(9 * x).sum(axis=1), np.nan)
+    counted = (lambda *given: descents.append(1) or fit_query(*given),)
+    monkeypatch.setattr(picking.fill_batch, "__defaults__", counted)
+    found = jb.select(x, y, 200)
+    assert len(descents) == 1 and len(set(found.indices) - set(range(30))) == 200
+    assert 0 < found.after.shift < found.before.shift and (np.diff(found.scores) <= 0).all()
+    picked, drawn = (cdist(x, x[[*range(30), *rows]]).min(axis=1) for rows in (found.indices, range(30, 230)))
+    assert picked.mean() < 0.9 * drawn.mean() and picked.max() < drawn.max()
+
+
+@pytest.mark.parametrize("x", [Z, np.ones((200, 5))])
+def test_a_large_batch_may_take_every_row(x):
+    assert sorted(jb.select(x, QUANTITIES, 170).indices) == list(range(30, 200))
+
+
 def test_a_batch_of_several_parts_with_too_many_sites(monkeypatch):
-    monkeypatch.setattr(picking, "_LARGEST_PART", 32)
+    monkeypatch.setattr(shortlist, "_LARGEST_PART", 32)
     monkeypatch.setattr(picking, "_MOST_SITES", 40)
     found = jb.select(Z, QUANTITIES, 170)
     assert sorted(found.indices) == list(range(30, 200)) and found.q.sum() == pytest.approx(1)

@@ -1,7 +1,11 @@
+import json
 import os
+import subprocess
+import sys
 
 import pytest
 
+from jalbounds import programs
 from jalbounds.certify.metrics import MAE, METRIC_NAMES
 from jalbounds.certify.premises import DESIGNS
 from jalbounds.cli.bound import Design
@@ -19,13 +23,30 @@ def test_the_choices_that_help_lists_are_the_librarys():
 def test_a_cache_is_used_only_if_it_is_wanted_and_private(tmp_path, monkeypatch, hindrance):
     monkeypatch.setattr(os, "environ", {"JALBOUNDS_CACHE": hindrance or ""})
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
-    if hindrance == "a file":
-        (tmp_path / "compiled").touch()
-    elif hindrance == "open to others":
-        (tmp_path / "compiled").mkdir()
-        (tmp_path / "compiled").chmod(0o777)
+    monkeypatch.setattr(programs, "folder", None)
+    for folder in (tmp_path / "compiled", tmp_path / "traced"):
+        if hindrance == "a file":
+            folder.touch()
+        elif hindrance == "open to others":
+            folder.mkdir()
+            folder.chmod(0o777)
     keep_compilations()
     assert os.environ.get("JAX_COMPILATION_CACHE_DIR") == (None if hindrance else str(tmp_path / "compiled"))
+    assert programs.folder == (None if hindrance else tmp_path / "traced")
+
+
+def test_kept_programs_pick_the_same_rows_in_a_new_process(tmp_path, monkeypatch):
+    desk, folder = Desk(tmp_path), tmp_path / "traced"
+    arguments = "query", str(desk.table), "--target", "last", "--task", "classification", "--json"
+    wanted = as_json(*arguments[:-1])["rows"]
+    folder.mkdir()
+    monkeypatch.setattr(programs, "folder", folder)
+    assert as_json(*arguments[:-1])["rows"] == wanted
+    written = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
+    code = f"import pathlib, jalbounds.programs as p; p.folder = pathlib.Path({str(folder)!r})"
+    command = sys.executable, "-c", f"{code}; from jalbounds.cli import main; main()", *arguments
+    assert json.loads(subprocess.check_output(command))["rows"] == wanted
+    assert written and written == {file: file.stat().st_mtime_ns for file in folder.iterdir()}
 
 
 def test_status_trains_only_when_a_label_has_changed(tmp_path, monkeypatch):
