@@ -93,6 +93,8 @@ def certify(problem: Problem, potential: jax.Array, epsilon: jax.Array, loads: j
     """
     b = problem.b
     shrink = jnp.where(loads > b, b / loads, 1.0)
+    # Added to the costs, which XLA reduces faster than a masked matrix.
+    closed = jnp.where(b > 0, 0.0, jnp.inf)[None, :]
 
     def tally(block: tuple) -> tuple[jax.Array, ...]:
         rows, a = block
@@ -103,13 +105,13 @@ def certify(problem: Problem, potential: jax.Array, epsilon: jax.Array, loads: j
         scalars = (
             a * transform,
             a * jnp.abs(transform),
-            scale * matmul(kernel * matrix, shrink),
+            scale * jnp.sum(kernel * matrix * shrink[None, :], 1),
             left,
             a * matmul(matrix, b),
             a * problem.cost.slack(rows, matrix),
-            a * jnp.where(b[None, :] > 0, matrix, jnp.inf).min(1),
+            a * (matrix + closed).min(1),
         )
-        largest = jnp.max(jnp.where(a > 0, jnp.where(b[None, :] > 0, matrix, 0.0).max(1), 0.0))
+        largest = jnp.max(jnp.where(a > 0, (matrix - closed).max(1), 0.0))
         return jnp.stack(scalars).sum(1), matmul(scale, kernel), matmul(left, matrix), largest
 
     sums, sent, cost_of_left, largest = map_blocks(tally, (problem.rows, problem.a))

@@ -27,13 +27,13 @@ class Cloud:
 def as_clouds(x: ArrayLike, z: ArrayLike, a: ArrayLike | None, b: ArrayLike | None) -> list[Cloud]:
     """The clouds `x` and `z` with the weights `a` and `b`."""
 
-    def cloud(points: ArrayLike, centred: np.ndarray | None, weights: ArrayLike | None) -> Cloud:
-        weighed = (None, None) if weights is None else (as_float(weights), _counts(as_array(weights)))
+    def cloud(points: ArrayLike, centred: np.ndarray | None, given: ArrayLike | None) -> Cloud:
+        weights, counts = (None, None) if given is None else (as_float(given), _counts(as_array(given)))
         if centred is None:
-            return Cloud(as_float(points), *weighed)
+            return Cloud(as_float(points), weights, counts)
         cast = centred.astype(jnp.result_type(float))
         remainder = as_float((centred - cast).astype(cast.dtype))
-        return Cloud(as_float(cast), *weighed, remainder, row_hashes(np.asarray(points, np.float64)))
+        return Cloud(as_float(cast), weights, counts, remainder, row_hashes(np.asarray(points, np.float64)))
 
     return list(map(cloud, (x, z), centred_on_host(x, z, a, b) or (None, None), (a, b)))
 

@@ -35,7 +35,7 @@ def underflow(points: jax.Array) -> float:
 
 
 def quick_error(x: jax.Array, z: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """For each row of `x`, the worst error of its quick distances: a part in their squares, and a part in them."""
+    """For each row of `x`, the worst error of its quick distances: in their squares, and on top of that."""
     unit = (1.5 * x.shape[1] + 4) * jnp.finfo(x.dtype).eps
     own, farthest = jnp.sum(x**2, 1), jnp.sum(z**2, 1).max()
     # A square is off by unit·(|x|² + |z|²), and |z|² ≤ 2|x|² + 2d², so a far site need not count in full.

@@ -83,7 +83,7 @@ def _weigh(cloud: Cloud, names: jax.Array, size: int) -> tuple[jax.Array, jax.Ar
     scaled, fine = cloud.weights * 2.0**30, 2.0 ** (30 - len(names).bit_length())  # type: ignore[operator]
     ones = jnp.ones(len(names))
     parts = scaled, (scaled - jnp.floor(scaled)) * fine, ones, ones if cloud.counts is None else cloud.counts
-    sums = jax.ops.segment_sum(jnp.stack([part.astype(np.uint32) for part in parts], 1), names, size)
+    sums = jax.ops.segment_sum(jnp.stack([jnp.astype(part, np.uint32) for part in parts], 1), names, size)
     coarse, rest, members, counts = sums.T
     share = (coarse + rest / fine) / (coarse.sum() + rest.sum() / fine)
     cut_off = 2 * (members + len(names) * share) / fine / 2.0**30

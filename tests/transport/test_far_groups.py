@@ -49,7 +49,7 @@ def test_far_groups_converge_with_uneven_counts_and_with_equal_fractions():
 
 def test_far_groups_converge_with_any_weights_while_their_rounding_costs_little():
     rng = np.random.default_rng(0)
-    x = (Z + 1e3 * (np.arange(200) % 2)[:, None]).astype(np.float32)
+    x = (Z + 2e3 * (np.arange(200) % 2)[:, None]).astype(np.float32)
     a, b = (rng.dirichlet(np.ones(size), 2).T.ravel() for size in (100, 10))
     assert_holds(jb.kantorovich(x, x[:20], a, b), exact(x, x[:20], a, b))
 

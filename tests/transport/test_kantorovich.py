@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 import jalbounds as jb
 from jalbounds.transport import newton
+from jalbounds.transport.costs import PointCost, Rows
 from jalbounds.transport.kantorovich import cheapest_sites, optimal_plan, repaired_transport
 from jalbounds.transport.sinkhorn import sinkhorn_solver
 
@@ -83,6 +84,16 @@ def test_more_sites_than_the_hessian_can_hold(monkeypatch, weighted):
     monkeypatch.setattr(newton, "MOST_NEWTON_SITES", 40)
     b = np.arange(71) < weighted
     assert_holds(jb.kantorovich(Z, Z[:71], None, b), exact(Z, Z[:71], None, b))
+
+
+def test_quick_distances_stay_within_their_slack_beside_far_sites():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = (rng.normal(size=(200, 8)) * 10.0 ** rng.integers(-3, 5, size=(200, 1))).astype(np.float32)
+        z = x[:20] * np.float32(1 + seed % 2 * 1e-4)
+        cost = PointCost(z, quick=jnp.asarray(True))
+        matrix = cost(Rows(x))
+        assert (np.abs(np.asarray(matrix) - cdist(x, z)).max(1) <= cost.slack(Rows(x), matrix)).all()
 
 
 def test_values_that_other_tools_got_wrong():
