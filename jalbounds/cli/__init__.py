@@ -1,5 +1,7 @@
 """The `jalbounds` command. Each command imports what it needs when it runs, so that help comes at once."""
 
+import atexit
+import gc
 import importlib.metadata
 import io
 import sys
@@ -47,6 +49,10 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. Bad input ends with one message and a status other than 0."""
+    if arguments is None:
+        # The process is ours. Looking for cycles among JAX's many objects would take a fifth of its time.
+        gc.set_threshold(200_000, 50, 100)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

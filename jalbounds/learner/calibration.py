@@ -10,13 +10,13 @@ _OPTIMISM = 1.15
 
 def sharpness(scores: np.ndarray, truth: np.ndarray) -> float:
     """The factor on left-out `scores` whose softmax best foretells `truth`, under a log-normal prior."""
-    from scipy.special import log_softmax
-
     logs = np.linspace(-3, 3, 61)
     factors = _USUAL_SHARPNESS * np.exp(logs)
     # A class's only label cannot be foretold, whatever the factor.
     rows = np.flatnonzero(np.bincount(truth)[truth] > 1)
-    fits = [log_softmax(factor * scores, axis=1)[rows, truth[rows]].sum() for factor in factors]
+    behind = scores[rows] - scores[rows].max(axis=1, keepdims=True)
+    own = behind[np.arange(len(rows)), truth[rows]].sum()
+    fits = [factor * own - np.log(np.exp(factor * behind).sum(axis=1)).sum() for factor in factors]
     return float(factors[np.argmax(fits - (logs / _SHARPNESS_SPREAD) ** 2 / 2)]) / _OPTIMISM
 
 

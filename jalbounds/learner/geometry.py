@@ -7,6 +7,7 @@ import numpy as np
 from jalbounds.inputs.large import Matrix
 from jalbounds.inputs.scaling import Scale, moderate, tame
 from jalbounds.learner.graph import Graph
+from jalbounds.learner.threads import one_blas_thread
 from jalbounds.models.mixture import WIDE, Points
 from jalbounds.numerics import bucket
 
@@ -56,6 +57,7 @@ class Geometry:
     graph: Graph | None
 
     @classmethod
+    @one_blas_thread()
     def of(cls, x: Matrix, task: str, rng: np.random.Generator, *, each_column: bool) -> "Geometry":
         sample = x[some(np.arange(len(x)), _MOST_ROWS, rng)]
         warp = Warp.of(sample, task, each_column=each_column)

@@ -1,6 +1,5 @@
 """A fitted kernel machine, which scores any number of rows a block at a time."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -11,11 +10,12 @@ import numpy as np
 
 from jalbounds.inputs.large import Matrix, in_blocks
 from jalbounds.learner.geometry import Geometry
+from jalbounds.learner.threads import one_blas_thread
 from jalbounds.models.mixture import Mixture, Points
 from jalbounds.models.posterior import Covariance, posterior_mean
 from jalbounds.programs import kept
 
-BLOCK_ROWS, _MANY_ROWS = 512, 8192
+BLOCK_ROWS = 512
 
 covariance_given = kept(jax.jit(Covariance.given))
 _mean, _variance = kept(jax.jit(posterior_mean)), kept(jax.jit(Covariance.variance))
@@ -68,11 +68,9 @@ class Machine:
         return (scores[:, : len(self.outputs) or 1] for scores in self._map(mean, x))
 
     def _map(self, function: Callable[[Points], jax.Array], x: Matrix) -> Iterator[np.ndarray]:
-        """JAX works on one block while NumPy prepares the next, so NumPy's idle threads must not spin."""
-        from threadpoolctl import threadpool_limits
-
+        """JAX works on one block while NumPy prepares the next."""
         started = ((function(points), rows) for points, rows in blocks(self.geometry, x))
-        with threadpool_limits(1) if len(x) > _MANY_ROWS else contextlib.nullcontext():
+        with one_blas_thread():
             for (found, rows), _ in itertools.pairwise(itertools.chain(started, [(None, 0)])):
                 yield np.asarray(found, float)[:rows]
 

@@ -11,6 +11,7 @@ from jalbounds.learner.cold_start import covering
 from jalbounds.learner.geometry import some
 from jalbounds.learner.machine import Machine
 from jalbounds.learner.shortlist import Pool, room_for, shortlisted
+from jalbounds.learner.threads import one_blas_thread
 from jalbounds.optimize.local import fit_query
 from jalbounds.programs import kept
 from jalbounds.shifts.variance import Outlooks
@@ -37,13 +38,14 @@ class Picks:
     """The shift, without the batch and with it."""
 
 
+@one_blas_thread()
 def fill_batch(
     machine: Machine,
     pool: Pool,
     size: int,
     budget: float,
     rng: np.random.Generator,
-    search: Search = _fit_query,
+    search: Search | None = None,
 ) -> Picks:
     """Up to `size` rows within `budget`. If one descent leaves room, the next one sees its picks."""
     taken, q, kinds = pool.labelled.copy(), np.zeros(len(pool.x)), _kinds(pool.x)
@@ -60,7 +62,7 @@ def fill_batch(
             machine, pool, _sites(taken, picked, rng), eligible, room, rng
         )
         prices = pool.divisors(candidates)
-        chosen, chances = search(outlook, real, prices, min(size - len(picked), room), room)
+        chosen, chances = (search or _fit_query)(outlook, real, prices, min(size - len(picked), room), room)
         order, gains = jax.device_get(_in_turn(outlook, chosen, prices, room))
         new = candidates[order[order >= 0]]
         new = new[np.cumsum(pool.prices[new]) <= budget]

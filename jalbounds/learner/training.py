@@ -13,6 +13,7 @@ from jalbounds.inputs.targets import Targets
 from jalbounds.learner.calibration import deviation_factor, sharpness
 from jalbounds.learner.geometry import Geometry, some
 from jalbounds.learner.machine import Machine, blocks, covariance_given
+from jalbounds.learner.threads import one_blas_thread
 from jalbounds.models.mixture import Mixture, Points
 from jalbounds.models.posterior import Covariance, Observed, class_targets, unwhitened, whitened
 from jalbounds.numerics import bucket, matmul
@@ -64,6 +65,7 @@ def train_on_pool(x: Matrix, targets: Targets, rng: np.random.Generator, *, each
     return train(geometry, x[targets.labelled], targets.y[targets.labelled], targets.task, rng)
 
 
+@one_blas_thread()
 def train(
     geometry: Geometry,
     x: np.ndarray,

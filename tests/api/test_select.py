@@ -63,7 +63,7 @@ def test_the_gradients_batch_gains_what_the_greedy_batch_does(y, monkeypatch):
         shares.extend(np.array(gains[1:]) / gains[0])
         return chosen, chances
 
-    monkeypatch.setattr(picking.fill_batch, "__defaults__", (compared,))
+    monkeypatch.setattr(picking, "_fit_query", compared)
     jb.select(Z, y, 10)
     assert shares[0] > max(0.9, shares[1] + 0.03)
 
@@ -112,8 +112,7 @@ def test_growing_rounds_compile_a_few_times():
 def test_a_large_batch_takes_one_descent_and_leaves_no_part_of_the_pool_out(monkeypatch):
     x, descents = np.random.default_rng(0).uniform(size=(2000, 2)), []
     y = np.where(np.arange(2000) < 30, np.sin(9 * x).sum(axis=1), np.nan)
-    counted = (lambda *given: descents.append(1) or fit_query(*given),)
-    monkeypatch.setattr(picking.fill_batch, "__defaults__", counted)
+    monkeypatch.setattr(picking, "_fit_query", lambda *given: descents.append(1) or fit_query(*given))
     found = jb.select(x, y, 200)
     assert len(descents) == 1 and len(set(found.indices) - set(range(30))) == 200
     assert 0 < found.after.shift < found.before.shift and (np.diff(found.scores) <= 0).all()

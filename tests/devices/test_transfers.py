@@ -46,5 +46,5 @@ def test_both_descents_of_select(monkeypatch):
     y = np.where(KNOWN, CLASSES, np.nan)
     wanted = jb.select(X, y, 5).indices.tolist()
     monkeypatch.setattr(training, "_fit_kernel", lambda *given: on_the_device(fit_kernel, *given))
-    monkeypatch.setattr(picking.fill_batch, "__defaults__", (search,))
+    monkeypatch.setattr(picking, "_fit_query", search)
     assert jb.select(X, y, 5).indices.tolist() == wanted
