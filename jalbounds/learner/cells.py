@@ -13,7 +13,7 @@ def into_cells(
     """Each cell's `candidates` and `rows`, which are positions in `points`. `cells` is a power of two."""
     parts = [(candidates, rows)]
     if cells > 1:
-        places = np.asarray(points.columns) * np.sqrt(np.asarray(kernel.shares))
+        places = np.asarray(points.columns) * np.exp(np.asarray(kernel.params["scales"], np.float32))
         while len(parts) < cells:
             parts = [half for part in parts for half in _halves(places, *part)]
     return parts

@@ -12,7 +12,7 @@ _NEIGHBOURS = 10
 # How many vectors, and their weights. The first kind tells near from far, and the second whole clusters.
 _SCALES = (_VECTORS, 0.03, 0.75), (26, 1e-4, 1.0)
 _BLOCK_ROWS, _GROUPS = 128, 128
-_FILTERS, _DEGREE = 3, 10
+_FILTERS, _DEGREE = 2, 11
 
 
 @dataclasses.dataclass(frozen=True)

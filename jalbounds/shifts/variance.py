@@ -1,7 +1,10 @@
 """The local shift: the pool's mean loss from the variance that a query leaves."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 
 from jalbounds.models.mixture import Points
 from jalbounds.models.posterior import Covariance
@@ -66,10 +69,7 @@ class Outlook:
 
     def shift(self, chances: jax.Array) -> jax.Array:
         """What is left of `loss` after a query with these chances."""
-        precision = self._precision(chances)
-        # (S + 1/precision)⁻¹, in a form that is smooth where a chance is 0.
-        system = jnp.eye(len(chances)) + precision[:, None] * self.among
-        return self.loss - jnp.trace(jnp.linalg.solve(system, precision[:, None] * self.reach))
+        return self.loss - _removed(self._precision(chances), self.among, self.reach)
 
     def in_turn(self, allowed: jax.Array, prices: Scalar, turns: int) -> tuple[jax.Array, jax.Array]:
         """Allowed candidates by gain for their price after those before them, then -1; and the gains."""
@@ -92,6 +92,30 @@ class Outlook:
         """A label that comes with the chance `a` counts as an observation with noise `(σ² + S·(1 − a))/a`."""
         a = chances * self.doubt
         return a / (self.noise + jnp.maximum(jnp.diag(self.among), 0.0) * (1 - a))
+
+
+@jax.custom_jvp
+def _removed(precision: jax.Array, among: jax.Array, reach: jax.Array) -> jax.Array:
+    """`tr((S + Π⁻¹)⁻¹·G)`, as `tr(M·Π·G)` for `M = (I + Π·S)⁻¹`, which is smooth where a precision is 0."""
+    return jnp.sum(_left(precision, among) * precision[None, :] * reach.T)
+
+
+@functools.partial(_removed.defjvp, symbolic_zeros=True)
+def _removed_with_slope(
+    point: tuple[jax.Array, ...], moves: tuple[jax.Array, ...]
+) -> tuple[jax.Array, Scalar]:
+    """The closed form needs `M` alone, where JAX would solve the system again."""
+    precision, among, reach = point
+    left = _left(precision, among)
+    gain = left * precision[None, :]
+    slopes = jnp.sum(left * matmul(reach, left), 0), -matmul(gain, matmul(reach, gain)), gain
+    pairs = zip(slopes, moves, strict=True)
+    change = sum(jnp.sum(slope * move) for slope, move in pairs if not isinstance(move, SymbolicZero))
+    return jnp.sum(gain * reach.T), change
+
+
+def _left(precision: jax.Array, among: jax.Array) -> jax.Array:
+    return jnp.linalg.inv(jnp.eye(len(precision)) + precision[:, None] * among)
 
 
 @pytree
