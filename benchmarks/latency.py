@@ -1,82 +1,155 @@
-"""What a user waits for, beside an earlier release: `python -m benchmarks.latency RELEASE_FOLDER`.
+"""What a user waits for: `python -m benchmarks.latency RELEASE_FOLDER`.
 
-RELEASE_FOLDER is a copy of that release, as `git archive a8477e7` gives it. Each job is a new process, and
-the two take turns. A command's time is the median of three runs after a first one, which fills the cache.
+RELEASE_FOLDER is a copy of an earlier release, as `git archive a8477e7` gives it. Its jobs and ours are new
+processes, and take turns. A command's time is the median of five runs after a first, which fills the cache.
 """
 
-import csv
-import os
+import functools
+import itertools
 import pathlib
-import subprocess
 import sys
 import tempfile
-import time
+import warnings
+from collections.abc import Callable
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
+from skactiveml.pool import MaxHerding
 
+import jalbounds as jb
 from benchmarks.datasets import clusters
+from benchmarks.processes import COMMAND, HERE, Cost, cost, write_table
 from benchmarks.report import print_header, print_machine, print_row
+from benchmarks.speed import in_turns, one_pass, timed
 
-HERE = pathlib.Path(__file__).parents[1]
 SELECT = """
 import sys, numpy as np, jalbounds as jb
 x = np.load(sys.argv[1])
-y = np.where(np.arange(len(x)) < int(sys.argv[2]), x[:, 0] > x[:, 1], np.nan)
-jb.select(x, y, int(sys.argv[3]), task="classification")
+y = np.where(np.arange(len(x)) < 1000, x[:, 0] > x[:, 1], np.nan)
+np.save(f"picks{sys.argv[2]}.npy", jb.select(x, y, int(sys.argv[2]), task="classification").indices)
 """
+KANTOROVICH = """
+import sys, timeit, jax, numpy as np, jalbounds as jb
+x = jax.device_put(np.load(sys.argv[1]))
+z = x[:500]
+assert jb.kantorovich(x, z).converged
+print("seconds", np.median(timeit.repeat(lambda: float(jb.kantorovich(x, z).upper), number=1, repeat=7)))
+"""
+SEEDS = 32
 
 
-def cost(arguments: list, source: pathlib.Path, folder: pathlib.Path) -> tuple[float, float]:
-    """Seconds and peak GB."""
-    environment = os.environ | {"PYTHONPATH": str(source), "XDG_CACHE_HOME": str(folder)}
-    began, quiet = time.perf_counter(), dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], cwd=folder, env=environment, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return time.perf_counter() - began, usage.ru_maxrss / 2**20
+def report(work: str, ours: float | Cost, name: str, other: float | Cost, bare: float | None = None) -> None:
+    texts = [str(one) if isinstance(one, Cost) else f"{one:.3f} s" for one in (ours, other)]
+    now, then = (getattr(one, "seconds", one) for one in (ours, other))
+    passes = f"{1000 * bare:.1f} ms; {now / bare:,.0f} of them" if bare else ""
+    print_row([work, texts[0], f"{name}: {texts[1]}", f"**{then / now:.1f}×**", passes])
 
 
-def write_table(path: pathlib.Path) -> None:
-    rows = [
-        [*row.round(4), int(row[0] > row[1]) if at < 50 else ""] for at, row in enumerate(clusters(4000, 5))
-    ]
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([[*"abcde", "y"], *rows])
+def bare_pass(x: np.ndarray, sites: int) -> float:
+    """The time to find each row's distance to the nearest of so many sites."""
+    return timed(functools.partial(one_pass, jnp.asarray(x), jnp.asarray(x[:sites])), 3)[0]
+
+
+def error_after(x: np.ndarray, picks: np.ndarray) -> str:
+    truth, known = x[:, 0] > x[:, 1], np.isin(np.arange(len(x)), [*range(1000), *picks])
+    return f"{np.mean(jb.learn(x, np.where(known, truth, np.nan)).predict(x) != truth):.2%}"
+
+
+def beside_release(ours: pathlib.Path, theirs: pathlib.Path, release: pathlib.Path) -> None:
+    sides, pool = ((ours, HERE), (theirs, release)), ours / "x.npy"
+
+    def compare(work: str, arguments: list, runs: int, bare: float | None = None, status: int = 0) -> None:
+        costs = [[cost(arguments, *side, status) for side in sides] for _ in range(runs)]
+        now, then = map(Cost._make, np.median(costs[-5:], axis=0))
+        report(work, now, "the release", then, bare)
+
+    compare("`--help`", [*COMMAND, "--help"], 6)
+    compare("`--version`", [*COMMAND, "--version"], 6)
+    compare("a wrong option", [*COMMAND, "query", "--wrong"], 6, status=2)
+    for folder, _ in sides:
+        write_table(folder / "t.csv", 4000, 5, 50)
+    query = [*COMMAND, "query", "t.csv", "--target", "y", "--task", "classification"]
+    compare("`query` on 4,000 × 5", query, 6)
+    for side in sides:
+        cost([*query, "--sheet", "s.csv"], *side)
+    compare("`status` on the same", [*COMMAND, "status", "t.csv"], 6)
+    for rows, columns, batch in ((30_000, 32, 2000), (100_000, 768, 100), (1_000_000, 32, 100)):
+        np.save(pool, x := clusters(rows, columns))
+        work = f"`select` on {rows:,} × {columns}, a batch of {batch:,}"
+        compare(work, ["-c", SELECT, pool, batch], 1, bare_pass(x, 1000 + batch))
+        if batch > 1000:
+            now, then = (error_after(x, np.load(folder / f"picks{batch}.npy")) for folder, _ in sides)
+            print_row(["`learn`'s error on those rows after that batch", now, f"the release: {then}", "", ""])
+    np.save(pool, x := clusters(50_000, 32))
+    compare("`kantorovich` on 50,000 × 500 × 32, compiled", ["-c", KANTOROVICH, pool], 3, bare_pass(x, 500))
+
+
+def beside_max_herding(rows: int, size: int, task: str) -> None:
+    """Every call gets another pool, so nothing but compiled code is of use to the next."""
+    pools = [clusters(rows, 32, seed) for seed in range(8)]
+    labels = [x[:, 0] > x[:, 1] if task == "classification" else x[:, 0] for x in pools]
+    known = (np.where(np.arange(rows) < 50, y, np.nan) for y in labels)
+    problems = itertools.cycle(zip(pools, known, strict=True))
+
+    def ours() -> np.ndarray:
+        return jb.select(*next(problems), size, task=task).indices
+
+    def peer(normalise: bool) -> np.ndarray:
+        return MaxHerding(normalize_samples=normalise).query(*next(problems), batch_size=size)
+
+    works = ours, *(functools.partial(peer, normalise) for normalise in (False, True))
+    now, *peers = in_turns(works, *((5, 5) if rows <= 2000 else (1, 1)))
+    work = f"`select` for {task} on {rows:,} × 32, a batch of {size}, compiled"
+    report(work, now, "MaxHerding", min(peers), bare_pass(pools[0], 50 + size))
+
+
+def query_rule(key: jax.Array) -> object:
+    """Fit a linear model and a rule of whom to ask, on 300 rows, as in docs/certified-networks.md."""
+    x, adam = jax.random.normal(key, (300, 4)), optax.adam(0.05)
+    signs, asker = (
+        jnp.sign(x[:, 0] + x[:, 1]),
+        jb.Model(lambda _, d: jnp.ones(d), lambda v, x: -jnp.abs(x @ v)),
+    )
+    query = jb.RowChances(asker, x, 0.2)
+
+    def objective(w: jax.Array, rule, key: jax.Array) -> jb.Terms:
+        guesses, a = jax.nn.sigmoid(-jnp.abs(x @ jax.lax.stop_gradient(w))), rule(x)
+        expected = jb.weighted_pac_bayes(guesses, a, a, rule.bet, kl=0.0, guesses=guesses)
+        return expected.plus(risk=jax.nn.softplus(-signs * (x @ w))[:60].mean())
+
+    start = jb.init(key, jnp.zeros(4), query, adam)
+    return jax.lax.fori_loop(0, 300, lambda _, now: jb.step(key, now, objective, query, adam)[0], start)
+
+
+def papers_bound(key: jax.Array) -> jax.Array:
+    """Descend the paper's bound on 300 rows. Its transport keeps the cores busy even for one seed."""
+    x = jax.random.uniform(key, (300, 4), minval=-0.5, maxval=0.5)
+    y, labelled = 1.0 * (x[:, 0] > x[:, 1]), jnp.arange(300) < 20
+    joint = jb.joint(jb.setting("svm-hinge"), optax.adam(0.05), 4)
+    return joint.run(joint.init(key, x, y, labelled, max_labelled=32), x, y, labelled, steps=50)[1].total[-1]
+
+
+def seeds_under_vmap(name: str, experiment: Callable[[jax.Array], object]) -> None:
+    keys = jax.random.split(jax.random.key(0), SEEDS)
+    one, every = jax.jit(experiment), jax.jit(jax.vmap(experiment))
+    together, apart = in_turns(
+        (lambda: every(keys), lambda: [jax.block_until_ready(one(key)) for key in keys]), 1
+    )
+    report(f"{SEEDS} seeds of {name} under `vmap`, compiled", together, "one after another", apart)
 
 
 def main(release: str) -> None:
+    warnings.simplefilter("ignore")
     print_machine()
-    print_header("work", "now", "the release", "ratio")
+    print_header("work", "jalbounds", "beside", "ratio", "a bare pass")
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
-        sides = (HERE, pathlib.Path(ours)), (pathlib.Path(release).resolve(), pathlib.Path(theirs))
-
-        def compare(work: str, arguments: list, runs: int) -> None:
-            costs = [[cost(arguments, *side) for side in sides] for _ in range(runs)]
-            now, then = np.median(costs[-3:], axis=0)
-            print_row(
-                [
-                    work,
-                    *(f"{seconds:.2f} s, {peak:.2f} GB" for seconds, peak in (now, then)),
-                    f"{then[0] / now[0]:.1f}×",
-                ]
-            )
-
-        for _, folder in sides:
-            write_table(folder / "t.csv")
-        command = ["-m", "jalbounds.cli"]
-        compare("`--help`", [*command, "--help"], 4)
-        query = ["query", "t.csv", "--target", "y", "--task", "classification", "--sheet", "s.csv"]
-        compare("`query` on 4,000 × 5", [*command, *query[:-2]], 4)
-        for side in sides:
-            cost([*command, *query], *side)
-        compare("`status` on the same", [*command, "status", "t.csv"], 4)
-        for rows, columns, batch in ((30_000, 32, 2000), (100_000, 768, 100), (1_000_000, 32, 100)):
-            np.save(pool := pathlib.Path(ours, "x.npy"), clusters(rows, columns))
-            compare(
-                f"`select` on {rows:,} × {columns}, 1,000 labelled, a batch of {batch:,}",
-                ["-c", SELECT, pool, 1000, batch],
-                1,
-            )
+        beside_release(pathlib.Path(ours), pathlib.Path(theirs), pathlib.Path(release).resolve())
+    for task, problem in itertools.product(("classification", "regression"), ((2000, 10), (10_000, 50))):
+        beside_max_herding(*problem, task)
+    seeds_under_vmap("a query rule", query_rule)
+    seeds_under_vmap("`joint`", papers_bound)
 
 
 if __name__ == "__main__":

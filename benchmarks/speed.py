@@ -4,17 +4,14 @@ Each time is the median of several calls after a first one, whose extra time is 
 """
 
 import functools
-import subprocess
-import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import ot
-from skactiveml.pool import MaxHerding
 
 import jalbounds as jb
 from benchmarks.datasets import clusters
@@ -22,16 +19,6 @@ from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.transport.blocks import map_rows
 from jalbounds.transport.distances import distances
 from jalbounds.transport.sinkhorn import sinkhorn_solver
-
-FIRST_SELECT = """
-import time; began = time.perf_counter()
-import numpy as np, jalbounds as jb
-x = np.random.default_rng(0).normal(size=(2000, 32))
-y = np.where(np.arange(2000) < 50, x[:, 0] > 0 if "{task}" == "classification" else x[:, 0], np.nan)
-imported = time.perf_counter()
-jb.select(x, y, 10)
-print(imported - began, time.perf_counter() - imported)
-"""
 
 
 def once(work: Callable[[], object]) -> float:
@@ -47,9 +34,9 @@ def timed(work: Callable[[], object], repeats: int = 7) -> tuple[float, float]:
     return warm, max(first - warm, 0.0)
 
 
-def in_turns(first: Callable[[], object], second: Callable[[], object], repeats: int) -> np.ndarray:
-    """Both median times, from five turns each, so that a slow spell of the machine hits both."""
-    return np.median([[timed(work, repeats)[0] for work in (first, second)] for _ in range(5)], axis=0)
+def in_turns(works: Sequence[Callable[[], object]], repeats: int, turns: int = 5) -> np.ndarray:
+    """The median times, from several turns each, so that a slow spell of the machine hits all."""
+    return np.median([[timed(work, repeats)[0] for work in works] for _ in range(turns)], axis=0)
 
 
 @jax.jit
@@ -94,7 +81,7 @@ def kantorovich(rows: int, sites: int, features: int, with_ott: bool) -> None:
         plain = f"{seconds:.2f} s at {gap(solve())}: **{seconds / ours:.1f}×**"
     value = jax.jit(lambda x, z: jb.kantorovich(x, z).upper)
     both = jax.jit(jax.value_and_grad(value, (0, 1)))
-    with_gradient = np.divide(*in_turns(lambda: both(x, z), lambda: value(x, z), 1))
+    with_gradient = np.divide(*in_turns((lambda: both(x, z), lambda: value(x, z)), 1))
     print_row(
         [
             f"{rows:,}, {sites}, {features}",
@@ -121,22 +108,8 @@ def rademacher(rows: int) -> None:
 
     with_jax = functools.partial(jb.rademacher, setting, x, key=key, n_signs=1000)
     _, compiling = timed(with_jax)
-    ours, peer = in_turns(with_jax, with_numpy, 51)
+    ours, peer = in_turns((with_jax, with_numpy), 51)
     row(f"Rademacher, 1,000 sign vectors, {rows:,} rows", ours, "NumPy", peer, compiling)
-
-
-def select(rows: int, size: int, task: str) -> None:
-    x = clusters(rows, 32)
-    y = np.where(np.arange(rows) < 50, x[:, 0] > x[:, 1] if task == "classification" else x[:, 0], np.nan)
-    repeats = 15 if rows <= 2000 else 3
-    ours, compiling = timed(lambda: jb.select(x, y, size, task=task), repeats)
-    peer = min(
-        timed(
-            lambda mode=mode: MaxHerding(normalize_samples=mode).query(x, y, batch_size=size), repeats // 3
-        )[0]
-        for mode in (False, True)
-    )
-    row(f"`select`, {task}, {rows:,} rows, a batch of {size}", ours, "MaxHerding", peer, compiling)
 
 
 def row(work: str, ours: float, name: str, peer: float, compiling: float) -> None:
@@ -168,13 +141,6 @@ def main() -> None:
     print_header("work", "jalbounds", "peer", "ratio", "compiling")
     for rows in (300, 5000):
         rademacher(rows)
-    for task in ("classification", "regression"):
-        select(2000, 10, task)
-        select(10_000, 50, task)
-    print_header("a new process", "import", "first `select`")
-    for task in ("classification", "regression"):
-        output = subprocess.check_output([sys.executable, "-c", FIRST_SELECT.format(task=task)], text=True)
-        print_row([task, *(f"{float(seconds):.1f} s" for seconds in output.split())])
 
 
 if __name__ == "__main__":
