@@ -103,7 +103,7 @@ def _removed(precision: jax.Array, among: jax.Array, reach: jax.Array) -> jax.Ar
 @functools.partial(_removed.defjvp, symbolic_zeros=True)
 def _removed_with_slope(
     point: tuple[jax.Array, ...], moves: tuple[jax.Array, ...]
-) -> tuple[jax.Array, Scalar]:
+) -> tuple[jax.Array, jax.Array]:
     """The closed form needs `M` alone, where JAX would solve the system again."""
     precision, among, reach = point
     left = _left(precision, among)
@@ -111,7 +111,7 @@ def _removed_with_slope(
     slopes = jnp.sum(left * matmul(reach, left), 0), -matmul(gain, matmul(reach, gain)), gain
     pairs = zip(slopes, moves, strict=True)
     change = sum(jnp.sum(slope * move) for slope, move in pairs if not isinstance(move, SymbolicZero))
-    return jnp.sum(gain * reach.T), change
+    return jnp.sum(gain * reach.T), jnp.asarray(change)
 
 
 def _left(precision: jax.Array, among: jax.Array) -> jax.Array:
