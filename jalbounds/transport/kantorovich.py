@@ -127,6 +127,8 @@ def optimal_plan(x: jax.Array, z: jax.Array, a: jax.Array | None, b: jax.Array |
 def _between_clouds(
     pool: Cloud, sites: Cloud, rtol: Scalar, solver: Solver | None, epsilon: Scalar, max_iterations: int
 ) -> Bracket:
+    # Given constant clouds, XLA would hash and search them while compiling, at seconds for 50,000 rows.
+    pool, sites = jax.lax.optimization_barrier((pool, sites))
     a, b = (normalise(cloud.weights, len(cloud.points)) for cloud in (pool, sites))
     hashes = [numerics.row_hashes(c.points) if c.hashes is None else c.hashes for c in (pool, sites)]
     x, z, factor = magnified(pool.points, sites.points, a, b)
