@@ -142,7 +142,7 @@ def envelope(problem: Problem, plan: Plan, in_place: Problem | None = None) -> j
 
     If `problem` has moved its points of weight 0, `in_place` has them where they are.
     """
-    fixed = jax.lax.stop_gradient(problem if in_place is None else in_place)
+    solved, fixed = jax.lax.stop_gradient((problem, problem if in_place is None else in_place))
 
     def plan_cost(block: tuple) -> jax.Array:
         rows, a = block
@@ -150,12 +150,15 @@ def envelope(problem: Problem, plan: Plan, in_place: Problem | None = None) -> j
         return jnp.sum(coupling(fixed, plan, jax.lax.stop_gradient(matrix), a) * matrix)
 
     def duals(block: tuple) -> tuple[jax.Array, jax.Array]:
-        rows, a = block
+        rows, solved_rows, a = block
         matrix = fixed.cost(rows)
+        if in_place is not None:
+            # Where they lie, far groups have lost digits that `problem` keeps.
+            matrix = jnp.where((a[:, None] > 0) & (fixed.b[None, :] > 0), solved.cost(solved_rows), matrix)
         row_dual, _ = fixed.soften(matrix, plan.potential, plan.epsilon)
         # The second c-transform gives sites of weight 0 their one-sided derivative.
         return row_dual, jnp.where(a[:, None] > 0, matrix - row_dual[:, None], jnp.inf).min(0)
 
-    row_dual, site_dual = map_blocks(duals, (fixed.rows, fixed.a))
+    row_dual, site_dual = map_blocks(duals, (fixed.rows, solved.rows, fixed.a))
     of_weights = jnp.sum(problem.a * row_dual) + jnp.sum(problem.b * site_dual.min(0))
     return map_blocks(plan_cost, (problem.rows, fixed.a)).sum() + of_weights

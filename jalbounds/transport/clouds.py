@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.checks import as_array, namespace
+from jalbounds.checks import as_array, is_concrete, namespace
 from jalbounds.numerics import as_float, heaviest, row_hashes, safe_norm
 from jalbounds.pytrees import Array, ArrayLike, pytree
 from jalbounds.transport.distances import centred_on_host
@@ -29,6 +29,9 @@ def as_clouds(x: ArrayLike, z: ArrayLike, a: ArrayLike | None, b: ArrayLike | No
 
     def cloud(points: ArrayLike, centred: np.ndarray | None, given: ArrayLike | None) -> Cloud:
         weights, counts = (None, None) if given is None else (as_float(given), _counts(as_array(given)))
+        if centred is None and _loses_digits(points):
+            # The other cloud is traced, so neither can be centred.
+            centred = np.asarray(points, np.float64)
         if centred is None:
             return Cloud(as_float(points), weights, counts)
         cast = centred.astype(jnp.result_type(float))
@@ -53,6 +56,13 @@ def centred(cloud: Cloud, centres: jax.Array) -> tuple[jax.Array, jax.Array]:
         points = jax.lax.optimization_barrier(points) + cloud.remainder
         moved += 2 * max(precision**2, float(np.finfo(float).eps)) * safe_norm(cloud.points, 1)
     return points, jnp.sum(cloud.weights * moved)  # type: ignore[operator]
+
+
+def _loses_digits(points: ArrayLike) -> bool:
+    dtype = jnp.result_type(float)
+    if not is_concrete(points) or getattr(points, "dtype", None) == dtype:
+        return False
+    return not np.array_equal(points, np.asarray(points, dtype))
 
 
 def _counts(weights: Array) -> Array:

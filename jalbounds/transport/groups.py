@@ -80,11 +80,13 @@ def _excess(pool: Cloud, sites: Cloud, names: list[jax.Array]) -> tuple[jax.Arra
 def _weigh(cloud: Cloud, names: jax.Array, size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Each group's share of the weight, a bound on that share's error, and the group's count."""
     # Summed as two whole numbers, because the error of a float sum grows with its length.
-    scaled, fine = cloud.weights * 2.0**30, 2.0 ** (30 - len(names).bit_length())  # type: ignore[operator]
+    precision = jnp.finfo(cloud.points.dtype)
+    whole, unit = np.dtype(f"uint{precision.bits}"), 2.0 ** (precision.bits - 2)
+    scaled, fine = cloud.weights * unit, unit / 2 ** len(names).bit_length()  # type: ignore[operator]
     ones = jnp.ones(len(names))
     parts = scaled, (scaled - jnp.floor(scaled)) * fine, ones, ones if cloud.counts is None else cloud.counts
-    sums = jax.ops.segment_sum(jnp.stack([jnp.astype(part, np.uint32) for part in parts], 1), names, size)
+    sums = jax.ops.segment_sum(jnp.stack([jnp.astype(part, whole) for part in parts], 1), names, size)
     coarse, rest, members, counts = sums.T
     share = (coarse + rest / fine) / (coarse.sum() + rest.sum() / fine)
-    cut_off = 2 * (members + len(names) * share) / fine / 2.0**30
-    return share, 6 * jnp.finfo(share.dtype).eps * share + cut_off, counts
+    cut_off = 2 * (members + len(names) * share) / fine / unit
+    return share, 6 * precision.eps * share + cut_off, counts.astype(np.uint32)

@@ -72,3 +72,30 @@ def test_the_gradient_stays_within_far_groups():
     pull = ot.emd(ot.unif(30), ot.unif(6), cdist(x, z)) / cdist(x, z)
     wanted = (pull[:, :, None] * (z[None] - x[:, None])).sum(0)
     assert np.linalg.norm(gradient - wanted) < 0.05 * np.linalg.norm(wanted)
+
+
+def test_the_gradient_of_the_weights_keeps_the_digits_of_far_float64_groups():
+    x, z = (part + 1e9 * (np.arange(len(part)) % 2)[:, None] for part in (Z[:30, :3], Z[30:34, :3]))
+    gradient = jax.grad(lambda a: jb.kantorovich(x, z, a, rtol=2e-4).upper)(np.full(30, 1 / 30, np.float32))
+    wanted = ot.emd(ot.unif(15), ot.unif(2), cdist(x[::2], z[::2]), log=True)[1]["u"]
+    # Each group's duals are fixed only up to a constant.
+    assert np.std(gradient[::2] - wanted) < 0.05 * np.std(wanted)
+
+
+def test_float64_weighs_far_groups_to_its_own_precision(float64):
+    rng = np.random.default_rng(0)
+    x, z = (rng.normal(size=(size, 1)) + 1e8 * (np.arange(size) % 2)[:, None] for size in (20_000, 8))
+    a, b = (rng.dirichlet(np.ones(size), 2).T.ravel() for size in (10_000, 4))
+    result = jb.kantorovich(x, z, a, b)
+    value = np.mean([ot.wasserstein_1d(x[k::2, 0], z[k::2, 0], a[k::2], b[k::2]) for k in (0, 1)])
+    assert_holds(result, value)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_float64_pool_keeps_its_digits_beside_traced_sites(groups):
+    x, z = (part + 1e8 * (1 + np.arange(len(part)) % groups)[:, None] for part in (Z[:30, :3], Z[30:34, :3]))
+    z = z.astype(np.float32)
+    result = jax.jit(lambda z: jb.kantorovich(x, z))(z)
+    value = np.mean([exact(x[k::groups], z[k::groups]) for k in range(groups)])
+    assert_holds(result, value, converged=groups == 2)
+    assert result.converged == (groups == 2)
