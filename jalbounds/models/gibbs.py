@@ -34,15 +34,6 @@ def gibbs_losses(
     return jnp.where(has_direction, losses, 1.0)
 
 
-def gibbs_dissent(weights: ArrayLike, x: ArrayLike, *, bias: ArrayLike | None = None) -> jax.Array:
-    """For each row, the chance that a drawn model prefers the runner-up to the class of the mean model."""
-    scores, _ = _standard_scores(weights, x, bias)
-    if scores.ndim == 1:
-        return ndtr(-jnp.abs(scores))
-    best_two, _ = jax.lax.top_k(scores, 2)
-    return ndtr(best_two[:, 1] - best_two[:, 0])
-
-
 def gaussian_kl(params: Params, prior: Params = None) -> jax.Array:
     """KL(N(params, I) ‖ N(prior, I)) = ‖params − prior‖²/2.
 

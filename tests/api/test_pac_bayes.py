@@ -7,7 +7,7 @@ from scipy import optimize, special
 
 from jalbounds.api.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
 from jalbounds.certify.certificate import Bound
-from jalbounds.models.gibbs import gaussian_kl, gibbs_dissent, gibbs_losses
+from jalbounds.models.gibbs import gaussian_kl, gibbs_losses
 
 
 def exact(risk, kl, m, delta=0.05):
@@ -70,11 +70,8 @@ def test_gibbs_losses_against_drawn_models(classes):
     scores = np.einsum("nd,sd...->sn...", x, weights + rng.normal(size=(40_000, 3, *shape)))
     scores += bias + rng.normal(size=(40_000, 1, *shape))
     errors = (((scores > 0) if classes is None else scores.argmax(-1)) != y).mean(axis=0)
-    losses, dissent = gibbs_losses(weights, x, y, bias=bias), gibbs_dissent(weights, x, bias=bias)
-    mean_scores = x @ weights + bias
-    vote_errs = ((mean_scores > 0) if classes is None else mean_scores.argmax(-1)) != y
+    losses = gibbs_losses(weights, x, y, bias=bias)
     assert (losses >= errors - 0.01).all()
-    assert (np.where(vote_errs, 1 - dissent, dissent) <= errors + 0.01).all()
     if classes != 4:
         np.testing.assert_allclose(losses, errors, atol=0.01)
 
