@@ -66,5 +66,8 @@ def with_sampled_losses(losses: Array, rows: Pass, kl: Scalar, delta: Scalar, dr
 def _not_negative(terms: Terms) -> Terms:
     """By luck the estimate can fall below 0, and that luck counts as confidence. No total falls below 0."""
     risk = jnp.where(terms.risk < 0, 0.0, terms.risk)
-    confidence = terms.confidence + (terms.risk - risk) + jax.nn.relu(-terms.total)
+    # The terms then cancel, and their sum must not round to below 0 either.
+    rounding = 8 * jnp.finfo(risk.dtype).eps * sum(map(jnp.abs, jax.tree.leaves(terms)))
+    lift = jax.nn.relu(jax.lax.stop_gradient(rounding) - terms.total)
+    confidence = terms.confidence + (terms.risk - risk) + lift
     return dataclasses.replace(terms, risk=risk, confidence=confidence)
