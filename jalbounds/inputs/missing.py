@@ -26,7 +26,7 @@ def is_missing(values: np.ndarray, mark: Mark = None) -> np.ndarray:
     if values.dtype.kind == "f":
         missing = np.isnan(values)
     elif values.dtype.kind in "OUTMm":
-        missing = np.vectorize(_is_blank, otypes=[bool])(values)
+        missing = np.fromiter(map(_is_blank, values.astype(object).flat), bool).reshape(values.shape)
     else:
         missing = np.zeros(values.shape, dtype=bool)
     mark = _plain(mark)

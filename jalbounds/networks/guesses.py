@@ -29,7 +29,8 @@ def guess_errors(lead: np.ndarray, past_leads: np.ndarray, past_errors: np.ndarr
     weights = np.append(np.ones(len(past_leads)), np.full(len(_USUAL_LEADS), _USUAL_WEIGHT))
     seen = np.tile(_curve(np.append(past_leads, _USUAL_LEADS)), (2, 1))
     outcomes, shares = np.repeat([1, 0], len(errors)), np.append(errors * weights, (1 - errors) * weights)
-    fitted = LogisticRegression(C=30.0, solver="newton-cholesky").fit(seen, outcomes, shares)
+    # Heavier rows weaken the penalty, whose own argument has two names across scikit-learn's versions.
+    fitted = LogisticRegression(solver="newton-cholesky").fit(seen, outcomes, 30 * shares)
     return np.clip(expit(fitted.decision_function(_curve(lead))), _LEAST_GUESS, 1 - _LEAST_GUESS).astype(
         np.float32
     )
