@@ -21,6 +21,7 @@ _MOST_FILES = 256
 def kept(jitted: Callable[..., Any], static: int = 0) -> Callable[..., Any]:
     """`jitted`, read from `folder` if it was traced before. Its last `static` arguments are static."""
     import jax
+    import jax.export
 
     from jalbounds.digests import digest
 
@@ -37,6 +38,8 @@ def kept(jitted: Callable[..., Any], static: int = 0) -> Callable[..., Any]:
             serialised = jax.export.export(flat)(*shapes).serialize()
             with contextlib.suppress(OSError):
                 _write(path, gzip.compress(pickle.dumps((serialised, results))))
+        # Older JAX loads LAPACK only while it lowers a factorisation, and a stored one would crash.
+        jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), "float32"))
         run = jax.jit(jax.export.deserialize(serialised).call)
         return lambda leaves: results.unflatten(run(*leaves))
 
