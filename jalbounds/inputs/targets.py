@@ -9,6 +9,7 @@ import numpy as np
 
 from jalbounds.checks import check_choice
 from jalbounds.inputs.arrays import TableLike, to_numpy
+from jalbounds.inputs.classes import check_class_count, label_key, label_text, spellings_by_class
 from jalbounds.inputs.missing import MINUS_ONE_ADVICE, Mark, is_missing, minus_one_may_be_a_mark
 
 TASKS = ("classification", "regression")
@@ -38,7 +39,7 @@ def as_targets(
     """Read one label a row, and infer the task unless it is given.
 
     NaN, None, blank text and `missing_label` mean no label. If `missing_label` is not stated, a -1 that may
-    be such a mark gets a warning.
+    be such a mark gets a warning. Spellings that share a `label_key` are one class, named by the commonest.
     """
     if task is not None:
         check_choice("task", task, TASKS)
@@ -61,7 +62,7 @@ def as_targets(
             "name it with missing_label= or --missing"
         )
     else:
-        seen = seen.astype(str)
+        seen = _one_spelling(seen)
     task = task or (_infer_task(seen) if numeric else "classification")
     suspect = missing_label is None and bool(labelled.all()) and minus_one_may_be_a_mark(seen, task)
     if suspect:
@@ -72,6 +73,9 @@ def as_targets(
         values[labelled] = seen
         return Targets(task, values, labelled, (), suspect)
     classes, values[labelled] = np.unique(seen, return_inverse=True)
+    # Callers read fractions as classes to find out that they are quantities.
+    if numeric and not (classes.astype(float) % 1).any():
+        check_class_count(len(classes))
     return Targets(task, values, labelled, tuple(classes.tolist()), suspect)
 
 
@@ -95,6 +99,17 @@ def exact_array(values: list[Any]) -> np.ndarray:
     """An array of NumPy's own type, or of objects if that type would round an entry."""
     array = np.array(values)
     return array if array.tolist() == values else np.array(values, dtype=object)
+
+
+def _one_spelling(seen: np.ndarray) -> np.ndarray:
+    """The labels as text, with each class in its commonest spelling."""
+    given = seen.tolist() if seen.dtype == object else seen.astype(str).tolist()
+    # pandas can read one column of a file partly as True and partly as "True".
+    worded = {"true", "false"} & {label_key(label) for label in set(given)}
+    texts = [str(label) if worded and isinstance(label, bool) else label_text(label) for label in given]
+    groups = spellings_by_class(texts).values()
+    names = {text: group[0].strip() if len(group) > 1 else text for group in groups for text in group}
+    return np.array([names[text] for text in texts], str)
 
 
 def _infer_task(seen: np.ndarray) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jalbounds.checks import warn
+from jalbounds.inputs.classes import class_name
 from jalbounds.store.record import Record
 from jalbounds.tables import labels
 from jalbounds.tables.cells import TEXT, distinct
@@ -106,7 +107,7 @@ class Ledger:
             return
         spellings = collections.defaultdict(set)
         for text in distinct(np.append(self.given, np.delete(texts, self.tidied)))[0]:
-            spellings[_tidy(text)].add(labels.class_name(text))
+            spellings[_tidy(text)].add(class_name(text))
         for row in self.tidied:
             if texts[row] and len(spellings[texts[row]]) == 1:
                 (texts[row],) = spellings[texts[row]]

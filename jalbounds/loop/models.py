@@ -9,6 +9,7 @@ import numpy as np
 from jalbounds.campaign.appraisal import most_doubted
 from jalbounds.checks import warn
 from jalbounds.digests import digest
+from jalbounds.inputs.classes import class_name, label_key
 from jalbounds.inputs.targets import as_targets
 from jalbounds.learner.archive import Format, read_archive, write_archive
 from jalbounds.learner.learned import LearnedModel
@@ -19,7 +20,6 @@ from jalbounds.store.fingerprint import fingerprints
 from jalbounds.tables import labels
 from jalbounds.tables.cells import TEXT, distinct
 from jalbounds.tables.columns import read_column, why_left_out
-from jalbounds.tables.labels import label_key
 from jalbounds.tables.quantities import number_text
 from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table
@@ -62,7 +62,7 @@ def prediction_texts(predictions: np.ndarray) -> np.ndarray:
 
 
 def _as_text(label: str | float) -> str:
-    return labels.class_name(label) if isinstance(label, str) else number_text(label)
+    return class_name(label) if isinstance(label, str) else number_text(label)
 
 
 @dataclasses.dataclass(frozen=True)

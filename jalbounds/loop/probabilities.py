@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from jalbounds.checks import warn
+from jalbounds.inputs.classes import label_key
 from jalbounds.tables.cells import distinct
 from jalbounds.tables.columns import read_column
-from jalbounds.tables.labels import label_key
 from jalbounds.tables.table import Table, name_key
 
 _OF_CLASS = re.compile(r"(?i)(?:p|prob|proba|probability)[ _:.-](.+)")

@@ -12,10 +12,10 @@ from jalbounds.campaign.course import Course
 from jalbounds.campaign.pilot import Pilot
 from jalbounds.certify.metrics import Goal
 from jalbounds.checks import require
+from jalbounds.inputs.classes import label_key
 from jalbounds.learner.learned import load
 from jalbounds.loop.models import Predictor, given_model
 from jalbounds.loop.study import PICKED, Study
-from jalbounds.tables.labels import label_key
 
 
 def goal_of(study: Study) -> Goal:

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from jalbounds.checks import warn
+from jalbounds.inputs.classes import label_key
 from jalbounds.loop.study import Study
 from jalbounds.sheets.sheet import read_sheet
 from jalbounds.tables.cells import PLACEHOLDERS, TEXT, distinct
-from jalbounds.tables.labels import all_numbers, column_numbers, label_key, same_label
+from jalbounds.tables.labels import all_numbers, column_numbers, same_label
 from jalbounds.tables.quantities import parse_quantity, settle_marks
 
 

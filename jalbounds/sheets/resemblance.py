@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jalbounds.tables.cells import distinct, fold, unprotect
+from jalbounds.inputs.classes import fold
+from jalbounds.tables.cells import distinct, unprotect
 
 
 def first_stray_line(

@@ -1,9 +1,10 @@
 """What the text of a cell means, however it was typed or saved."""
 
 import re
-import unicodedata
 
 import numpy as np
+
+from jalbounds.inputs.classes import fold
 
 TEXT = np.dtypes.StringDType()
 
@@ -15,16 +16,6 @@ _NEVER_A_VALUE = frozenset(
 )
 _FORMULA_START = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?")
-
-
-def fold(text: str) -> str:
-    """One form for all spellings that differ only in letter case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-def class_key(text: str) -> str:
-    """`fold`, without a full stop after a word: what all spellings of one class or category share."""
-    return re.sub(r"(?<=[^\W\d])\.$", "", fold(text))
 
 
 def is_void(text: str) -> bool:

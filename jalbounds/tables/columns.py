@@ -6,7 +6,8 @@ import re
 import numpy as np
 
 from jalbounds.checks import warn
-from jalbounds.tables.cells import TEXT, as_text, class_key, distinct, means_no_value
+from jalbounds.inputs.classes import class_key
+from jalbounds.tables.cells import TEXT, as_text, distinct, means_no_value
 from jalbounds.tables.numbers import Numbers, read_numbers
 from jalbounds.tables.table import Table
 

@@ -1,9 +1,8 @@
-"""The one reader of labels: what counts as one, whether they are classes, and which spellings are one class.
+"""The one reader of labels: what counts as one, and whether they are classes or quantities.
 
 Labels stay the text that was typed until `read_labels` gives them a meaning.
 """
 
-import collections
 import dataclasses
 import math
 import re
@@ -12,17 +11,15 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from jalbounds.checks import warn
+from jalbounds.inputs.classes import class_name, fold, label_key, spellings_by_class
 from jalbounds.inputs.missing import minus_one_may_be_a_mark
 from jalbounds.inputs.targets import as_targets
 from jalbounds.tables import quantities
-from jalbounds.tables.cells import PLACEHOLDERS, TEXT, as_text, class_key, distinct, fold, is_void, unprotect
+from jalbounds.tables.cells import PLACEHOLDERS, TEXT, as_text, distinct, is_void, unprotect
 from jalbounds.tables.quantities import Locate, Quantity, parse_quantity
 from jalbounds.tables.table import Table
 
-MAX_CLASSES = 1_000
 _FEW_VALUES = 20
-_WHOLE = re.compile(r"\+?(-?[1-9]\d*|0)(\.0+|,(?!000$)0+)?")
-_WHOLE_FROM_NUMPY = re.compile(r"-?\d\.\d{18}e\+0\d")
 _CODE = re.compile(r"0\d+|\d{16,}")
 
 
@@ -34,23 +31,6 @@ class Labels:
     """None while it is not stated and no row has a label."""
     values: np.ndarray
     """Quantities with NaN for none, or the names of classes with None."""
-
-
-def class_name(text: str) -> str:
-    """The text itself, except that `1.0` and `+1` are how programs write the class `1`.
-
-    >>> [class_name(text) for text in ("1.0", "+1", "01", "1e1", "1.10")]
-    ['1', '1', '01', '1e1', '1.10']
-    """
-    if _WHOLE_FROM_NUMPY.fullmatch(text) and float(text).is_integer():
-        return str(int(float(text)))
-    whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else text
-
-
-def label_key(text: str) -> str:
-    """What all spellings of one class share."""
-    return class_key(class_name(text))
 
 
 def same_label(first: str, second: str, task: str | None) -> bool:
@@ -195,15 +175,8 @@ def read_labels(
                 )
         quantities.check_units({t: one for t, one in found.items() if one and t not in any_unit}, locate)
         return Labels(task, numbers)
-    spellings = collections.defaultdict(list)
-    for code in np.argsort(-np.bincount(codes), kind="stable"):
-        if texts[code]:
-            spellings[label_key(texts[code])].append(class_name(texts[code]))
-    if len(spellings) > MAX_CLASSES:
-        raise ValueError(
-            f"there are {len(spellings):,} different labels, and the limit is {MAX_CLASSES:,} classes; "
-            "check --target and --task"
-        )
+    spellings = spellings_by_class(filter(None, labels.tolist()))
+    spellings = {key: list(map(class_name, group)) for key, group in spellings.items()}
     for group in map(dict.fromkeys, spellings.values()):
         if len(group) > 1:
             warn(f"{' and '.join(map(repr, group))} count as one class")

@@ -3,7 +3,8 @@
 import re
 import statistics
 
-from jalbounds.tables.cells import fold, means_no_value
+from jalbounds.inputs.classes import fold
+from jalbounds.tables.cells import means_no_value
 from jalbounds.tables.numbers import looks_like_number
 from jalbounds.tables.table import name_key
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jalbounds.tables.cells import TEXT, fold, unprotect
+from jalbounds.inputs.classes import fold
+from jalbounds.tables.cells import TEXT, unprotect
 
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 16_000
