@@ -1,21 +1,24 @@
 """A model or a checkpoint on disk: an .npz file of its arrays, and of a JSON header that holds the rest.
 
 The header's keys are the names of the dataclasses' fields. So to rename one, or to change what the kernel
-makes of them, is to change the format: raise its version, and read the old one too.
+makes of them, is to change the format: raise its version, and add a migration.
 """
 
 import dataclasses
+import functools
+import io
 import json
 import os
 import types
 import typing
 import zipfile
-import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jalbounds.learner.migrations import MODEL_VERSION, Fields, migrate_part
 from jalbounds.pytrees import T
 from jalbounds.tables.write import contents, replacing
 
@@ -23,9 +26,14 @@ from jalbounds.tables.write import contents, replacing
 class Format(typing.NamedTuple):
     name: str
     version: int
+    migrations: tuple[tuple[int, Callable[[Fields], None]], ...] = ()
+    """Rising versions, each with what changes the outermost fields of any earlier file to that version.
+
+    It sees JSON, but may put an array in. The parts of a model need none: see `migrations.py`.
+    """
 
 
-MODEL = Format("jalbounds model", 2)
+MODEL = Format("jalbounds model", MODEL_VERSION)
 
 
 def write_archive(path: str | os.PathLike, model: object, form: Format = MODEL) -> None:
@@ -39,22 +47,15 @@ def write_archive(path: str | os.PathLike, model: object, form: Format = MODEL) 
     def plain(value: Any) -> Any:
         return vars(value) if dataclasses.is_dataclass(value) else stow(value)
 
-    header = json.dumps({"format": form.name, "version": form.version, "model": model}, default=plain)
+    versions = {"format": form.name, "version": form.version, "model_version": MODEL_VERSION}
+    header = json.dumps(versions | {"model": model}, default=plain)
     with replacing(Path(path), contents(Path(path)) if Path(path).is_file() else None) as file:
         np.savez_compressed(file.buffer, header=np.frombuffer(header.encode(), np.uint8), **arrays)
 
 
 def read_archive(path: str | os.PathLike, kind: type[T], form: Format = MODEL) -> T:
     """Only the dataclasses that the fields of `kind` name are built."""
-    thing = form.name.split()[-1]
-    with open(path, "rb") as file:
-        if file.read(2) != b"PK":
-            raise ValueError(f"{path} is not a {form.name}: it is no .npz file")
-        file.seek(0)
-        try:
-            arrays = dict(np.load(file, allow_pickle=False))
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, NotImplementedError) as error:
-            raise ValueError(f"{path} is cut short, damaged or no {form.name}: {error}") from None
+    thing, arrays = form.name.split()[-1], _arrays(path, form)
     try:
         header = json.loads(arrays["header"].tobytes())
         version = header["version"] if header["format"] == form.name else None
@@ -62,30 +63,53 @@ def read_archive(path: str | os.PathLike, kind: type[T], form: Format = MODEL) -
         version = None
     if version is None:
         raise ValueError(f"{path} is not a {form.name}: it has no header of one")
-    if version not in range(1, form.version + 1):
-        raise ValueError(
-            f"{path} has {thing} format {version}, and this version reads {form.version}; upgrade jalbounds"
-        )
+    # Files of other kinds that do not state it were all written with model format 2.
+    parts = header.get("model_version", version if form.name == MODEL.name else 2)
+    for what, found, newest in (thing, version, form.version), ("model", parts, MODEL_VERSION):
+        if found not in range(1, newest + 1):
+            raise ValueError(
+                f"{path} has {what} format {found}, and this version reads {newest}; upgrade jalbounds"
+            )
     try:
-        if (form.name, version) == (MODEL.name, 1):
-            header["model"]["encoding"]["balance"] = None
-            for code in header["model"]["encoding"]["codes"]:
-                code["text"] = None
-        return _build(kind, header["model"], arrays)
-    except (KeyError, TypeError, AttributeError) as error:
+        for since, migrate in form.migrations:
+            if version < since:
+                migrate(header["model"])
+        return _build(kind, header["model"], arrays, parts)
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise ValueError(f"{path} is damaged: a part of the {thing} is missing or wrong ({error})") from None
 
 
-def _build(kind: Any, value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _arrays(path: str | os.PathLike, form: Format) -> dict[str, np.ndarray]:
+    with open(path, "rb") as file:
+        if file.read(2) != b"PK":
+            raise ValueError(f"{path} is not a {form.name}: it is no .npz file")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                # A checksum is tested only at a member's end, which NumPy misses if the shape is damaged.
+                return {
+                    name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)))
+                    for name in archive.namelist()
+                }
+        except MemoryError:
+            raise
+        except Exception as error:  # Damage can call up any decompressor, and each has its own errors.
+            raise ValueError(f"{path} is cut short, damaged or no {form.name}: {error}") from None
+
+
+_fields = functools.cache(typing.get_type_hints)
+
+
+def _build(kind: Any, value: Any, arrays: dict[str, np.ndarray], parts: int) -> Any:
+    if not isinstance(value, list | dict):
+        return value
     if isinstance(kind, types.UnionType):
         kind = typing.get_args(kind)[0]
     if isinstance(value, list):
-        return tuple(_build(typing.get_args(kind)[0], item, arrays) for item in value)
-    if not isinstance(value, dict):
-        return value
-    if dataclasses.is_dataclass(kind):
-        fields = typing.get_type_hints(kind)
-        return kind(**{name: _build(fields[name], value[name], arrays) for name in fields})  # type: ignore[operator]
+        each = typing.get_args(kind)[0] if value else None
+        return tuple(_build(each, item, arrays, parts) for item in value)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        migrate_part(kind.__name__, value, parts)
+        return kind(**{name: _build(own, value[name], arrays, parts) for name, own in _fields(kind).items()})
     if "array" in value:
         return arrays[value["array"]]
-    return {name: _build(None, item, arrays) for name, item in value.items()}
+    return {name: _build(None, item, arrays, parts) for name, item in value.items()}

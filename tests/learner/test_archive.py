@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import pickle
@@ -11,6 +12,7 @@ import pytest
 import scipy.sparse
 
 import jalbounds as jb
+from jalbounds.learner.archive import Format, read_archive, write_archive
 
 WRITTEN = Path(__file__).parent / "format-1"
 ROWS = pd.DataFrame({"size": np.sin(np.arange(40)), "colour": ["red", "green", "blue", None] * 10})
@@ -71,3 +73,18 @@ def test_a_cut_or_foreign_file_names_the_cause(content, cause, tmp_path):
     (tmp_path / "model.npz").write_bytes(content())
     with pytest.raises(ValueError, match=cause):
         jb.load(tmp_path / "model.npz")
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    steps: tuple[str, ...]
+
+
+def test_a_file_goes_through_the_migrations_that_are_newer_than_it(tmp_path):
+    steps = tuple((to, lambda fields, to=to: fields["steps"].append(f"to {to}")) for to in (2, 3, 4))
+    write_archive(path := tmp_path / "kept.npz", Stored(("written",)), Format("jalbounds thing", 2))
+    assert read_archive(path, Stored, Format("jalbounds thing", 4, steps)).steps == (
+        "written",
+        "to 3",
+        "to 4",
+    )
