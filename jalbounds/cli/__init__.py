@@ -1,13 +1,14 @@
 """The `jalbounds` command. Each command imports what it needs when it runs, so that help comes at once."""
 
 import atexit
+import functools
 import gc
 import importlib.metadata
 import io
 import sys
 import warnings
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
 
@@ -23,12 +24,27 @@ from jalbounds.cli.output import note, plain_warnings
 from jalbounds.cli.predict import predict
 from jalbounds.cli.query import query
 
+
+def _on_table(command: Callable[..., None]) -> Callable[..., None]:
+    """No file that the command makes is more open than its table."""
+
+    @functools.wraps(command)
+    def limited(**options: Any) -> None:
+        from jalbounds.tables.access import limited_to
+
+        with limited_to(options["file"]):
+            command(**options)
+
+    return limited
+
+
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-app.command("next")(next_)
-for command in (predict, query, label, status, audit, export, bound, compare, demo):
-    app.command()(command)
+app.command("next")(_on_table(next_))
+for command in (predict, query, label, status, audit, export, bound, compare):
+    app.command()(_on_table(command))
+app.command()(demo)
 
 
 def _print_version(wanted: bool) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from jalbounds.checks import widen
 from jalbounds.learner.archive import Format, read_archive, write_archive
 from jalbounds.pytrees import T, Tree
+from jalbounds.tables.write import sync_folder
 
 CHECKPOINT = Format("jalbounds checkpoint", 1)
 _FILE = "run.npz"
@@ -62,17 +63,20 @@ def open_journal(folder: str | os.PathLike | None, identity: dict[str, str]) -> 
     if folder is None:
         yield Journal(Entries(identity, {}), None)
         return
-    import filelock
+    from jalbounds.tables.lock import Lock
 
     path = Path(folder) / _FILE
+    lock = Lock(path.with_suffix(".lock"))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        held = filelock.FileLock(path.with_suffix(".lock")).acquire(timeout=0)
-    except filelock.Timeout:
-        raise ValueError(f"another run is using the checkpoint {folder}") from None
+        is_free = lock.acquire(0)
     except OSError as error:
         raise ValueError(f"cannot use {folder} as a checkpoint folder: {error.strerror}") from None
-    with held:
+    if not is_free:
+        hint = f"; if none is, delete {lock.path}" * lock.is_marker
+        raise ValueError(f"another run is using the checkpoint {folder}{hint}")
+    try:
+        sync_folder(path.parent.parent)
         entries = read_archive(path, Entries, CHECKPOINT) if path.exists() else Entries(identity, {})
         if changed := [name for name, value in identity.items() if entries.identity.get(name) != value]:
             raise ValueError(
@@ -83,6 +87,8 @@ def open_journal(folder: str | os.PathLike | None, identity: dict[str, str]) -> 
         # A folder that cannot be written must show before a label is spent.
         journal.save()
         yield journal
+    finally:
+        lock.release()
 
 
 def as_stage(name: str, tree: Tree) -> Stage:

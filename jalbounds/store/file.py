@@ -6,10 +6,10 @@ import errno
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from jalbounds.checks import warn
 from jalbounds.store.record import Record, parse_record, record_text
+from jalbounds.tables.lock import Lock
+from jalbounds.tables.scratch import remove_abandoned
 from jalbounds.tables.write import contents, replacing
 
 _PATIENCE = 5.0  # Seconds to wait for the lock before saying so.
@@ -17,34 +17,36 @@ _PATIENCE = 5.0  # Seconds to wait for the lock before saying so.
 
 @contextlib.contextmanager
 def locked(record: Path) -> Iterator[None]:
-    """Wait until no other command works on this loop. The system frees the lock of one that is killed."""
+    """Wait until no other command works on this loop."""
     target = record.resolve()
-    lock = filelock.FileLock(target.with_name(f".{target.name}.lock"), mode=0o666)
+    lock = Lock(target.with_name(f".{target.name}.lock"))
     if not (target.parent.is_dir() and _acquired(lock, record)):
         yield
         return
     try:
+        remove_abandoned(target)
         yield
     finally:
-        if isinstance(lock, filelock.UnixFileLock):
-            # A command that was waiting on the deleted file notices that, and makes a new one.
-            with contextlib.suppress(OSError):
-                Path(lock.lock_file).unlink()
         lock.release()
 
 
-def _acquired(lock: filelock.BaseFileLock, record: Path) -> bool:
+def _acquired(lock: Lock, record: Path) -> bool:
     """False in a folder that cannot be written, where no record can be saved either."""
+    elsewhere = "keep the loop's files in a local folder, and name its record there with --loop"
     try:
-        lock.acquire(timeout=_PATIENCE)
-    except filelock.Timeout:
+        if lock.acquire(_PATIENCE):
+            return True
         warn(f"waiting for another command on {record} to end")
-        lock.acquire()
+        # A command that was killed on another machine never removes its marker.
+        if lock.acquire(12 * _PATIENCE if lock.is_marker else -1):
+            return True
     except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
-            raise
-        return False
-    return True
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            return False
+        raise ValueError(f"cannot lock {record}: {error.strerror}; {elsewhere}") from None
+    raise ValueError(
+        f"{record} is still locked. If no command is running, delete {lock.path}; or {elsewhere}"
+    )
 
 
 class RecordFile:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from jalbounds.checks import require
+from jalbounds.tables.access import add_limit
 from jalbounds.tables.delimited import read_delimited
 from jalbounds.tables.formats import (
     LINES_SUFFIXES,
@@ -38,6 +39,9 @@ def read_table(
     """
     if not path.is_file():
         raise ValueError(f"{path} is a folder, not a table" if path.is_dir() else f"file not found: {path}")
+    # Only sheets are read with `every_row`, and their modes are those of whoever filled them in.
+    if not every_row:
+        add_limit(path)
     suffix = path.suffix.lower()
     if suffix in WORKBOOK_SUFFIXES:
         return read_workbook(path, known_column, worksheet, every_row=every_row)

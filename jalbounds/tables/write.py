@@ -4,11 +4,11 @@ import contextlib
 import csv
 import io
 import os
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from jalbounds.tables.cells import protect
+from jalbounds.tables.scratch import scratch_for
 
 
 def contents(path: Path) -> bytes | None:
@@ -18,39 +18,38 @@ def contents(path: Path) -> bytes | None:
 
 @contextlib.contextmanager
 def replacing(path: Path, seen: bytes | None, encoding: str = "utf-8") -> Iterator[io.TextIOWrapper]:
-    """Open a scratch file that takes the place and the mode of `path` once it is complete and on disk.
+    """Open a scratch file that takes the place of `path` once it is complete and on disk.
 
     `seen` is the `contents` that the caller judged safe to replace. Anything saved since then stays.
     """
     target = path.resolve()
-    scratch = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:
-        with scratch.open("w", encoding=encoding, newline="") as file:
-            if target.exists():
-                _copy_access(target, scratch)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        check_unchanged(path, seen)
-        os.replace(scratch, target)
+        with scratch_for(target) as (scratch, descriptor):
+            with open(descriptor, "w", encoding=encoding, newline="") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            check_unchanged(path, seen)
+            os.replace(scratch, target)
     except OSError as error:
         raise ValueError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
+    sync_folder(target.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Put a folder's names on disk, where the system can, so that they outlast a power cut."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def check_unchanged(path: Path, seen: bytes | None) -> None:
     """Refuse to go on if somebody has saved the file since it held `seen`."""
     if contents(path) != seen:
         raise ValueError(f"{path} was saved while this command ran, so it is kept; run the command again")
-
-
-def _copy_access(source: Path, copy: Path) -> None:
-    # Some file systems have no modes, and only a member of a group may give a file to it.
-    with contextlib.suppress(OSError, AttributeError):
-        shutil.copymode(source, copy)
-        os.chown(copy, -1, source.stat().st_gid)
 
 
 def check_csv_path(path: Path, *others: str) -> None:
