@@ -20,25 +20,27 @@ def demo(figure: options.FigurePath = Path("jalbounds-demo.png"), seed: options.
 
     print(
         "Active learning on the handwritten digits that ship with scikit-learn.\n"
-        "Each round shows the four terms of the bound that learns and picks, and three test errors: ours,\n"
+        "Each round shows the bound that learns and picks, term by term, and three test errors: ours,\n"
         f"and a logistic regression's with margin sampling and with random picks ({OTHER_RUNS} runs).\n"
     )
+    parts = (*TERMS, "total")
     print(
-        "".join(f"{column:>11}" for column in ("labels", *TERMS, "jalbounds", "margin", "random")), flush=True
+        "".join(f"{column:>11}" for column in ("labels", *parts, "jalbounds", "margin", "random")), flush=True
     )
     rounds = []
     with progress("Labelling", ROUNDS) as advance:
         for now in run_demo(seed):
             rounds.append(now)
-            values = (*(getattr(now.bound, term) for term in TERMS), now.error, now.margin, now.random)
+            values = (*(getattr(now.bound, part) for part in parts), now.error, now.margin, now.random)
             print(f"{now.labels:>11}" + "".join(f"{float(value):>11.3f}" for value in values), flush=True)
             advance()
     last = rounds[-1]
     assert last.certified is not None
     print(
         f"\nThat bound is on the log loss, and {last.bound.guarantee}: an audit gives the guarantee.\n"
-        f"If the images are i.i.d., {AUDIT_ROWS} more labels certify with probability 0.95 that the last\n"
-        f"model's error rate is at most {at_most(last.certified)}."
+        f"The last model is wrong on {last.audit_errors} of {AUDIT_ROWS} more images. If the images are "
+        "i.i.d., that certifies\n"
+        f"with probability 0.95 that its error rate is at most {at_most(last.certified)}."
     )
     if figure:
         _draw(rounds, figure)

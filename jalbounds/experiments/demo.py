@@ -28,8 +28,10 @@ class DemoRound:
     random: float
     margin: float
     """The mean test error of a logistic regression on random picks, and on those of margin sampling."""
+    audit_errors: int
+    """On how many of the first `AUDIT_ROWS` test rows the model is wrong."""
     certified: float | None
-    """In the last round: the exact binomial bound on the model's error rate, from some of the test rows."""
+    """In the last round: the exact binomial bound on the model's error rate, from those rows."""
 
 
 def run_demo(seed: int) -> Iterator[DemoRound]:
@@ -55,5 +57,6 @@ def run_demo(seed: int) -> Iterator[DemoRound]:
             error=error_of(predicted, test),
             random=float(np.mean([judged_error(pool, run[turn], test) for run in random_runs])),
             margin=judged_error(pool, margin_run[turn], test),
+            audit_errors=int(wrong.sum()),
             certified=audit_bound(wrong, method="binomial") if turn == ROUNDS - 1 else None,
         )

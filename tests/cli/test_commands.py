@@ -1,8 +1,10 @@
 import io
+import re
 import sys
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from jalbounds.api.select import select
 from jalbounds.progress import progress
@@ -118,9 +120,18 @@ def test_the_demo_beats_random_picks_and_saves_its_figure(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     result = run("demo")
     table = np.array([line.split() for line in result.out.splitlines() if line[:11].strip().isdigit()], float)
-    assert result.status == 0 and table.shape == (9, 8)
-    assert table[:, 5].mean() < 0.6 * table[:, 6:].mean(0).min()
-    assert table[-1, 5] < float(result.out.split("at most ")[1].split(".\n")[0]) < 0.15
+    assert result.status == 0 and table.shape == (9, 9)
+    labels, risk, shift, complexity, confidence, total, ours, margin, random = table.T
+    np.testing.assert_allclose(risk + shift + complexity + confidence, total, atol=0.003)
+    np.testing.assert_allclose(confidence, np.log(1 / 0.05) / (labels - 10), atol=0.001)
+    assert ours.mean() < 0.6 * min(margin.mean(), random.mean()) and ours[-1] < 0.07
+    # The audit is 200 of the 599 test rows, and its bound is Clopper and Pearson's, rounded up.
+    wrong, bound = map(
+        float, re.search(r"wrong on (\d+) of 200.*at most (0\.\d+)", result.out, re.S).groups()
+    )
+    fewest, most = stats.hypergeom.interval(0.99, 599, round(599 * ours[-1]), 200)
+    assert fewest <= wrong <= most
+    assert 0 <= bound - stats.beta.ppf(0.95, wrong + 1, 200 - wrong) < 0.001
     assert (tmp_path / "jalbounds-demo.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -16,12 +16,18 @@ def first_rows(x, y, size):
 
 
 def test_active_learning_beats_random_picks_on_a_separable_table():
-    result = jb.compare(X, Y, batch_size=10, rounds=3, repeats=4, strategies={"mine": first_rows})
-    assert result.labels.tolist() == [20, 30, 40]
-    assert {errors.shape for errors in result.errors.values()} == {(4, 3)}
-    assert result.relative("random") == (1, 0) and result.relative("jalbounds")[0] < 0.95
-    assert 0.5 < result.relative("mine")[0] < 2
-    assert json.loads(json.dumps(result.to_dict()))["strategies"]["jalbounds"]["relative"] < 1
+    # One replay's ratio has a standard deviation of 0.25, so a few of them would show nothing.
+    result = jb.compare(X, Y, batch_size=20, rounds=2, repeats=16, strategies={"mine": first_rows})
+    assert result.labels.tolist() == [40, 60]
+    assert {errors.shape for errors in result.errors.values()} == {(16, 2)}
+    ratio, error = result.relative("jalbounds")
+    assert result.relative("random") == (1, 0) and ratio + 3 * error < 1
+    assert result.curve("jalbounds")[0][-1] < 0.7 * result.curve("random")[0][-1]
+    assert "jalbounds does better" in str(result)
+    assert json.loads(json.dumps(result.to_dict()))["strategies"]["jalbounds"]["relative"] == ratio
+    # The pool is shuffled, so its first rows are random picks too.
+    ratio, error = result.relative("mine")
+    assert abs(ratio - 1) < 3 * error < 0.3
 
 
 def test_regression_errors_are_in_the_users_units():

@@ -109,13 +109,27 @@ def test_training_after_a_late_audit_needs_a_fresh_one(tmp_path):
 
 
 def test_regression_is_certified_only_within_a_stated_range(tmp_path):
-    desk = trained(tmp_path, regression=True)
-    desk.draw_audit(30)
+    desk = trained(tmp_path, "--seed", 0, regression=True)
+    rows = desk.draw_audit(30, "--seed", 0)["rows"]
     assert desk.answer()["audit"]["guarantee"] == "conditional"
     audit = as_json("audit", desk.table, "--max-loss", 3)
     assert audit["guarantee"] == "certified"
-    assert audit["estimate"] < audit["bound"] < 1
     assert as_json("audit", desk.table, "--max-loss", 1e-6)["guarantee"] == "indicative"
+
+    as_json("export", desk.table, tmp_path / "all.csv")
+    table, truth = pd.read_csv(tmp_path / "all.csv"), np.array(desk.truth, float)
+    predicted = table["jalbounds_prediction"].to_numpy()
+    losses = np.abs(predicted - truth)
+    assert audit["estimate"] == pytest.approx(losses[rows].mean(), abs=1e-3)
+    assert losses.mean() < 0.1 * np.abs(truth - np.median(truth)).mean()
+    # The range is the stated one, and as much again as a prediction lies outside the labels seen.
+    seen = np.append(table["y"].dropna(), truth[rows])
+    limit = 3 + max(0, predicted.max() - seen.max(), seen.min() - predicted.min())
+    wanted = jb.audit_bound(losses[rows], delta=audit["delta"], max_loss=limit)
+    assert losses.mean() < audit["bound"] == pytest.approx(wanted, abs=1e-3)
+    # No valid bound is below `least` even with no loss, and ours adds little more to the estimate.
+    least = limit * (1 - audit["delta"] ** (1 / 30))
+    assert least < audit["bound"] < audit["estimate"] + 1.3 * least
 
 
 @pytest.mark.parametrize("regression", [False, True])
