@@ -20,6 +20,9 @@ class Ledger:
 
     def __init__(self, table: Table, position: int, record: Record) -> None:
         self._record, self._column = record, f"column {table.names[position]!r} of {table.path}"
+        # A loop that has begun goes by the rows as they were read, so it must still open.
+        if not record.fingerprints:
+            table.check_whole()
         self.given = labels.table_labels(table, position, record.task, record.missing)
         """The labels in the table's own target column."""
         self._numbers = labels.column_numbers(

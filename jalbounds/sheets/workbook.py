@@ -1,10 +1,13 @@
 """Write a sheet as an .xlsx workbook that is pleasant to fill in."""
 
+import bisect
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from jalbounds.checks import warn
+from jalbounds.tables.ooxml import escape
 from jalbounds.tables.write import replacing
 
 _NARROWEST, _WIDEST, _LONGEST_TEXT = 12, 70, 32_767
@@ -44,6 +47,11 @@ def write_workbook(
         sheet.add_data_validation(rule)
     with replacing(path, seen) as file:
         book.save(file.buffer)
+    if too_long := [row[0] for row in rows for text in row if _excess(text) > 0]:
+        warn(
+            f"{len(too_long)} cell(s) of {path}, the first beside {too_long[0]}, are cut at "
+            f"{_LONGEST_TEXT:,} letters, the most that a workbook holds; each says so at its end"
+        )
 
 
 def _put(cell: Any, text: str, *, as_text: bool) -> None:
@@ -53,5 +61,22 @@ def _put(cell: Any, text: str, *, as_text: bool) -> None:
         return
     cell.number_format = "@" if as_text or text.startswith(("=", "+", "-", "@")) else "General"
     if text:
-        cell.value = _NOT_IN_XML.sub(" ", text)[:_LONGEST_TEXT]
+        cell.value = escape(_NOT_IN_XML.sub(" ", _shortened(text)))
         cell.data_type = "s"
+
+
+def _excess(text: str) -> int:
+    """By how much a text is too long for a cell, which counts a letter beyond 16 bits twice."""
+    return len(escape(text).encode("utf-16-le", "surrogatepass")) // 2 - _LONGEST_TEXT
+
+
+def _shortened(text: str) -> str:
+    """The text, or as much of it as a cell holds and a note of the cut."""
+
+    def cut(kept: int) -> str:
+        return f"{text[:kept]} [cut here: {len(text) - kept:,} more letters are in the table]"
+
+    if _excess(text) <= 0:
+        return text
+    lengths = range(min(len(text), _LONGEST_TEXT))
+    return cut(bisect.bisect_right(lengths, 0, key=lambda kept: _excess(cut(kept))) - 1)

@@ -10,6 +10,7 @@ from jalbounds.checks import warn
 from jalbounds.store.record import Record, parse_record, record_text
 from jalbounds.tables.lock import Lock
 from jalbounds.tables.scratch import remove_abandoned
+from jalbounds.tables.table import name_key
 from jalbounds.tables.write import contents, replacing
 
 _PATIENCE = 5.0  # Seconds to wait for the lock before saying so.
@@ -60,9 +61,12 @@ class RecordFile:
     def load(self) -> Record | None:
         if self._seen is not None:
             try:
-                self._stored = parse_record(self._seen)
+                record = self._stored = parse_record(self._seen)
             except ValueError as error:
                 raise ValueError(f"{self.path} {error}") from None
+            # A stored key may still show a workbook's escape.
+            record.fingerprints = {name_key(key): one for key, one in record.fingerprints.items()}
+            record.sketches = {name_key(key): one for key, one in record.sketches.items()}
         return copy.deepcopy(self._stored)
 
     def beside(self, kind: str) -> Path:

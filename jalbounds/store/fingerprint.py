@@ -62,11 +62,13 @@ def sketches(columns: Sequence[Column]) -> dict[str, Sketch]:
 def changed_column(old: dict[str, str], sketched: dict[str, Sketch], columns: Sequence[Column]) -> str | None:
     """How `columns` differ from the fingerprints `old` by more than rounding; None if they only add some."""
     new, numbers = fingerprints(columns), _of_numbers(columns)
+    escaped = fingerprints(c.escaped or c for c in columns) if any(c.escaped for c in columns) else new
     for key in old:
         if key not in new:
             return f"its column {key!r} is gone"
     for key in old:
-        if new[key] != old[key] and not (key in numbers and _is_near(numbers[key], sketched.get(key))):
+        is_same = old[key] in (new[key], escaped[key])
+        if not is_same and not (key in numbers and _is_near(numbers[key], sketched.get(key))):
             return f"its rows were sorted, or column {key!r} was edited"
     return None
 

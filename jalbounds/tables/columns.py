@@ -46,16 +46,22 @@ class Column:
     """Why the column's type keeps it from being a feature."""
     mark: str | None = None
     """The decimal mark that its numbers were written with, if that is known."""
+    placeholder: str | None = None
+    """In a column without any value, the first text that stands for none."""
+    escaped: "Column | None" = None
+    """The column with a workbook's escapes left in, of which a loop's record may hold the digest."""
 
 
 def read_column(table: Table, position: int) -> Column:
     """Read a column as numbers if nearly all of it is, else as categories."""
     name = table.names[position]
     entries = table.entries.get(position, [])
+    escaped = table.escaped.get(position)
     return dataclasses.replace(
         read_cells(name, table.columns[position], table.decimal_mark),
         entries=tuple(read_cells(f"{name}[{count}]", cells, None) for count, cells in enumerate(entries)),
         unusable=table.unusable.get(position),
+        escaped=None if escaped is None else read_cells(name, escaped, table.decimal_mark),
     )
 
 
@@ -75,7 +81,11 @@ def read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
         first = int(numbers.is_text.argmax())
         is_date = bool({"date", "day"} & set(_words(name).split())) and _all_within(present, *_SERIAL_DATES)
         first_text = (first, str(cells[first])) if texts else None
-        return Column(name, numbers.values, None, is_date, first_text, mark=numbers.mark)
+        stand_ins = distinct(cells)[0] if cells.dtype == TEXT and not len(present) else []
+        placeholder = next(filter(None, map(str.strip, stand_ins)), None)
+        return Column(
+            name, numbers.values, None, is_date, first_text, mark=numbers.mark, placeholder=placeholder
+        )
     return _as_categories(name, *(found or distinct(cells)))
 
 
@@ -127,14 +137,18 @@ def why_left_out(column: Column, rows: np.ndarray) -> str | None:
         return column.unusable
     values = column.values[rows]
     present = values[~np.isnan(values)] if column.categories is None else values[values >= 0]
+    filled = np.count_nonzero(~np.isnan(column.values) if column.categories is None else column.values >= 0)
+    few = f"filled in only {filled:,} row{'s' if filled > 1 else ''}"
+    if not filled:
+        return f"only marks for no value, such as {column.placeholder!r}" if column.placeholder else "empty"
     if not len(present):
-        return "empty"
+        return f"{few}, set aside for audits"
     if column.is_date:
         return "dates"
     # A tick in some rows and nothing in the others does tell rows apart.
     is_tick = column.categories is not None and 1 < len(present) < len(values)
     if present.min() == present.max() and not is_tick:
-        return "constant"
+        return few if len(present) == 1 < len(values) else "constant"
     if column.categories is None:
         return _why_not_quantities(column, present)
     kinds = np.unique(present)

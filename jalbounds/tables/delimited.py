@@ -6,15 +6,18 @@ stops or drops cells without a word, and a dropped row would put every later lab
 
 import collections
 import csv
+import dataclasses
 import io
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from jalbounds.checks import warn
 from jalbounds.tables import table
 from jalbounds.tables.count import count_data_rows
 from jalbounds.tables.formats import open_bytes
 from jalbounds.tables.layout import Row, holds_name, is_footer
+from jalbounds.tables.quotes import QuoteWatch
 from jalbounds.tables.rows import (
     FOOTER_ROWS,
     HEAD_ROWS,
@@ -37,7 +40,8 @@ def read_delimited(path: Path, known_column: str | None, *, every_row: bool) -> 
     separator = _find_separator(_first_lines(path), known_column)
     count_data_rows(path, separator, [], HEAD_ROWS)  # so that the first rows are safe to parse
     with _open_text(path) as lines:
-        records = _records(path, lines, separator)
+        watch = QuoteWatch(separator)
+        records = _records(path, lines, separator, watch)
         head = []
         for record in itertools.islice(records, HEAD_ROWS):
             check_size(path, 0, sum(map(bool, record[1])))
@@ -48,7 +52,12 @@ def read_delimited(path: Path, known_column: str | None, *, every_row: bool) -> 
         sample = [row for _, row in data]
         titles_and_units = len(head) - len(data) - any(header)
         _check_count(path, separator, header, sample, titles_and_units, every_row)
-        return table_of_rows(path, header, data, records, separator, every_row=every_row)
+        found = table_of_rows(path, header, data, records, separator, every_row=every_row)
+    # A sheet's quotes are ours, and each of its rows names itself.
+    if not every_row and (stray := watch.stray(found.columns)):
+        warn(f"{path}: lines {stray[0]} to {stray[1]} look like rows, but two quotes make one row of them")
+        return dataclasses.replace(found, stray_quotes=stray)
+    return found
 
 
 def _open_text(path: Path) -> io.TextIOWrapper:
@@ -79,12 +88,16 @@ def _find_separator(lines: list[str], known_column: str | None) -> str:
     return " " if fit(" ")[1] == 1 else ","
 
 
-def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[NumberedRow]:
+def _records(
+    path: Path, lines: Iterable[str], separator: str, watch: QuoteWatch | None = None
+) -> Iterator[NumberedRow]:
     """The rows that are not blank."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for row in reader:
+            if watch and reader.line_num > line:
+                watch.see(line, reader.line_num, row)
             if any(map(str.strip, row)):
                 yield line, row
             line = reader.line_num + 1

@@ -11,16 +11,23 @@ from jalbounds.tables.table import FORMATS_READ
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES, LINES_SUFFIXES = (".xlsx", ".xlsm"), (".jsonl", ".ndjson")
+OTHER_JSON = "JSON, but neither an array of objects nor one object in each line"
 
+_JSON_ROWS = re.compile(rb'\s*(?![^\n]*[]}]\t)(?:(\[)\s*\{\s*["}]|\{[ \t]*"[^"]*"\s*:)')
 _WORKBOOK_SUFFIXES = (*WORKBOOK_SUFFIXES, ".xlsb", ".xls", ".ods", ".numbers")
 _WORKBOOK_START = rb"\xd0\xcf\x11\xe0|PK\x03\x04.*(\[Content_Types\]|xl/|opendocument\.spreadsheet)"
 # Each format's suffixes, and a start that no text table has.
 _OTHERS = {
     "an ARFF file": (".arff", rb"(?i)(\s|%[^\n]*\n)*+@relation\s"),
-    "JSON, and not JSON Lines named .jsonl": (
+    OTHER_JSON: (
         ".json",
         rb'\s*(?![^\n]*[]}]\t)(\{\s*"[^"]*"\s*:|\[\s*[\[{"]|\[[-\d.,\s]+\]\s*(\n|\Z))',
     ),
+    "an RIS export": (".ris", rb"([^\n]*\n){0,9}?TY {1,2}- +\w+\s*\n[A-Z][A-Z\d] {1,2}-"),
+    "an EndNote export": (".enw .enl .enlx", rb"\s*%0 [^\n]*\n%\S "),
+    "a PubMed export": (".nbib", rb"\s*PMID- +\d+\s*\n"),
+    "a Web of Science export": (".ciw", rb"FN [^\n]*\nVR \d"),
+    "a BibTeX file": (".bib", rb"(\s|%[^\n]*\n)*+@[A-Za-z]+\s*\{[^\n]*,\s*\w+\s*="),
     "a libsvm file": (".libsvm .svm .svmlight", rb"(#[^\n]*\n)*[-+\d.,e]+( qid:\d+)?( \d+:[-+\d.e]+){2,}\s"),
     "XML or HTML": (".xml .html .htm", rb"(?i)\s*<(\?xml|!doctype|html|table[ >])"),
     "YAML": (".yaml .yml", None),
@@ -51,11 +58,22 @@ def inner_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def json_form(path: Path) -> str | None:
+    """`"array"` or `"lines"` for a file with a JSON object for each row, by its start or else by its name."""
+    if found := _JSON_ROWS.match(_start(path)):
+        return "array" if found[1] else "lines"
+    return "lines" if inner_suffix(path) in LINES_SUFFIXES else None
+
+
+def _start(path: Path) -> bytes:
+    with open_bytes(path) as file:
+        return file.read(2**16).removeprefix(codecs.BOM_UTF8)
+
+
 def check_format(path: Path, known_column: str | None) -> None:
     """Refuse a file whose name or first bytes show that it is in another format."""
     own_suffix, suffix = path.suffix.lower(), inner_suffix(path)
-    with open_bytes(path) as file:
-        start = file.read(2**16).removeprefix(codecs.BOM_UTF8)
+    start = _start(path)
     if suffix in _WORKBOOK_SUFFIXES or re.match(_WORKBOOK_START, start[:4096], re.DOTALL):
         raise ValueError(f'{path} is a workbook, but not an .xlsx; save it as that, or as "CSV UTF-8"')
     found = [name for name, (_, magic) in _OTHERS.items() if magic and re.match(magic, start, re.DOTALL)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jalbounds.tables.table import FORMATS_READ, Table, check_size, limit_passed, typed_table
+from jalbounds.tables.table import FORMATS_READ, Table, check_size, limit_passed, name_key, typed_table
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
@@ -23,7 +23,7 @@ _UNUSABLE = {
 }
 
 
-def read_parquet(path: Path) -> Table:
+def read_parquet(path: Path, known_column: str | None) -> Table:
     """Read a Parquet file, after checking its size."""
     import duckdb
 
@@ -32,7 +32,7 @@ def read_parquet(path: Path) -> Table:
         with duckdb.connect(config=dict(settings)) as database:
             database.execute("SET enable_progress_bar = false")
             pattern = glob.escape(str(path.resolve()))
-            return _read(path, database.read_parquet(pattern, hive_partitioning=False))
+            return _read(path, database.read_parquet(pattern, hive_partitioning=False), known_column)
     except duckdb.OutOfMemoryException:
         raise MemoryError(f"{path} does not fit in memory; use a part of it") from None
     except duckdb.Error as error:
@@ -40,16 +40,17 @@ def read_parquet(path: Path) -> Table:
         raise ValueError(f"{path} is not a readable Parquet file: {cause}. {FORMATS_READ}") from None
 
 
-def _read(path: Path, source: "DuckDBPyRelation") -> Table:
+def _read(path: Path, source: "DuckDBPyRelation", known_column: str | None) -> Table:
     kinds = list(map(str, source.types))
     check_size(path, 0, len(kinds))
     rows = source.shape[0]
     check_size(path, rows, len(kinds))
     names: list[str] = []
-    expressions, exact_lists, unusable = [], {}, {}
+    expressions, exact_lists, unusable, lists = [], {}, {}, set()
     for number, (name, kind) in enumerate(zip(source.columns, kinds, strict=True), 1):
         column = f"#{number}"
-        if _FLOAT_LIST.fullmatch(kind):
+        is_known = known_column is not None and name_key(name) == name_key(known_column)
+        if _FLOAT_LIST.fullmatch(kind) and not is_known:
             # An embedding kept as one list a row becomes one column an entry.
             length = _longest(source, column)
             check_size(path, rows, len(names) + length)
@@ -61,6 +62,8 @@ def _read(path: Path, source: "DuckDBPyRelation") -> Table:
             exact_lists[len(names)] = column
         elif why := next((why for why, pattern in _UNUSABLE.items() if re.fullmatch(pattern, kind)), None):
             unusable[len(names)] = why
+        if kind.endswith("]"):
+            lists.add(len(names))
         names.append(name)
         is_float = kind in ("FLOAT", "DOUBLE")
         expressions.append(f"coalesce({column}, 'NaN')" if is_float else f"coalesce({column}::VARCHAR, '')")
@@ -75,7 +78,7 @@ def _read(path: Path, source: "DuckDBPyRelation") -> Table:
             cells = [f"coalesce(({column})[{entry + 1}]::DOUBLE, 'NaN')" for entry in range(length)]
             entries[position] = _fetch(source, cells)
     table = typed_table(path, names, _fetch(source, expressions) if expressions else [])
-    return dataclasses.replace(table, entries=entries, unusable=unusable)
+    return dataclasses.replace(table, entries=entries, unusable=unusable, lists=frozenset(lists))
 
 
 def _longest(source: "DuckDBPyRelation", column: str) -> int:

@@ -13,14 +13,8 @@ from numpy.lib import format as npy
 from jalbounds.checks import require
 from jalbounds.tables.access import add_limit
 from jalbounds.tables.delimited import read_delimited
-from jalbounds.tables.formats import (
-    LINES_SUFFIXES,
-    PARQUET_SUFFIXES,
-    WORKBOOK_SUFFIXES,
-    check_format,
-    inner_suffix,
-)
-from jalbounds.tables.json_lines import read_json_lines
+from jalbounds.tables.formats import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, check_format, json_form
+from jalbounds.tables.json_rows import read_json
 from jalbounds.tables.parquet import read_parquet
 from jalbounds.tables.table import FORMATS_READ, Table, check_size, typed_table
 from jalbounds.tables.workbook import read_workbook
@@ -32,10 +26,10 @@ _NPY_HEADER_BYTES = 2**20
 def read_table(
     path: Path, known_column: str | None = None, *, every_row: bool = False, worksheet: str | None = None
 ) -> Table:
-    """Read CSV, TSV, JSON Lines, their gzip forms, a workbook, Parquet or `.npy`.
+    """Read CSV, TSV, JSON, their gzip forms, a workbook, Parquet or `.npy`.
 
-    `known_column` helps to find the header. With `every_row`, no row under that header is skipped as
-    units, a total or a remark.
+    `known_column` helps to find the header, and stays one column if it holds lists. With `every_row`,
+    no row under that header is skipped as units, a total or a remark.
     """
     if not path.is_file():
         raise ValueError(f"{path} is a folder, not a table" if path.is_dir() else f"file not found: {path}")
@@ -47,11 +41,11 @@ def read_table(
         return read_workbook(path, known_column, worksheet, every_row=every_row)
     require(worksheet is None, f"{path} is no workbook, so it has no worksheet {worksheet!r}")
     try:
-        if inner_suffix(path) in LINES_SUFFIXES:
-            return read_json_lines(path)
+        if form := json_form(path):
+            return read_json(path, known_column, is_array=form == "array")
         check_format(path, known_column)
         if suffix in PARQUET_SUFFIXES:
-            return read_parquet(path)
+            return read_parquet(path, known_column)
         if suffix == ".npy":
             return _read_array(path)
         return read_delimited(path, known_column, every_row=every_row)

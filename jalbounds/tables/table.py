@@ -15,7 +15,10 @@ MAX_COLUMNS = 16_000
 MAX_CELLS = 200_000_000
 MAX_ROW_BYTES = 2**27
 
-FORMATS_READ = "jalbounds reads CSV, TSV and JSON Lines in UTF-8 (plain or .gz), .xlsx, Parquet and .npy"
+FORMATS_READ = (
+    "jalbounds reads CSV, TSV, JSON Lines and JSON arrays of objects in UTF-8 (plain or .gz), .xlsx, "
+    "Parquet and .npy"
+)
 
 
 def limit_passed(rows: int, columns: int) -> str | None:
@@ -49,7 +52,8 @@ def check_row_length(path: Path, length: int, where: str, advice: str) -> None:
 
 def name_key(name: str) -> str:
     """What two spellings of one column name have in common."""
-    return re.sub(r"[\s_]+", " ", fold(unprotect(name))).strip()
+    # `_x000D_` is how a workbook holds the first half of a line break.
+    return re.sub(r"(?:[\s_]|(?<![^\s_])x000d(?![^\s_]))+", " ", fold(unprotect(name))).strip()
 
 
 def column_names(header: list[str]) -> tuple[str, ...]:
@@ -73,9 +77,23 @@ class Table:
     """By position, why a column's type keeps it from being a feature."""
     dates: dict[int, str] = dataclasses.field(default_factory=dict)
     """By position, the first cell that a workbook holds as a date."""
+    escaped: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+    """By position, a workbook's cells with their escapes, of which a loop's record may hold the digest."""
+    lists: frozenset[int] = frozenset()
+    """The positions of the columns whose texts show lists."""
+    stray_quotes: tuple[int, int] | None = None
+    """The lines of two quotes that seem to have made one cell of the rows between them."""
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+    def check_whole(self) -> None:
+        """Refuse a table of which stray quotes have taken rows."""
+        if self.stray_quotes:
+            raise ValueError(
+                f"{self.path} has a stray quote at line {self.stray_quotes[0]}; remove it, or put its cell "
+                "in quotes and double those inside. If those lines are one text, save the table as .xlsx"
+            )
 
     def positions(self, name: str) -> list[int]:
         """The columns of that name; other spellings count only if none is exact."""

@@ -12,21 +12,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from jalbounds.checks import warn
 from jalbounds.tables import table
+from jalbounds.tables.cells import TEXT
 from jalbounds.tables.layout import holds_name
+from jalbounds.tables.ooxml import load_workbook, unescape
 from jalbounds.tables.rows import HEAD_ROWS, NumberedRow, split_header, table_of_rows
 from jalbounds.tables.table import Table, check_row_length, check_size, name_key
 
 _MOST_BYTES = 2**31
 """Once unpacked; and of the cells' text, which a workbook may share between cells."""
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+(\d+):[A-Z]+(\d+))"')
+_HIDDEN = re.compile(rb'[<:]row(?=[^>]* (?:hidden="(?:1|true)"|ht="0"))[^>]* r="(\d+)"')
+_IN_NAMES = re.compile("_x000D_|_x005F_")
 
 
 def read_workbook(path: Path, known_column: str | None, worksheet: str | None, *, every_row: bool) -> Table:
     """Read the worksheet of that name; by default the only one, or the only one that has `known_column`."""
-    with _opened(path, results=True) as book:
+    with _opened(path, results=True) as (book, shares_texts):
         sheet = _chosen(path, book, known_column, worksheet)
-        merged, has_formulas = _survey(path, sheet._worksheet_path)
+        merged, hidden, has_formulas = _survey(path, sheet._worksheet_path)
         dates: dict[int, list[int]] = {}
         rows = list(_rows(path, sheet, dates))
         if has_formulas:
@@ -44,16 +51,32 @@ def read_workbook(path: Path, known_column: str | None, worksheet: str | None, *
             )
     found = table_of_rows(path, header, data, iter(rows[HEAD_ROWS:]), ",", every_row=every_row)
     dated = {used.index(at): [line for line in lines if line >= data[0][0]] for at, lines in dates.items()}
-    return dataclasses.replace(
-        found, dates={at: _cell_name(used[at], lines[0]) for at, lines in dated.items() if lines}
-    )
+    # They stay, since a loop goes by row number and a filter may be changed at any time.
+    if unseen := [line for line, _ in rows if line in hidden and line >= data[0][0]]:
+        warn(
+            f"{path} has {len(unseen):,} hidden row(s), the first at line {unseen[0]}; they are read like "
+            "the others" + ". To leave them out, delete them before a loop begins" * (not every_row)
+        )
+    first_dates = {at: _cell_name(used[at], lines[0]) for at, lines in dated.items() if lines}
+    return dataclasses.replace(_unescaped(found, shares_texts), dates=first_dates)
+
+
+def _unescaped(found: Table, shares_texts: bool) -> Table:
+    """This comes last, so that escapes never decide which lines count as rows."""
+    columns, escaped = list(found.columns), {}
+    for position, cells in enumerate(found.columns):
+        if (rows := np.strings.find(cells, "_x") >= 0).any():
+            columns[position] = cells.copy()
+            columns[position][rows] = np.array([unescape(text) for text in cells[rows].tolist()], TEXT)
+            escaped[position] = np.strings.replace(cells, "x005F_", "") if shares_texts else cells
+    # A record holds the columns' names, so only those escapes go that `name_key` sees through.
+    names = [_IN_NAMES.sub(lambda one: unescape(one[0]), name).strip() for name in found.names]
+    return dataclasses.replace(found, names=tuple(names), columns=tuple(columns), escaped=escaped)
 
 
 @contextlib.contextmanager
-def _opened(path: Path, *, results: bool) -> Iterator[Any]:
-    """With `results`, a formula reads as what it last gave."""
-    import openpyxl
-
+def _opened(path: Path, *, results: bool) -> Iterator[tuple[Any, bool]]:
+    """What `load_workbook` gives. With `results`, a formula reads as what it last gave."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > _MOST_BYTES:
@@ -64,9 +87,9 @@ def _opened(path: Path, *, results: bool) -> Iterator[Any]:
         with warnings.catch_warnings():
             # Of styles and extensions that it would drop on saving.
             warnings.filterwarnings("ignore", module="openpyxl")
-            book = openpyxl.load_workbook(path, read_only=True, data_only=results, keep_links=False)
+            book, shares_texts = load_workbook(path, results=results)
             with contextlib.closing(book):
-                yield book
+                yield book, shares_texts
     except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, SyntaxError, TypeError, OSError) as error:
         raise ValueError(
             f"{path} is not a readable .xlsx workbook ({error}): it is cut short, has a password, or is "
@@ -74,8 +97,9 @@ def _opened(path: Path, *, results: bool) -> Iterator[Any]:
         ) from None
 
 
-def _survey(path: Path, part: str) -> tuple[list[tuple[str, int, int]], bool]:
-    """Check a part's size before it is parsed. Return its merged cells, and whether it has formulas."""
+def _survey(path: Path, part: str) -> tuple[list[tuple[str, int, int]], set[int], bool]:
+    """Check a part's size before it is parsed. Return its merged cells, hidden lines, and use of formulas."""
+    hidden: set[int] = set()
     merged, has_formulas, rows, cells, unended, end = [], False, 0, 0, 0, b""
     with zipfile.ZipFile(path) as archive, archive.open(part) as file:
         while chunk := file.read(2**20):
@@ -84,10 +108,12 @@ def _survey(path: Path, part: str) -> tuple[list[tuple[str, int, int]], bool]:
             unended = 0 if ends or b"si>" in chunk else unended + len(chunk)
             check_row_length(path, unended, "in one row, once unpacked", "use a part of it")
             check_size(path, rows - HEAD_ROWS, max(cells // (rows + 1), 1))
-            text, end = end + chunk, chunk[-64:]
+            text, end = end + chunk, chunk[-512:]
+            if b"hidden" in text:
+                hidden.update(map(int, _HIDDEN.findall(text)))
             merged += [(found[1].decode(), int(found[2]), int(found[3])) for found in _MERGED.finditer(text)]
             has_formulas = has_formulas or re.search(rb"[<:]f[ >]", text) is not None
-    return merged, has_formulas
+    return merged, hidden, has_formulas
 
 
 def _chosen(path: Path, book: Any, known_column: str | None, worksheet: str | None) -> Any:
@@ -154,7 +180,7 @@ def _check_results(path: Path, sheet: Any) -> None:
     """A program that writes formulas stores no result with them, or 0 for each."""
     with zipfile.ZipFile(path) as archive:
         stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
-    with _opened(path, results=False) as book:
+    with _opened(path, results=False) as (book, _):
         lines = zip(_cells(path, book[sheet.title]), _cells(path, sheet), strict=True)
         pairs = (pair for (_, written), (_, read) in lines for pair in zip(written, read, strict=True))
         results = {cell.coordinate: result for cell, result in pairs if cell.data_type == "f"}

@@ -112,7 +112,7 @@ def test_json_lines_keep_numbers_as_written_and_fill_gaps(tmp_path):
     assert cells(table)[5] == ["", "", "1.10"] and table.unusable == {6: "objects"}
 
 
-@pytest.mark.parametrize("text", ['{"a": 1}\n{"a": 2', '{"a": 1}\n[2]', '\n[\n{"a": 1}\n]'])
+@pytest.mark.parametrize("text", ['{"a": 1}\n{"a": 2', '{"a": 1}\n[2]', "\n[\n[1]\n]"])
 def test_a_line_that_is_no_object_is_named(tmp_path, text):
     (path := tmp_path / "t.ndjson").write_text(text)
     with pytest.raises(ValueError, match=r"line 2 of .* is not one JSON object"):
