@@ -14,10 +14,10 @@ from jalbounds.certify.certificate import POPULATION, Bound, Certificate, Subjec
 from jalbounds.checks import require
 from jalbounds.models.hypothesis import Hypothesis
 from jalbounds.models.network import Network
-from jalbounds.networks import certifying
+from jalbounds.networks import certifying, scoring
 from jalbounds.networks.journal import Stage, open_journal, restored
 from jalbounds.networks.labels import Labeller
-from jalbounds.networks.prior import Optimizer, Recipe, adamw_for, default_steps, learn_prior
+from jalbounds.networks.prior import Optimizer, Recipe, adamw_for, default_steps, first_network, learn_prior
 from jalbounds.networks.rows import HostRows
 from jalbounds.networks.run import Run, Seeds
 from jalbounds.networks.split import Split, check_budget
@@ -75,7 +75,7 @@ def train_certified(
     `weighted_pac_bayes`, and the posterior descends it too. The result is that bound at the 0-1 loss.
 
     Args:
-        model: a `Model`, whose scores are `(rows, n_classes)`, or `(rows,)` for two classes.
+        model: a `Model`, that gives logits or probabilities: `(rows, n_classes)`, or one a row for two.
         x: `(rows, ...)`, independent draws from one population. A memory map is read a block at a time.
         label: from an array of positions in `x` to their classes, from 0 to `n_classes` − 1.
         budget, n_classes: the most rows to ask for, none of them twice; and the number of classes.
@@ -90,9 +90,9 @@ def train_certified(
         sharding: how to spread a batch's rows over devices. By default as `x` is, if it is sharded.
         checkpoint: a folder. The same call then resumes a run that was killed, or returns its result.
     Returns: a `CertifiedRun`.
-    Raises: ValueError for a budget too small to certify anything, labels or scores of the wrong shape, an
-        unknown class, or a loss that turns NaN. Any exception that ends a run, such as one from `label`,
-        has the attribute `labels_given`: a dict from each row that was labelled to its class.
+    Raises: ValueError for a budget too small to certify anything, labels or scores of the wrong shape, scores
+        that can predict only one class, an unknown class, or a loss that turns NaN. Any exception that ends
+        a run, such as one from `label`, has the attribute `labels_given`: a dict from row to class.
 
     >>> import jalbounds as jb
     >>> x = np.random.default_rng(0).normal(size=(2000, 2))
@@ -126,7 +126,6 @@ def train_certified(
     floats = jax.dtypes.issubdtype(pool.x.dtype, np.floating)
     require(floats or not jitter, f"jitter needs rows of floats, but x holds {pool.x.dtype}; convert it")
     check_budget(len(pool.x), budget, n_classes, delta)
-    network = Network.of(model, model.init(seeds.key("init"), pool.features), n_classes)
     identity = {
         "x": (pool.x.shape, str(pool.x.dtype), pool.checksum()),
         "key": np.asarray(jax.random.key_data(key)).tolist(),
@@ -142,7 +141,7 @@ def train_certified(
             )
             picked = picks == "bound" and split.prior_labels < len(split.training)
             recipe = Recipe(optimizer, int(steps or default_steps(split.prior_labels)), jitter)
-            run.check_rows_are_scored_alone(network, split.training)
+            network = first_network(run, model, split.training)
             sizes = split.batch_sizes(rounds, picked=picked)
             learned = learn_prior(run, network, split.training, sizes, recipe, picked=picked)
             run.check_rows_are_scored_alone(learned.network, split.training)
@@ -161,24 +160,25 @@ def _finish(
     rows = split.certifying
     drawn = run.journal.once("drawn", lambda: certifying.draw_network(run, prior, rows, stage, delta))
     network = prior.with_weights(restored("weights", drawn, prior.weights))
-    losses = certifying.confirmed_losses(run, network, rows, stage, drawn["losses"])
+    losses = scoring.confirmed_losses(run, network, rows, stage, drawn)
+    used = scoring.premises_of(run, network, rows)
     evidence = {name: stage[name] for name in ("chances", "asked", "bet", "guesses", "centre")}
     evidence |= {"counts": stage["passed"], "delta": np.asarray(delta)}
     posterior_bound = None
     if draws is not None:
         offset = restored("offset", drawn, certifying.prior_around(prior, 0.0).no_offset)
         means = run.journal.once(
-            f"{draws} draws",
+            f"{draws} draws, {[one.details for one in used]}",
             lambda: {"losses": certifying.mean_losses(run, prior, rows, stage, offset, draws)},
         )
-        posterior_bound = _certified(prior, **evidence, **means, kl=drawn["kl"], posterior_draws=draws)
+        posterior_bound = _certified(prior, used, **evidence, **means, kl=drawn["kl"], posterior_draws=draws)
     evidence |= {"losses": losses, "log_ratio": drawn["log_ratio"]}
     given = run.label.given
     return CertifiedRun(
         params=network.params,
         rows=np.array(list(given)),
         labels=np.array(list(given.values())),
-        bound=_certified(prior, **evidence),
+        bound=_certified(prior, used, **evidence),
         prior_labels=split.prior_labels,
         prior_params=prior.params,
         kl=float(drawn["kl"]),
@@ -188,10 +188,10 @@ def _finish(
     )
 
 
-def _certified(network: Network, **evidence: ArrayLike | Scalar) -> Bound:
+def _certified(network: Network, used: tuple[premises.Premise, ...], **evidence: ArrayLike | Scalar) -> Bound:
     """The run has seen to the theorem's premises, but for those that rest with the user."""
     bound = weighted_pac_bayes(**evidence, design="coins")  # type: ignore[arg-type]
-    assumed = premises.IID_ROWS, premises.OWN_LABELS, premises.UNSEEN_POOL, premises.ONE_RUN
+    assumed = premises.IID_ROWS, premises.OWN_LABELS, premises.UNSEEN_POOL, premises.ONE_RUN, *used
     sampled = (premises.ONE_NUMBER_OF_DRAWS,) * ("kl" in evidence)
     model = "the randomised network" if "kl" in evidence else "the network"
     subject = Subject("error rate", model, POPULATION)

@@ -1,11 +1,13 @@
 """What a hypothesis class is, and the base class for users' own models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 
 from jalbounds.ipm.kernels import Kernel
 from jalbounds.pytrees import Params, Scalar, Tree, pytree, static
+
+STATISTICS = "batch_stats"
 
 
 @pytree
@@ -52,6 +54,13 @@ class Hypothesis:
     def score_in_training(self, params: Params, x: jax.Array, key: jax.Array) -> Tree:
         """The scores in `train_certified`'s training; with batch statistics, those and their new values."""
         return self.score(params, x)
+
+    def state_entries(self, params: Params) -> tuple[str, ...]:
+        """The entries of `params` that are neither descended nor drawn.
+
+        If there are others than batch statistics, `score_in_training` gives their new values as a dict.
+        """
+        return (STATISTICS,) if isinstance(params, Mapping) and STATISTICS in params else ()
 
     def embed_rows(self, params: Params, x: jax.Array) -> jax.Array | None:
         """Features of each row, in which `train_certified` picks. None leaves it the scores."""

@@ -1,17 +1,14 @@
-"""A user's classifier as training sees it: weights to descend, batch statistics, and what is held fixed."""
+"""A user's classifier as training sees it: weights to descend, its state, and what is held fixed."""
 
 import dataclasses
-from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.checks import widen
-from jalbounds.models.hypothesis import Hypothesis
+from jalbounds.models.hypothesis import STATISTICS, Hypothesis
+from jalbounds.models.outputs import as_logits, as_outputs
 from jalbounds.pytrees import Array, Params, T, Tree, pytree, static
-
-STATISTICS = "batch_stats"
 
 
 @pytree
@@ -22,19 +19,23 @@ class Network:
     classes: int = static()
     weights: Params
     """The floats of the user's pytree, with None for its other leaves."""
-    statistics: Tree
+    statistics: dict[str, Tree]
+    """The entries of the user's dict that only the model changes, such as batch statistics."""
     held: tuple[Array | None, ...]
     """Each leaf that is an array, but not of floats."""
     fixed: tuple = static()
     """Each leaf that is no array, such as an activation function."""
     structure: Tree = static()
+    probabilities: bool = static(default=False)
+    """Whether the outputs at inference are probabilities, and not logits."""
+    probabilities_in_training: bool = static(default=False)
 
     @classmethod
-    def of(cls, model: Hypothesis, params: Params, classes: int) -> "Network":
-        statistics = None
-        if isinstance(params, Mapping) and STATISTICS in params:
-            params = dict(params)
-            statistics = jax.tree.map(jnp.asarray, params.pop(STATISTICS))
+    def of(cls, model: Hypothesis, params: Params, classes: int, state: tuple[str, ...]) -> "Network":
+        """`state` names the entries of `params` that are no weights."""
+        statistics = {name: jax.tree.map(jnp.asarray, params[name]) for name in state}
+        if state:
+            params = {name: entry for name, entry in params.items() if name not in state}
         leaves, structure = jax.tree.flatten(params)
         floats = [_as_weight(leaf) for leaf in leaves]
         if all(weight is None for weight in floats):
@@ -49,31 +50,35 @@ class Network:
         kinds = zip(self.structure.flatten_up_to(self.weights), self.held, self.fixed, strict=True)
         params = self.structure.unflatten([next(leaf for leaf in kind if leaf is not None) for kind in kinds])
         # A copy, since some libraries write to their state, or let it be used only once.
-        return params if self.statistics is None else {**params, STATISTICS: copy_of(self.statistics)}
+        return {**params, **copy_of(self.statistics)} if self.statistics else params
 
     def with_weights(self, weights: Params) -> "Network":
         return dataclasses.replace(self, weights=weights)
 
+    def outputs(self, x: jax.Array) -> Array:
+        """At inference, and in the model's own type: XLA may skip a rounding that a wider type follows."""
+        return as_outputs(self.model.score(self.params, x), len(x), self.classes)
+
     def scores(self, x: jax.Array) -> jax.Array:
-        """`(rows, classes)`, as at inference."""
-        return self._for_each_class(self.model.score(self.params, x), len(x))
+        """`(rows, classes)` logits, as at inference."""
+        return jnp.asarray(as_logits(self.outputs(x), self.probabilities))
 
-    def in_training(self, x: jax.Array, key: jax.Array) -> tuple[jax.Array, Tree]:
-        """The scores with dropout and the batch's own statistics, and the new running statistics."""
-        found = self.model.score_in_training(self.params, x, key)
-        scores, statistics = found if isinstance(found, tuple) else (found, self.statistics)
-        if jax.tree.structure(statistics) != jax.tree.structure(self.statistics):  # type: ignore[operator]
-            raise ValueError(f"train_function must return its scores, and the new params[{STATISTICS!r}]")
-        return self._for_each_class(scores, len(x)), statistics
+    def outputs_in_training(self, x: jax.Array, key: jax.Array) -> tuple[Array, dict[str, Tree]]:
+        """The outputs with dropout and the batch's own statistics, and the new state."""
+        found, statistics = self.model.score_in_training(self.params, x, key), self.statistics
+        if isinstance(found, tuple):
+            found, new = found
+            entries = new if set(self.model.state_entries(self.params)) - {STATISTICS} else {STATISTICS: new}
+            statistics = {name: entries[name] for name in statistics}
+            same = jax.tree.structure(statistics) == jax.tree.structure(self.statistics)  # type: ignore[operator]
+            if not same or (new is not None and not self.model.state_entries(self.params)):
+                raise ValueError(f"train_function must return its scores, and the new params[{STATISTICS!r}]")
+        return as_outputs(found, len(x), self.classes), statistics
 
-    def _for_each_class(self, scores: jax.Array, rows: int) -> jax.Array:
-        shape = getattr(scores, "shape", type(scores).__name__)
-        if self.classes == 2 and shape in ((rows,), (rows, 1)):
-            return jnp.pad(widen(scores).reshape(rows, 1), ((0, 0), (1, 0)))
-        if shape != (rows, self.classes):
-            wanted = f"({rows}, {self.classes}), one for each row and each of n_classes"
-            raise ValueError(f"the model's scores must have shape {wanted}, got {shape}")
-        return widen(scores)
+    def in_training(self, x: jax.Array, key: jax.Array) -> tuple[Array, dict[str, Tree]]:
+        """The logits in training, and the new state."""
+        outputs, statistics = self.outputs_in_training(x, key)
+        return as_logits(outputs, self.probabilities_in_training, training=True), statistics
 
 
 def copy_of(tree: T) -> T:

@@ -5,14 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.bounds.weighted import Pass
-from jalbounds.checks import require, widen
+from jalbounds.checks import widen
 from jalbounds.models.gibbs import gaussian_kl
-from jalbounds.models.network import Network, margins
+from jalbounds.models.network import Network
 from jalbounds.models.noisy import GaussianPrior
 from jalbounds.networks import guesses
 from jalbounds.networks.journal import Stage, as_stage
 from jalbounds.networks.prior import Learned
-from jalbounds.networks.run import Run, are_close
+from jalbounds.networks.run import Run
+from jalbounds.networks.scoring import conditions, confirm_probes, losses_in_pass
 from jalbounds.networks.split import Split
 from jalbounds.optimize.certified import Evidence, fit_rule, for_posterior, posterior_step
 from jalbounds.optimize.descent import init
@@ -22,9 +23,6 @@ from jalbounds.queries.kinds import NoQuery
 
 _REFERENCE_ROWS, _PROBES = 4096, 8
 _TRIAL_SCALE = 0.01
-_OTHER_HARDWARE = 0.02
-"""By what share another device's arithmetic may move a score."""
-_OTHER_MODEL = "the model's scores are not those of the checkpoint's model; pass the model that it had"
 _WOBBLE = 0.02
 """By how much the prior's noise moves a lead, as a share of the mean lead."""
 _POSTERIOR_EPOCHS, _FEWEST_POSTERIOR_STEPS, _MOST_POSTERIOR_STEPS = 16, 100, 400
@@ -34,12 +32,10 @@ _draw = jax.jit(GaussianPrior.draw)
 
 def plan_pass(run: Run, learned: Learned, split: Split, delta: float, *, learned_chances: bool) -> Stage:
     """All that the theorem needs to be fixed beforehand, and then the coins. A resumed run keeps them."""
-    now = run.scores(learned.network, split.training[:_PROBES])
-    stage = run.journal.once(
-        "pass", lambda: {"probes": now, **_fix_and_toss(run, learned, split, delta, learned_chances)}
-    )
-    # The labels of the pass may be known by now, so another function of the same weights is no prior.
-    require(are_close(stage["probes"], now, _OTHER_HARDWARE), _OTHER_MODEL)
+    network, probed = learned.network, split.training[:_PROBES]
+    now = {"probes": run.probe(network, probed), **conditions(network)}
+    stage = run.journal.once("pass", lambda: now | _fix_and_toss(run, learned, split, delta, learned_chances))
+    confirm_probes(run, network, probed, stage)
     return stage
 
 
@@ -91,29 +87,9 @@ def draw_network(run: Run, network: Network, rows: np.ndarray, stage: Stage, del
         evidence = Evidence(network, prior, as_pass(stage), float(stage["softness"]), delta)
         offset = _posterior(run, evidence, rows[asked], labels)
     weights, log_ratio = _draw(prior, run.seeds.key("draw"), offset)
-    drawn = {"log_ratio": log_ratio, "kl": gaussian_kl(offset)}
+    drawn = {"log_ratio": log_ratio, "kl": gaussian_kl(offset), **conditions(network)}
     drawn["losses"] = losses_in_pass(run, network.with_weights(weights), rows, stage)
     return drawn | as_stage("weights", weights) | as_stage("offset", offset)
-
-
-def losses_in_pass(run: Run, network: Network, rows: np.ndarray, stage: Stage) -> np.ndarray:
-    """The 0-1 loss on each row that was asked for. A tie and a NaN count as errors."""
-    losses, asked = np.zeros(len(rows), np.float32), stage["asked"]
-    if asked.any():
-        scores = run.scores(network, rows[asked])
-        losses[asked] = np.isnan(scores).any(axis=1) | ~(
-            np.asarray(margins(scores, run.label(rows[asked]))) > 0
-        )
-    return losses
-
-
-def confirmed_losses(
-    run: Run, network: Network, rows: np.ndarray, stage: Stage, stored: np.ndarray
-) -> np.ndarray:
-    """A checkpoint's losses must be those of the model in hand. Where rounding tips one, it is an error."""
-    now = losses_in_pass(run, network, rows, stage)
-    require(np.count_nonzero(now != stored) <= 1 + stage["asked"].sum() // 200, _OTHER_MODEL)
-    return np.maximum(now, stored)
 
 
 def mean_losses(

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jalbounds.models.hypothesis import STATISTICS, Hypothesis
 from jalbounds.models.network import Network
+from jalbounds.networks.inspection import inspected, unsaturated
 from jalbounds.networks.journal import Stage, as_stage, restored
 from jalbounds.networks.picks import pick
 from jalbounds.networks.run import Run
@@ -57,6 +59,18 @@ def adamw_for(steps: int) -> optax.GradientTransformation:
 def default_steps(labels: int) -> int:
     """About 1,000 for 200 labels, and 5,000 for 5,000."""
     return 100 * math.ceil(0.7 * labels**0.5)
+
+
+def first_network(run: Run, model: Hypothesis, rows: np.ndarray) -> Network:
+    """The model before any training, tried in both modes on some of the prior's `rows`."""
+    params = model.init(run.seeds.key("init"), run.pool.features)
+    state = model.state_entries(params)
+    # A checkpoint that began without this record holds every other entry among its weights.
+    if not run.journal.once("layout", lambda: {"all state": run.journal.get("training") is None})[
+        "all state"
+    ]:
+        state = tuple(name for name in state if name == STATISTICS)
+    return inspected(run, Network.of(model, params, run.label.classes, state), rows)
 
 
 def learn_prior(
@@ -110,6 +124,8 @@ def _train(
         # With another kind of optimiser than before, the round begins again.
         if (kept := restored("optimizer", saved, fresh)) is not None:
             fresh, start = kept, min(int(saved["step"]), steps - 1)
+    elif network.probabilities_in_training:
+        network = unsaturated(run, network, rows, labels)
 
     def save(now: Training, step: int) -> None:
         stage: Stage = {"round": number, "step": step, "done": step == steps}

@@ -8,12 +8,13 @@ import numpy as np
 
 from jalbounds.checks import require
 from jalbounds.models.network import Network
+from jalbounds.models.outputs import as_logits, for_each_class
 from jalbounds.networks.journal import Journal
 from jalbounds.networks.labels import Labeller
 from jalbounds.networks.rows import HostRows
 
 _PROBES, _PROBED_ALONE = 32, 4
-_scores = jax.jit(Network.scores)
+_outputs = jax.jit(Network.outputs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,22 +39,32 @@ class Run:
     journal: Journal
     seeds: Seeds
 
-    def scores(self, network: Network, rows: np.ndarray) -> np.ndarray:
+    def outputs(self, network: Network, rows: np.ndarray) -> np.ndarray:
+        """What the model's `score` gives under `jit`, at the caller's matmul precision."""
         placed = self.pool.everywhere(network)
-        return self.pool.map(lambda x: _scores(placed, x), rows)
+        return self.pool.map(lambda x: _outputs(placed, x), rows)
+
+    def scores(self, network: Network, rows: np.ndarray) -> np.ndarray:
+        """`(rows, classes)` logits."""
+        return np.asarray(as_logits(self.outputs(network, rows), network.probabilities))
+
+    def probe(self, network: Network, rows: np.ndarray) -> np.ndarray:
+        """Outputs to compare. The logit of a probability near 1 would magnify their rounding."""
+        return np.asarray(for_each_class(self.outputs(network, rows)))
 
     def check_rows_are_scored_alone(self, network: Network, rows: np.ndarray) -> None:
         """A score that reads its batch has no error rate of its own, and ties the rows' losses together."""
         rows = rows[:_PROBES]
-        together = self.scores(network, rows)
+        together = self.probe(network, rows)
         finite = np.isfinite(together).all(axis=1)
         require(finite.all(), f"the model's score is NaN or infinite on row {rows[finite.argmin()]}")
         # A block is filled up with copies of its rows.
-        alone = np.array([self.scores(network, row[None])[0] for row in rows[:_PROBED_ALONE]])
+        alone = np.array([self.probe(network, row[None])[0] for row in rows[:_PROBED_ALONE]])
         if not are_close(alone, together[:_PROBED_ALONE], 1e-3):
             raise ValueError(
-                "the model's score of a row depends on the other rows of its batch; score must use running "
-                "statistics, and only train_function those of the batch"
+                "the model's score of a row depends on the other rows of its batch, or on random numbers; "
+                "score must draw nothing and use running statistics, and only train_function those of the "
+                "batch"
             )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jalbounds as jb
-from jalbounds.networks import certifying, prior
+from jalbounds.networks import certifying, prior, scoring
 from tests.networks.problem import MODEL, Interrupted, Oracle, X, assert_same, certified, score
 
 STORED = Path(__file__).parent / "format-1"
@@ -64,7 +64,7 @@ def test_a_checkpoint_serves_only_its_own_run(tmp_path, monkeypatch):
             certified(Oracle(fails_at=0), checkpoint=tmp_path, **change)
     # This one differs on too few rows for a glance to show it.
     flipped = lambda params, x: score(params, x) * jnp.where(x[:, 0, :1] < -1.6, -1, 1)  # noqa: E731
-    monkeypatch.setattr(certifying, "_OTHER_HARDWARE", 1e9)
+    monkeypatch.setattr(scoring, "_OTHER_HARDWARE", 1e9)
     with pytest.raises(ValueError, match="not those of the check"):
         certified(checkpoint=tmp_path, model=jb.Model(MODEL.init_function, flipped))
     with filelock.FileLock(tmp_path / "run.lock"), pytest.raises(ValueError, match="another run is using"):
