@@ -1,15 +1,28 @@
-"""Flax and Equinox networks as a `Model`, with their dropout and batch statistics."""
+"""Flax and Equinox networks as a `Model`, with their random streams and their state."""
 
-from collections.abc import Mapping
+import inspect
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from jalbounds.models.hypothesis import Model
-from jalbounds.models.network import STATISTICS, copy_of
-from jalbounds.pytrees import ArrayLike, Params, Tree
+from jalbounds.models.hypothesis import STATISTICS, Model
+from jalbounds.models.network import copy_of
+from jalbounds.pytrees import ArrayLike, Params, Tree, pytree
 
 __all__ = ["from_equinox", "from_linen", "from_nnx"]
+
+
+@pytree
+class _Linen(Model):
+    def state_entries(self, params: Params) -> tuple[str, ...]:
+        return _collections(params)
+
+
+def _collections(variables: Params) -> tuple[str, ...]:
+    return tuple(name for name in variables if name != "params")
 
 
 def from_linen(
@@ -24,24 +37,60 @@ def from_linen(
     Args:
         module, example: the module, and a batch of rows like the pool's. Only its shape and type are read.
         training, inference: the keyword arguments of the module in each mode, such as `{"train": True}`.
-    Returns: a `Model`. The module's own errors are raised when it is called.
+    Returns: a `Model`. `train_certified` descends the collection `"params"`, and leaves the others to the
+        module. The module's own errors are raised when it is called.
 
     >>> from flax import linen
     >>> model = from_linen(linen.Dense(3), jax.numpy.ones((1, 5)))
     >>> model.init(jax.random.key(0), 5)["params"]["kernel"].shape
     (5, 3)
     """
-    blank = jax.numpy.zeros_like(jax.numpy.asarray(example[:1]))
+    from flax import errors
+
+    blank = jnp.zeros_like(jnp.asarray(example[:1]))
+
+    def score(params: Params, x: jax.Array) -> jax.Array:
+        try:
+            return module.apply(params, x, **inference or {})
+        except (errors.InvalidRngError, errors.ModifyScopeVariableError) as error:
+            raise ValueError(
+                f"at inference the module must draw nothing and change no variable: {error}. "
+                "Turn that off with from_linen's inference=, such as {'train': False}"
+            ) from error
 
     def train(params: Params, x: jax.Array, key: jax.Array) -> Tree:
-        scores, new = module.apply(params, x, rngs={"dropout": key}, mutable=[STATISTICS], **training or {})
-        return (scores, dict(new[STATISTICS])) if STATISTICS in params else scores
+        names = _collections(params)
+        scores, new = _with_streams(
+            lambda rngs: module.apply(params, x, rngs=rngs, mutable=list(names), **training or {}), key
+        )
+        # What the module sows grows with each call, and is no state.
+        state = {name: new[name] if _are_alike(new[name], params[name]) else params[name] for name in names}
+        if names == (STATISTICS,):
+            return scores, state[STATISTICS]
+        return (scores, state) if names else scores
 
-    return Model(
-        lambda key, features: module.init(key, blank, **inference or {}),
-        lambda params, x: module.apply(params, x, **inference or {}),
-        train,
-    )
+    return _Linen(lambda key, features: module.init(key, blank, **inference or {}), score, train)
+
+
+def _with_streams(apply: Callable[[dict[str, jax.Array]], Tree], key: jax.Array) -> Tree:
+    """linen names a stream only when it misses it, so the call is traced again with each such one."""
+    from flax import errors
+
+    rngs = {"dropout": key}
+    while True:
+        try:
+            return apply(rngs)
+        except errors.InvalidRngError as error:
+            named = re.search(r'PRNG for "(.*?)"', str(error))
+            # A lifted transform hides the streams that it does not list, and linen then draws from "params".
+            name = named[1] if named and named[1] not in rngs else "params"
+            if name in rngs:
+                raise ValueError(f"{error}. List that stream in the split_rngs of the transform") from error
+            rngs[name] = jax.random.fold_in(key, len(rngs))
+
+
+def _are_alike(tree: Tree, other: Tree) -> bool:
+    return jax.tree.map(jnp.shape, tree) == jax.tree.map(jnp.shape, other)
 
 
 def from_nnx(module: Any) -> Model:
@@ -74,17 +123,25 @@ def from_nnx(module: Any) -> Model:
         (network := merged(params)).train()
         streams = [node for _, node in nnx.iter_graph(network) if isinstance(node, nnx.RngStream)]
         for number, stream in enumerate(streams):
-            stream.key[...] = jax.random.fold_in(key, number)
+            stream.key[...] = _keys_like(stream.key[...], jax.random.fold_in(key, number))
         return network(x), nnx.state(network, nnx.BatchStat)
 
     return Model(lambda key, features: {"params": weights, STATISTICS: statistics}, score, train)
+
+
+def _keys_like(keys: jax.Array, key: jax.Array) -> jax.Array:
+    """New keys of the same shape and kind. Layers that `vmap` stacked hold one each."""
+    data = jax.random.key_data(keys)
+    return jax.random.wrap_key_data(
+        jax.random.bits(key, data.shape, data.dtype), impl=jax.random.key_impl(keys)
+    )
 
 
 def from_equinox(module: Any, state: Any = None) -> Model:
     """An Equinox module of one row, which starts from its present weights.
 
     Args:
-        module: called as `module(row)`, with `key=` too if it holds a `Dropout`.
+        module: called as `module(row)`, with `key=` too if it takes one. Its dropout needs that key.
         state: its `eqx.nn.State`, if it has one. The call is then `module(row, state)`, and returns both.
             `BatchNorm` needs `axis_name="batch"`.
     Returns: a `Model`, whose `params` are `{"params": the module's arrays, "batch_stats": the state}`. So
@@ -101,13 +158,29 @@ def from_equinox(module: Any, state: Any = None) -> Model:
         return isinstance(node, eqx.nn.Dropout)
 
     weights, rest = eqx.partition(module, eqx.is_inexact_array)
-    is_random = any(map(is_dropout, jax.tree.leaves(module, is_leaf=is_dropout)))
+    nodes = jax.tree.leaves_with_path(module, is_leaf=is_dropout)
+    dropouts = {jax.tree_util.keystr(path): node for path, node in nodes if is_dropout(node)}
+    arguments = inspect.signature(type(module).__call__).parameters
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in arguments.values())
+    takes_key = "key" in arguments or (takes_any and bool(dropouts))
+    needs_key = "key" in arguments and arguments["key"].default is inspect.Parameter.empty
+
+    def in_mode(params: Params, inference: bool) -> Any:
+        network = eqx.nn.inference_mode(eqx.combine(params["params"], rest), inference)
+        if inference or takes_key:
+            return network
+        # With no key to draw from, dropout that the user turned off stays off.
+        return jax.tree.map(
+            lambda node, given: given if is_dropout(node) else node, network, module, is_leaf=is_dropout
+        )
 
     def call(params: Params, x: jax.Array, key: jax.Array, inference: bool) -> Tree:
-        network = eqx.nn.inference_mode(eqx.combine(params["params"], rest), inference)
+        network = in_mode(params, inference)
+        # An optional key may be what turns a module's own noise on.
+        gets_key = needs_key or (takes_key and (bool(dropouts) or not inference))
 
         def of_row(row: jax.Array, key: jax.Array) -> Tree:
-            options = {"key": key} if is_random else {}
+            options = {"key": key} if gets_key else {}
             return (
                 (network(row, **options), None)
                 if state is None
@@ -116,8 +189,20 @@ def from_equinox(module: Any, state: Any = None) -> Model:
 
         return jax.vmap(of_row, out_axes=(0, None), axis_name="batch")(x, jax.random.split(key, len(x)))
 
+    def train(params: Params, x: jax.Array, key: jax.Array) -> Tree:
+        try:
+            return call(params, x, key, False)
+        except RuntimeError as error:
+            if "Dropout requires a key" not in str(error):
+                raise
+            names = ", ".join(f"module{path}" for path, node in dropouts.items() if node.p)
+            raise ValueError(
+                f"a dropout layer (among {names}) gets no key in training; let the module's __call__ take "
+                "key= and pass it on to each of them, or set their rate to 0"
+            ) from error
+
     return Model(
         lambda key, features: {"params": weights} | ({} if state is None else {STATISTICS: state}),
         lambda params, x: call(params, x, jax.random.key(0), True)[0],
-        lambda params, x, key: call(params, x, key, False),
+        train,
     )
