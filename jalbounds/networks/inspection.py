@@ -15,6 +15,7 @@ from jalbounds.checks import require, widen
 from jalbounds.models.network import Network, margins
 from jalbounds.models.outputs import as_logits, cut_of
 from jalbounds.networks.run import Run
+from jalbounds.pytrees import Array
 
 _NOISES, _DRAWS_A_NOISE = (0.3, 1.0, 10.0, 1000.0), 6
 """As multiples of each leaf's size."""
@@ -103,7 +104,7 @@ def _variants(network: Network, rng: np.random.Generator) -> Iterator[Network]:
     smallest = np.argsort([leaf.size for leaf in leaves], kind="stable")[:_SHIFTED_LEAVES]
     for place, shift in itertools.product(smallest, (_SHIFT, -_SHIFT)):
         shifted = [*leaves[:place], _moved(leaves[place], shift), *leaves[place + 1 :]]
-        yield network.with_weights(structure.unflatten(shifted))
+        yield network.with_weights(jax.tree.unflatten(structure, shifted))
     for noise in _NOISES * _DRAWS_A_NOISE:
         yield _shaken(network, noise, rng)
 
@@ -128,7 +129,7 @@ def _moved(leaf: jax.Array, by: float | np.ndarray) -> np.ndarray:
 
 
 @jax.jit
-def _in_training(network: Network, x: jax.Array, key: jax.Array) -> jax.Array:
+def _in_training(network: Network, x: jax.Array, key: jax.Array) -> Array:
     return network.outputs_in_training(x, key)[0]
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.certify.premises import Premise
@@ -32,7 +33,7 @@ def premises_of(run: Run, network: Network, rows: np.ndarray) -> tuple[Premise, 
     rule = "the class with the largest output"
     if run.outputs(network, rows[:1]).shape[1] == 1:
         rule = f"class 1 where the output is above {cut_of(network.probabilities):g}"
-    device = min(one.device_kind for one in run.pool.everywhere(np.zeros(())).devices())
+    device = min(one.device_kind for one in run.pool.everywhere(jnp.zeros(())).devices())
     return SAME_RULE(rule), SAME_ARITHMETIC(device, _precision() or "its default")
 
 
