@@ -7,7 +7,6 @@ import hashlib
 import importlib.metadata
 import pickle
 import tempfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,17 +29,19 @@ def kept(jitted: Callable[..., Any], static: int = 0) -> Callable[..., Any]:
         path = place / digest(*_environment(), jitted.__qualname__, tree, shapes, constants)
         try:
             serialised, results = pickle.loads(gzip.decompress(path.read_bytes()))
-        except (OSError, EOFError, zlib.error):
+            exported = jax.export.deserialize(serialised)
+        except Exception:  # A damaged file can raise anything, and tracing again replaces it.
             # Flat lists pass in and out, so that JAX need not know how to store our classes.
             whole = jax.jit(lambda *leaves: jitted(*tree.unflatten(leaves), *constants))
             flat = jax.jit(lambda *leaves: jax.tree.leaves(whole(*leaves)))
             results = jax.tree.structure(jax.eval_shape(whole, *shapes))
             serialised = jax.export.export(flat)(*shapes).serialize()
+            exported = jax.export.deserialize(serialised)
             with contextlib.suppress(OSError):
                 _write(path, gzip.compress(pickle.dumps((serialised, results))))
         # Older JAX loads LAPACK only while it lowers a factorisation, and a stored one would crash.
         jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), "float32"))
-        run = jax.jit(jax.export.deserialize(serialised).call)
+        run = jax.jit(exported.call)
         return lambda leaves: results.unflatten(run(*leaves))
 
     def call(*arguments: Any) -> Any:
