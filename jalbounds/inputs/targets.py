@@ -11,12 +11,14 @@ from jalbounds.checks import check_choice
 from jalbounds.inputs.arrays import TableLike, to_numpy
 from jalbounds.inputs.classes import check_class_count, label_key, label_text, spellings_by_class
 from jalbounds.inputs.missing import MINUS_ONE_ADVICE, Mark, is_missing, minus_one_may_be_a_mark
+from jalbounds.inputs.tags import ONE_CLASS, several_classes, several_classes_message, without_list
 
 TASKS = ("classification", "regression")
 
 # Whole-number targets with more distinct values than this, or with hardly a repeat, are read as quantities.
 _MOST_NUMBERED_CLASSES = 20
 _LARGEST_EXACT_FLOAT = 2**53
+_LISTS = list, tuple, set, frozenset
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,16 +42,21 @@ def as_targets(
 
     NaN, None, blank text and `missing_label` mean no label. If `missing_label` is not stated, a -1 that may
     be such a mark gets a warning. Spellings that share a `label_key` are one class, named by the commonest.
+    With a `missing_label` of NaN, each text is a class's name, as for labels that have been taken already.
     """
     if task is not None:
         check_choice("task", task, TASKS)
-    labels = as_labels(np.full(rows, np.nan) if y is None else y)
+    are_names = isinstance(missing_label, float) and np.isnan(missing_label)
+    labels = (_entries if are_names else as_labels)(np.full(rows, np.nan) if y is None else y)
     if labels.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"y must have one entry for each of the {rows} rows, got shape {labels.shape}")
+        hint = f". {ONE_CLASS}" * (labels.ndim == 2 and len(labels) == rows and task != "regression")
+        raise ValueError(f"y must have one entry for each of the {rows} rows, got shape {labels.shape}{hint}")
     labels = labels.reshape(rows)
+    for row, label in enumerate(labels if labels.dtype == object else ()):
+        if isinstance(label, list):
+            raise ValueError(f"label {row} is {label}, which has several entries. {ONE_CLASS}")
     labelled = ~is_missing(labels, missing_label)
     seen = labels[labelled]
-    seen = as_labels(seen.tolist()) if seen.dtype == object else seen
     numeric = seen.dtype.kind in "fiub" or all(isinstance(label, numbers.Real) for label in seen)
     if numeric:
         seen = exact_array(seen.tolist()) if seen.dtype == object else seen
@@ -80,19 +87,46 @@ def as_targets(
 
 
 def as_labels(y: TableLike) -> np.ndarray:
-    """`to_numpy` for labels, which keeps long codes apart and a gap among text a gap."""
-    if isinstance(y, list | tuple):
-        entries = np.array(y, dtype=object)
-        return np.vectorize(lambda one: one.item() if hasattr(one, "item") else one, otypes=[object])(entries)
-    labels = to_numpy(y)
+    """`to_numpy` for a user's labels, which keeps long codes apart and a gap among text a gap.
+
+    An empty list is no label, and a list of one is its entry. A text that names several classes is refused.
+    """
+    labels = _entries(y)
+    if labels.dtype.kind not in "OUT":
+        return labels
+    texts = [label for label in labels.ravel().tolist() if isinstance(label, str)]
+    bare = "[]" in texts
+    plain = {text: without_list(text, bare=bare) for text in dict.fromkeys(texts)}
+    if found := several_classes(plain.values()):
+        raise ValueError(several_classes_message(found, "a row"))
+    if all(text == label for text, label in plain.items()):
+        return labels
+    return np.vectorize(lambda one: plain[one] if isinstance(one, str) else one, otypes=[object])(labels)
+
+
+def _entries(y: TableLike) -> np.ndarray:
+    labels = np.array(y, dtype=object) if isinstance(y, list | tuple) else to_numpy(y)
+    if labels.shape[1:] == (0,):
+        return np.full(len(labels), None)
+    if labels.dtype == object:
+        return np.vectorize(_entry, otypes=[object])(labels)
     if labels.dtype == np.float64 and (np.abs(labels) >= _LARGEST_EXACT_FLOAT).any():
         # A frame's integers come to NumPy as floats if one is missing.
         names = getattr(y, "column_names", getattr(y, "columns", None))
         columns = [y] if names is None else [y[name] for name in names]
         for method in ("to_list", "to_pylist", "tolist"):
             if hasattr(columns[0], method) and not isinstance(y, np.ndarray):
-                return as_labels([getattr(column, method)() for column in columns]).T.reshape(labels.shape)
+                return _entries([getattr(column, method)() for column in columns]).T.reshape(labels.shape)
     return labels
+
+
+def _entry(label: Any) -> Any:
+    """Python's own value. A list stays one only if it has several different entries."""
+    label = label.tolist() if hasattr(label, "tolist") else label
+    if not isinstance(label, _LISTS):
+        return label
+    entries = list({label_key(one): one for one in map(_entry, label) if one is not None}.values())
+    return entries if len(entries) > 1 else next(iter(entries), None)
 
 
 def exact_array(values: list[Any]) -> np.ndarray:

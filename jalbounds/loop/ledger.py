@@ -1,17 +1,19 @@
 """The labels of a table's own column and of its loop's record, as one column."""
 
 import collections
+import functools
 from collections.abc import Mapping
 
 import numpy as np
 
-from jalbounds.checks import warn
+from jalbounds.checks import require, warn
 from jalbounds.inputs.classes import class_name
+from jalbounds.inputs.tags import several_classes, several_classes_message, without_list
 from jalbounds.store.record import Record
 from jalbounds.tables import labels
 from jalbounds.tables.cells import TEXT, distinct
 from jalbounds.tables.labels import without_marks
-from jalbounds.tables.quantities import number_text, parse_quantity
+from jalbounds.tables.quantities import Locate, number_text, parse_quantity
 from jalbounds.tables.table import Table
 
 
@@ -25,6 +27,9 @@ class Ledger:
             table.check_whole()
         self.given = labels.table_labels(table, position, record.task, record.missing)
         """The labels in the table's own target column."""
+        self._plain = functools.partial(without_list, bare=labels.holds_lists(table, position))
+        self._has_tags = bool(record.fingerprints)
+        """Whether labels that name several classes may be in the loop already."""
         self._numbers = labels.column_numbers(
             self.given,
             record.task,
@@ -50,9 +55,10 @@ class Ledger:
     def read(self, in_audit: np.ndarray, origins: Mapping[int, str]) -> tuple[np.ndarray, labels.Labels]:
         """Each row's label as it was typed, and what the labels mean."""
         record, texts, numbers = self._record, self.given.copy(), self._numbers.copy()
-        answers = zip(record.labels, without_marks(record.labels.values(), record.missing), strict=True)
-        rows = [row for row, text in answers if text]
-        texts[rows] = np.array([record.labels[row] for row in rows], dtype=TEXT)
+        typed = without_marks(map(self._plain, record.labels.values()), record.missing)
+        answers = {row: text for row, text in zip(record.labels, typed, strict=True) if text}
+        rows = list(answers)
+        texts[rows] = np.array(list(answers.values()), dtype=TEXT)
         numbers[rows] = labels.column_numbers(texts[rows], record.task, None, str)
 
         def locate(text: str) -> str:
@@ -61,14 +67,18 @@ class Ledger:
             return origins.get(row, stored)
 
         task = record.task or self._infer_task(texts, numbers, in_audit)
-        for row in rows:
-            if self.given[row] and not self._agree(row, self._given_label(row, task), task):
-                raise ValueError(
-                    f"row {row} is {self.given[row]!r} in {self._column} but {texts[row]!r} in a sheet; "
-                    "make the two agree, or empty the table's cell"
-                )
+        if conflicts := [
+            f"row {row} is {self.given[row]!r} in the table but {texts[row]!r} in a sheet"
+            for row in rows
+            if self.given[row] and not self._agree(row, self._given_label(row, task), task)
+        ]:
+            raise ValueError(
+                f"{len(conflicts)} label(s) conflict with {self._column}; make the two agree, or empty the "
+                f"table's cell:{labels.screenful(conflicts)}"
+            )
         if task == "classification":
             self._restore_spellings(texts)
+        self._check_tags(texts if task != "regression" else texts[:0], locate)
         tidied = {record.labels.get(row, "") for row in self.tidied}
         return texts, labels.read_labels(texts, numbers, task, locate, any_unit=tidied)
 
@@ -76,12 +86,21 @@ class Ledger:
         """Whether `text` says what the row's label says."""
         if row in self._record.labels:
             return self._agree(row, text, task)
-        return labels.same_label(self._given_label(row, task), text, task)
+        return labels.same_label(self._given_label(row, task), self._plain(text), task)
 
     @property
     def tidied(self) -> list[int]:
         """The rows whose labels format 1 stored as plain numbers: `1` for `01`, or `2.5` for `2,5 kg`."""
         return self._record.inherited.tidied if self._record.inherited else []
+
+    def _check_tags(self, texts: np.ndarray, locate: Locate) -> None:
+        """Refuse labels that name several classes, but never shut a loop that holds some."""
+        found = several_classes(filter(None, distinct(texts)[0]))
+        if found:
+            message = several_classes_message(found, locate(found))
+            require(self._has_tags, message)
+            warn(f"{message}. In this loop it counts as a class of its own")
+        self._has_tags = bool(found)
 
     def _infer_task(self, texts: np.ndarray, numbers: np.ndarray, in_audit: np.ndarray) -> str | None:
         known = texts != ""
@@ -101,7 +120,7 @@ class Ledger:
         return number_text(self._numbers[row]) + quantity.unit if quantity else str(self.given[row])
 
     def _agree(self, row: int, text: str, task: str | None) -> bool:
-        stored = self._record.labels[row]
+        stored, text = self._plain(self._record.labels[row]), self._plain(text)
         return labels.same_label(stored, text, task) or (row in self.tidied and _tidy(text) == stored)
 
     def _restore_spellings(self, texts: np.ndarray) -> None:

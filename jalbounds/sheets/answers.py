@@ -1,8 +1,6 @@
 """Take returned sheets into the record: all of their answers, or none."""
 
-import collections
 import dataclasses
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,8 +10,9 @@ from jalbounds.checks import warn
 from jalbounds.inputs.classes import label_key
 from jalbounds.loop.study import Study
 from jalbounds.sheets.sheet import read_sheet
+from jalbounds.sheets.slips import warn_of_new_classes
 from jalbounds.tables.cells import PLACEHOLDERS, TEXT, distinct
-from jalbounds.tables.labels import all_numbers, column_numbers, same_label
+from jalbounds.tables.labels import all_numbers, column_numbers, same_label, screenful
 from jalbounds.tables.quantities import parse_quantity, settle_marks
 
 
@@ -42,10 +41,10 @@ def take_answers(study: Study, paths: Sequence[Path], *, replace: bool, other_lo
     new = [row for row in labels if not study.labelled[row]]
     conflicts = [r for r in labels if study.labelled[r] and not study.ledger.holds(r, labels[r], study.task)]
     if conflicts and not replace:
-        row = conflicts[0]
+        lines = [f"row {r} is {study.texts[r]!r} there, and {cells[r]} has {labels[r]!r}" for r in conflicts]
         raise ValueError(
-            f"{len(conflicts)} label(s) conflict with those on record: row {row} is {study.texts[row]!r} "
-            f"there, and {cells[row]} has {labels[row]!r}. Nothing was taken; correct it, or pass --replace"
+            f"{len(conflicts)} label(s) conflict with those on record. Nothing was taken; correct them, or "
+            f"pass --replace:{screenful(lines)}"
         )
     record.replaced += [(row, record.labels[row]) for row in new + conflicts if row in record.labels]
     record.labels = dict(sorted((record.labels | labels).items()))
@@ -59,23 +58,8 @@ def take_answers(study: Study, paths: Sequence[Path], *, replace: bool, other_lo
     record.skipped = sorted(row for row in {*record.skipped, *newly_skipped} if not study.labelled[row])
     study.save()
     if study.task == "classification":
-        _warn_of_slips(known, list(labels.values()))
+        warn_of_new_classes(known, list(labels.values()))
     return Receipt(len(new), len(labels) - len(new) - len(conflicts), len(conflicts), len(newly_skipped))
-
-
-def _warn_of_slips(known: list[str], typed: list[str]) -> None:
-    """Name new classes. In a first sheet all are new, so there only one that is nearly another's name."""
-    keys, counts = set(map(label_key, known)), collections.Counter(map(label_key, typed))
-    unseen = sorted({label for label in typed if label_key(label) not in keys})
-    if not known:
-        lone = [label for label in unseen if counts[label_key(label)] == 1]
-        unseen = [one for one in lone if len(difflib.get_close_matches(label_key(one), counts, 2, 0.9)) > 1]
-    if unseen:
-        warn(
-            f"new class(es): {', '.join(map(repr, unseen))}. If one is a typing slip, correct it in the "
-            "sheet or in one from `jalbounds status --sheet`, and hand that in with "
-            "`jalbounds label --replace`"
-        )
 
 
 def check_readings(
@@ -112,7 +96,7 @@ def _merge_sheets(
     """The labels, the cells that they stand in, and the skips."""
     labels: dict[int, str] = {}
     cells: dict[int, str] = {}
-    skipped = []
+    skipped, conflicts = [], []
     for path in paths:
         answers = read_sheet(study, path, other_loop=other_loop)
         if not answers.labels and not answers.skipped:
@@ -123,9 +107,9 @@ def _merge_sheets(
         cells = answers.cells | cells
         for row, label in answers.labels.items():
             if not same_label(labels.setdefault(row, label), label, study.task):
-                raise ValueError(
-                    f"{answers.cells[row]} has {label!r}, but another sheet has {labels[row]!r}; correct one"
-                )
+                conflicts.append(f"{answers.cells[row]} has {label!r}, but another sheet has {labels[row]!r}")
+    if conflicts:
+        raise ValueError(f"the sheets disagree; correct one of each pair:{screenful(conflicts)}")
     return labels, cells, skipped
 
 

@@ -14,7 +14,7 @@ from jalbounds.sheets.resemblance import first_stray_line
 from jalbounds.sheets.workbook import write_workbook
 from jalbounds.tables.cells import as_text
 from jalbounds.tables.columns import FREE_TEXT, why_left_out
-from jalbounds.tables.labels import label_texts, same_label
+from jalbounds.tables.labels import label_texts, same_label, screenful
 from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table, name_key
 from jalbounds.tables.write import check_csv_path, check_unchanged, contents, write_csv
@@ -132,7 +132,7 @@ def read_sheet(study: Study, path: Path, *, other_loop: bool = False) -> Answers
     marks = as_text(sheet.columns[sheet.find(SKIP)]) if sheet.positions(SKIP) else [""] * len(sheet)
     own = [name for name in sheet.names if name_key(name).startswith("jalbounds")]
     added = [name for name in sheet.names if name not in own and not study.table.positions(name)]
-    answers, lines = Answers({}, [], added, decimal_mark, {}), {}
+    answers, lines, conflicts = Answers({}, [], added, decimal_mark, {}), {}, []
     for line, (key, label, mark) in enumerate(
         zip(sheet.columns[sheet.find(KEY)], labels, marks, strict=True)
     ):
@@ -149,7 +149,9 @@ def read_sheet(study: Study, path: Path, *, other_loop: bool = False) -> Answers
             continue
         answers.cells[row] = f"{key} in {path}"
         if not same_label(answers.labels.setdefault(row, label), label, study.task):
-            raise ValueError(f"{path} labels {key} twice, {answers.labels[row]!r} and {label!r}; delete one")
+            conflicts.append(f"{key} twice, {answers.labels[row]!r} and {label!r}")
+    if conflicts:
+        raise ValueError(f"{path} labels rows in two ways; delete one of each pair:{screenful(conflicts)}")
     _check_cells_stayed(study, sheet, lines)
     return answers
 

@@ -30,11 +30,13 @@ def read_json(path: Path, known_column: str | None, *, is_array: bool) -> Table:
     """A key that a row lacks is an empty cell. A list of numbers gives a column for each entry."""
     columns: dict[str, list[Any]] = {}
     rows = entries = 0
+    known = known_column and name_key(known_column)
     with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig") as file:
         for row in _Array(path, file) if is_array else _lines(path, file):
             for name, value in row.items():
                 cells = columns.setdefault(name, [])
-                cells += [None] * (rows - len(cells)) + [_compact(value)]
+                is_vector = isinstance(value, list) and name_key(name) != known
+                cells += [None] * (rows - len(cells)) + [_compact(value) if is_vector else value]
                 entries += len(value) if isinstance(value, list) else 0
             rows += 1
             check_size(path, rows, len(columns) + entries // rows)
@@ -46,8 +48,7 @@ def read_json(path: Path, known_column: str | None, *, is_array: bool) -> Table:
     for name, cells in columns.items():
         cells += [None] * (rows - len(cells))
         lists = [cell for cell in cells if isinstance(cell, np.ndarray)]
-        is_known = known_column is not None and name_key(name) == name_key(known_column)
-        if lists and not is_known and len(lists) + sum(cell is None for cell in cells) == rows:
+        if lists and len(lists) + sum(cell is None for cell in cells) == rows:
             check_size(path, rows, len(names) + (width := max(map(len, lists))))
             block = np.full((width, rows), np.nan)
             for row, cell in enumerate(cells):
@@ -137,9 +138,9 @@ def _as_object(row: Any, place: str) -> dict[str, Any]:
     return row
 
 
-def _compact(value: Any) -> Any:
-    is_vector = isinstance(value, list) and value and all(isinstance(entry, _Number) for entry in value)
-    return np.array(value, float) if is_vector else value
+def _compact(entries: list[Any]) -> Any:
+    are_numbers = entries and all(isinstance(entry, _Number) for entry in entries)
+    return np.array(entries, float) if are_numbers else entries
 
 
 def _text(cell: Any) -> str:

@@ -6,13 +6,14 @@ Labels stay the text that was typed until `read_labels` gives them a meaning.
 import dataclasses
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from jalbounds.checks import warn
 from jalbounds.inputs.classes import class_name, fold, label_key, spellings_by_class
 from jalbounds.inputs.missing import minus_one_may_be_a_mark
+from jalbounds.inputs.tags import without_list
 from jalbounds.inputs.targets import as_targets
 from jalbounds.tables import quantities
 from jalbounds.tables.cells import PLACEHOLDERS, TEXT, as_text, distinct, is_void, unprotect
@@ -20,6 +21,7 @@ from jalbounds.tables.quantities import Locate, Quantity, parse_quantity
 from jalbounds.tables.table import Table
 
 _FEW_VALUES = 20
+_MOST_LINES = 20
 _CODE = re.compile(r"0\d+|\d{16,}")
 
 
@@ -51,12 +53,25 @@ def label_texts(table: Table, position: int, missing: Collection[str] | None = N
             f"format the column {table.names[position]!r} as text, and type that label again"
         )
     texts, codes = distinct(as_text(table.columns[position]))
-    texts = without_marks([unprotect(text.strip()) for text in texts], missing)
+    bare = holds_lists(table, position)
+    texts = without_marks([without_list(unprotect(text.strip()), bare=bare) for text in texts], missing)
     voided = [text for text in texts if text and is_void(text)]
     if voided:
         name = table.names[position]
         warn(f"{voided[0]!r} in column {name!r} counts as not labelled")
     return np.array(["" if is_void(text) else text for text in texts], dtype=TEXT)[codes]
+
+
+def holds_lists(table: Table, position: int) -> bool:
+    """Whether `[up]` in this column is a list, and not a name in brackets."""
+    cells = table.columns[position]
+    return position in table.lists or (cells.dtype == TEXT and bool((cells == "[]").any()))
+
+
+def screenful(lines: Sequence[str]) -> str:
+    """For a message: each on a line of its own, up to what a screen holds."""
+    more = [f"and {len(lines) - _MOST_LINES:,} more"] * (len(lines) > _MOST_LINES)
+    return "".join(f"\n  {line}" for line in [*lines[:_MOST_LINES], *more])
 
 
 def without_marks(texts: Iterable[str], missing: Collection[str] | None) -> list[str]:
