@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jalbounds.checks import require, warn
-from jalbounds.inputs.classes import class_name
+from jalbounds.inputs.classes import class_name, label_key
 from jalbounds.inputs.tags import several_classes, several_classes_message, without_list
 from jalbounds.store.record import Record
 from jalbounds.tables import labels
@@ -30,6 +30,7 @@ class Ledger:
         self._plain = functools.partial(without_list, bare=labels.holds_lists(table, position))
         self._has_tags = bool(record.fingerprints)
         """Whether labels that name several classes may be in the loop already."""
+        self._unlist_campaign()
         self._numbers = labels.column_numbers(
             self.given,
             record.task,
@@ -92,6 +93,25 @@ class Ledger:
     def tidied(self) -> list[int]:
         """The rows whose labels format 1 stored as plain numbers: `1` for `01`, or `2.5` for `2,5 kg`."""
         return self._record.inherited.tidied if self._record.inherited else []
+
+    def _unlist_campaign(self) -> None:
+        """A stored campaign may have `["up"]` and `[]` as classes. Its model and audit then end."""
+        if (course := self._record.campaign) is None:
+            return
+        keys = {*course.first.values(), *(course.appraisal.classes if course.appraisal else ())}
+        texts = {key: self._plain(key) for key in keys if isinstance(key, str)}
+        if not (renamed := {key: label_key(text) for key, text in texts.items() if text != key}):
+            return
+        warn(
+            f"this loop took lists such as {min(renamed)} for classes, so its model and any stop are "
+            "withdrawn; every label is kept"
+        )
+        course.released, course.trial, course.appraisal = course.released + len(course.audited), None, None
+        course.given = [row for row in course.given if self.given[row]]
+        first = {
+            row: renamed.get(key, key) if isinstance(key, str) else key for row, key in course.first.items()
+        }
+        course.first = {row: first[row] for row in course.held if first.get(row, "") != ""}
 
     def _check_tags(self, texts: np.ndarray, locate: Locate) -> None:
         """Refuse labels that name several classes, but never shut a loop that holds some."""

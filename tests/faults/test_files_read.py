@@ -39,6 +39,19 @@ def test_rows_between_two_stray_quotes_are_not_lost(tmp_path, separator, first, 
     assert f"stray quote at line {first + 2}" in refusal(*begin(table))
 
 
+def test_a_loop_that_began_with_stray_quotes_still_opens(tmp_path):
+    lines = [f"{row}\t{row % 7}\t{text}\t" for row, text in enumerate(TEXTS[:40])]
+    lines[10], lines[30] = '10\t3\t"said\t', '30\t2\t12"\t'
+    (table := tmp_path / "t.tsv").write_text("\n".join(["id\tsize\ttext\ty", *lines]))
+    save_workbook(
+        twin := tmp_path / "t.xlsx",
+        data=[list((rows := read_rows(table, "\t"))[0]), *(list(row.values()) for row in rows)],
+    )
+    as_json(*begin(twin, "--loop", loop := tmp_path / "loop.json"))
+    result = run("export", table, tmp_path / "out.csv", "--loop", loop)
+    assert result.status == 0 and "lines 12 to 32" in result.err
+
+
 @pytest.mark.parametrize("separator", "\t,;")
 @pytest.mark.parametrize(
     "texts",
@@ -131,6 +144,23 @@ NOTES = ["two\r\nlines", "a literal _x000D_ stays", "bell\x07"] * 20
 def test_escapes_are_read_as_excel_shows_them(tmp_path):
     table = workbook(tmp_path / "t.xlsx", NOTES, header="the\r\nnote")
     assert [row["the\r\nnote"] for row in exported(table)] == NOTES
+
+
+def test_a_loop_with_digests_of_the_escapes_still_opens(tmp_path):
+    table = workbook(tmp_path / "t.xlsx", NOTES, header="the\r\nnote", hidden=[3])
+    as_json(*begin(table))
+    record = json.loads((path := tmp_path / "t.xlsx.jalbounds.json").read_text())
+    # As record format 3 stored them for this workbook.
+    record["fingerprints"] = {
+        "id": "545339bbee6f6fd3",
+        "size": "7563c5a405b2e616",
+        "the x000d note": "03ee362be1f9edb7",
+        "day": "088d1d174ec6eede",
+    }
+    path.write_text(json.dumps(record))
+    assert as_json("status", table)["columns"]["used"] == ["size", "the\r\nnote"]
+    workbook(table, NOTES[::-1], header="the\r\nnote")
+    assert "has changed" in refusal("status", table)
 
 
 def test_a_label_that_looks_like_an_escape_comes_back_from_a_sheet(tmp_path):

@@ -1,6 +1,7 @@
 """A row takes one class: labels that are lists, or several classes in one text."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -23,16 +24,18 @@ def saved(path, labels):
     return path
 
 
-def begin(table):
-    return "audit", table, "--target", "y", "--batch", 5, "--sheet", table.with_name("sheet.csv")
+def begin(table, size=5):
+    return "audit", table, "--target", "y", "--batch", size, "--sheet", table.with_name("sheet.csv")
 
 
 @pytest.mark.parametrize("name", ["t.jsonl", "t.parquet", "t.csv"])
 @pytest.mark.parametrize("classes", [["up", "it's down, far"], [0, 1], [0.0, 1.0]])
 def test_an_empty_list_is_no_label_and_one_entry_is_that_class(tmp_path, name, classes):
     table = saved(tmp_path / name, [[classes[0]], [classes[1]], []])
-    status = as_json("status", table, "--target", "y", "--task", "classification")
-    assert status["classes"] == {str(one).removesuffix(".0"): 20 for one in classes}
+    assert {row % 3 for row in as_json(*begin(table, 15), "--task", "classification")["rows"]} == {2}
+    as_json("export", table, tmp_path / "out.csv")
+    predicted = {row["jalbounds_prediction"] for row in read_rows(tmp_path / "out.csv")}
+    assert predicted == {str(one).removesuffix(".0") for one in classes}
 
 
 @pytest.mark.parametrize("name", ["t.jsonl", "t.parquet", "t.csv"])
@@ -92,6 +95,21 @@ def test_a_loop_that_holds_such_labels_goes_on(tmp_path):
     result = run("label", desk.table, desk.sheet)
     assert result.status == 0 and "A row takes one class" in result.err
     assert stored.items() < desk.stored()["labels"].items()
+
+
+def test_a_stored_campaign_that_took_lists_for_classes_goes_on(tmp_path):
+    desk = Desk(tmp_path, labelled=150)
+    desk.edit_table(lambda row: row | {"y": row["y"] if int(row["id"]) % 2 else "unsure"})
+    as_json("next", desk.table, "--target", "y", "--goal", 0.45, "--sheet", desk.sheet)
+    lists = {"cat": '["cat"]', "dog": '["dog"]', "unsure": "[]"}
+    desk.edit_table(lambda row: row | {"y": lists[row["y"]]})
+    desk.record.write_text(
+        re.sub('"(cat|dog|unsure)"', lambda one: json.dumps(lists[one[1]]), desk.record.read_text())
+    )
+    result = run("next", desk.table, "--sheet", desk.sheet)
+    assert "any stop are withdrawn" in result.err and read_rows(desk.sheet)
+    status = as_json("status", desk.table)
+    assert status["counts"]["training"] + status["counts"]["audit"] == 75 and status["estimate"] < 0.1
 
 
 @pytest.mark.parametrize(
