@@ -74,6 +74,8 @@ def check_format(path: Path, known_column: str | None) -> None:
     """Refuse a file whose name or first bytes show that it is in another format."""
     own_suffix, suffix = path.suffix.lower(), inner_suffix(path)
     start = _start(path)
+    if not start.strip() and suffix == ".json":
+        raise ValueError(f"{path} is empty")
     if suffix in _WORKBOOK_SUFFIXES or re.match(_WORKBOOK_START, start[:4096], re.DOTALL):
         raise ValueError(f'{path} is a workbook, but not an .xlsx; save it as that, or as "CSV UTF-8"')
     found = [name for name, (_, magic) in _OTHERS.items() if magic and re.match(magic, start, re.DOTALL)]

@@ -51,8 +51,8 @@ def read_json(path: Path, known_column: str | None, *, is_array: bool) -> Table:
         if lists and len(lists) + sum(cell is None for cell in cells) == rows:
             check_size(path, rows, len(names) + (width := max(map(len, lists))))
             block = np.full((width, rows), np.nan)
-            for row, cell in enumerate(cells):
-                block[: 0 if cell is None else len(cell), row] = () if cell is None else cell
+            for at, cell in enumerate(cells):
+                block[: 0 if cell is None else len(cell), at] = () if cell is None else cell
             names, found = names + [f"{name}[{entry}]" for entry in range(width)], found + list(block)
             continue
         if any(isinstance(cell, dict) for cell in cells):

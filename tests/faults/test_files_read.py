@@ -89,6 +89,7 @@ def test_json_objects_are_read_in_lines_or_in_an_array(tmp_path, name, text):
         (json.dumps(OBJECTS)[:-1], "entry 60 .* cut short"),
         (json.dumps(OBJECTS)[:-9], "entry 60 .* not one JSON object"),
         (json.dumps([*OBJECTS, 3]), "entry 61 .* not one JSON object"),
+        ("\n", "is empty"),
         (json.dumps(OBJECTS) * 2, "goes on after its array"),
         (json.dumps({"data": OBJECTS, "count": 60}), "is JSON, but .* jalbounds reads"),
         (json.dumps({"data": OBJECTS}, indent=1), "is JSON, but .* jalbounds reads"),
@@ -97,7 +98,7 @@ def test_json_objects_are_read_in_lines_or_in_an_array(tmp_path, name, text):
             "is JSON, but .* jalbounds reads",
         ),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_json_is_refused_with_its_cause(tmp_path, text, cause):
     (table := tmp_path / "t.json").write_text(text)
