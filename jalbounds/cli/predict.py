@@ -18,6 +18,12 @@ def predict(
         Path | None, typer.Option(help="Those of NEW_FILE, if the loop has embeddings.")
     ] = None,
     worksheet: Annotated[str | None, typer.Option(metavar="NAME", help="The worksheet of NEW_FILE.")] = None,
+    allow_mismatch: Annotated[
+        bool,
+        typer.Option(
+            "--allow-mismatch", help="Predict even if a column seems to be in another unit or spelling."
+        ),
+    ] = False,
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
@@ -27,7 +33,7 @@ def predict(
     from jalbounds.loop.models import own_model
     from jalbounds.loop.standing import of_campaign, standing
     from jalbounds.loop.stored_campaign import StoredCampaign
-    from jalbounds.sheets.export import check_new_path, write_predictions
+    from jalbounds.sheets.export import ODD, check_new_path, write_predictions
     from jalbounds.tables.embeddings import read_embeddings
     from jalbounds.tables.read import read_table
 
@@ -42,14 +48,22 @@ def predict(
     if model is None or model.learned is None:
         raise ValueError("no row has a training label, so there is no model yet; run `jalbounds next`")
     encoding, needed = model.learned.encoding, bool(study.record.embeddings)
+    if encoding.matches(study.encoding):
+        # This one sums up the whole table, and knows where the encoder is now.
+        encoding = study.encoding
     require(
         needed == bool(embeddings),
         f"the model {'needs' if needed else 'takes no'} --embeddings of {new_file}",
     )
     table = read_table(new_file, encoding.codes[0].name if encoding.codes else None, worksheet=worksheet)
     vectors = read_embeddings(embeddings, len(table)) if embeddings else []
-    write_predictions(out, table, model.learned, encoding.of_table(table, vectors))
+    columns = encoding.table_columns(table, vectors)
+    x, found = encoding.features(columns, len(table)), encoding.compared(columns)
+    found.report(str(new_file), "--allow-mismatch", allowed=allow_mismatch)
+    write_predictions(out, table, model.learned, x, found.marks)
     if not state.stop:
         warn("this model is not certified to meet a goal yet; `jalbounds status` says how it stands")
-    fields = {"rows": len(table), "model": model.name, "stop": state.stop}
-    emit(as_json, fields, f"Wrote {out}, with the predictions of {model.name} for {len(table)} rows.")
+    odd = len(found.odd_rows)
+    fields = {"rows": len(table), "model": model.name, "stop": state.stop, "odd_rows": odd}
+    marked = f" The column {ODD!r} marks {odd} odd row(s)." if odd else ""
+    emit(as_json, fields, f"Wrote {out}, with the predictions of {model.name} for {len(table)} rows.{marked}")

@@ -1,4 +1,7 @@
-"""`learn` as scikit-learn estimators. Rows whose label is NaN, None or `missing_label` are unlabelled."""
+"""`learn` as scikit-learn estimators. Rows whose label is NaN, None or `missing_label` are unlabelled.
+
+`allow_mismatch` is that of `LearnedModel.predict`. It is a parameter too, for tools that call `predict`.
+"""
 
 from typing import Self
 
@@ -18,7 +21,10 @@ __all__ = ["BoundClassifier", "BoundRegressor"]
 
 
 class _Learner(BaseEstimator):
-    def __init__(self, *, missing_label: Mark = None, random_state: int | None = 0) -> None:
+    def __init__(
+        self, *, missing_label: Mark = None, random_state: int | None = 0, allow_mismatch: bool = False
+    ) -> None:
+        self.allow_mismatch = allow_mismatch
         self.missing_label, self.random_state = missing_label, random_state
 
     def _labels(self, y: TableLike) -> np.ndarray:
@@ -64,13 +70,13 @@ class BoundClassifier(ClassifierMixin, _Learner):
         self.classes_ = np.unique(seen)
         return self
 
-    def predict(self, X: TableLike) -> np.ndarray:
-        rows = self._rows(X)
-        return self.model_.predict(rows).astype(self.classes_.dtype)
+    def predict(self, X: TableLike, *, allow_mismatch: bool = False) -> np.ndarray:
+        rows, allowed = self._rows(X), allow_mismatch or self.allow_mismatch
+        return self.model_.predict(rows, allow_mismatch=allowed).astype(self.classes_.dtype)
 
-    def predict_proba(self, X: TableLike) -> np.ndarray:
-        rows = self._rows(X)
-        return self.model_.predict_proba(rows)
+    def predict_proba(self, X: TableLike, *, allow_mismatch: bool = False) -> np.ndarray:
+        rows, allowed = self._rows(X), allow_mismatch or self.allow_mismatch
+        return self.model_.predict_proba(rows, allow_mismatch=allowed)
 
 
 class BoundRegressor(RegressorMixin, _Learner):
@@ -84,7 +90,9 @@ class BoundRegressor(RegressorMixin, _Learner):
         self._fit(X, self._labels(y), "regression")
         return self
 
-    def predict(self, X: TableLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        rows = self._rows(X)
-        mean = self.model_.predict(rows)
-        return (mean, self.model_.predict_std(rows)) if return_std else mean
+    def predict(
+        self, X: TableLike, return_std: bool = False, *, allow_mismatch: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        rows, allowed = self._rows(X), allow_mismatch or self.allow_mismatch
+        mean = self.model_.predict(rows, allow_mismatch=allowed)
+        return (mean, self.model_.predict_std(rows, allow_mismatch=allowed)) if return_std else mean

@@ -4,6 +4,7 @@ The header's keys are the names of the dataclasses' fields. So to rename one, or
 makes of them, is to change the format: raise its version, and add a migration.
 """
 
+import contextlib
 import dataclasses
 import functools
 import io
@@ -63,8 +64,7 @@ def read_archive(path: str | os.PathLike, kind: type[T], form: Format = MODEL) -
         version = None
     if version is None:
         raise ValueError(f"{path} is not a {form.name}: it has no header of one")
-    # Files of other kinds that do not state it were all written with model format 2.
-    parts = header.get("model_version", version if form.name == MODEL.name else 2)
+    parts = _model_version(header)
     for what, found, newest in (thing, version, form.version), ("model", parts, MODEL_VERSION):
         if found not in range(1, newest + 1):
             raise ValueError(
@@ -77,6 +77,24 @@ def read_archive(path: str | os.PathLike, kind: type[T], form: Format = MODEL) -
         return _build(kind, header["model"], arrays, parts)
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise ValueError(f"{path} is damaged: a part of the {thing} is missing or wrong ({error})") from None
+
+
+def read_part(path: str | os.PathLike, field: str, kind: type[T]) -> T | None:
+    """The outermost field of this name in a file of any kind; None if there is none that can be read."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        arrays = _arrays(path, MODEL)
+        header = json.loads(arrays["header"].tobytes())
+        parts, waiting = _model_version(header), [header]
+        while waiting and parts <= MODEL_VERSION:
+            if field in (fields := waiting.pop(0)):
+                return _build(kind, fields[field], arrays, parts)
+            waiting += [value for value in fields.values() if isinstance(value, dict)]
+    return None
+
+
+def _model_version(header: Fields) -> int:
+    """Files of other kinds that do not state it were all written with model format 2."""
+    return header["version"] if header["format"] == MODEL.name else header.get("model_version", 2)
 
 
 def _arrays(path: str | os.PathLike, form: Format) -> dict[str, np.ndarray]:

@@ -10,6 +10,7 @@ from jalbounds.learner.graph import Graph
 from jalbounds.learner.threads import one_blas_thread
 from jalbounds.models.mixture import WIDE, Points
 from jalbounds.numerics import bucket
+from jalbounds.tables.numbered import is_numbered
 
 _MOST_ROWS, _MOST_ANCHORS = 8192, 2048
 _RAMPS = 8
@@ -42,6 +43,12 @@ class Warp:
             scaled = self.inner(x) if self.outer is None else self.outer(np.arcsinh(self.inner(x)))
         return np.clip(scaled, -limit, limit).astype(np.float32)
 
+    def undone(self, warped: np.ndarray) -> np.ndarray:
+        """The rows that give `warped`, but for clipping and rounding."""
+        x, inner, outer = warped.astype(float), self.inner, self.outer
+        x = x if outer is None else np.sinh((x * outer.spread + outer.centre) * outer.power)
+        return (x * inner.spread + inner.centre) * inner.power
+
 
 @dataclasses.dataclass(frozen=True)
 class Geometry:
@@ -49,7 +56,7 @@ class Geometry:
 
     warp: Warp
     live: np.ndarray
-    """Which columns vary in the pool. The others count as 0."""
+    """Which columns vary in the pool, and are no categories' numbers. The others count as 0."""
     knots: np.ndarray
     """`(features, ramps + 1)`: the quantiles between which the ramps rise."""
     ramp_means: np.ndarray
@@ -62,7 +69,7 @@ class Geometry:
         sample = x[some(np.arange(len(x)), _MOST_ROWS, rng)]
         warp = Warp.of(sample, task, each_column=each_column)
         warped = warp(sample)
-        live = np.ptp(warped, axis=0) > 0
+        live = (np.ptp(warped, axis=0) > 0) & ~is_numbered(sample)
         anchors = (warped * live)[some(np.arange(len(sample)), _MOST_ANCHORS, rng)]
         levels = np.linspace(0, 1, 1 + _RAMPS * (x.shape[1] <= WIDE))
         knots = np.quantile(anchors, levels, axis=0).T.astype(np.float32)

@@ -6,12 +6,15 @@ from typing import Any
 Fields = dict[str, Any]
 """A dataclass as a header holds it."""
 
-MODEL_VERSION = 2
+MODEL_VERSION = 3
 
 # The version that added fields to a class, and the values with which an earlier model predicts as it did.
 _ADDED: tuple[tuple[int, str, Callable[[Fields], Fields]], ...] = (
     (2, "Encoding", lambda _: {"balance": None}),
     (2, "Code", lambda _: {"text": None}),
+    (3, "Code", lambda _: {"numbered": [], "usual": None}),
+    (3, "TextCode", lambda fields: {"most_letters": None if fields["encoder"] else 5_000}),
+    (3, "Machine", lambda _: {"effects": []}),
 )
 
 

@@ -112,8 +112,8 @@ def _survey(
 ) -> tuple[Points, Stakes, np.ndarray]:
     """For each of `rows`, its features, its stakes and about how much its label would gain."""
     classes, parts = len(machine.outputs) if pool.doubt is None else 0, []
-    for points, _ in blocks(machine.geometry, pool.x[rows]):
-        parts.append((points, *_at_stake(known, points, machine.mean(points), classes)))
+    for points, x in blocks(machine.geometry, pool.x[rows]):
+        parts.append((points, *_at_stake(known, points, machine.block_scores(points, x), classes)))
     points, at_stake, removed = jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(rows)], *parts)
     if pool.doubt is not None:
         doubt = pool.doubt[rows].astype(at_stake.loss.dtype)

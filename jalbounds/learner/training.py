@@ -11,6 +11,7 @@ from jalbounds.inputs.large import Matrix
 from jalbounds.inputs.scaling import Scale
 from jalbounds.inputs.targets import Targets
 from jalbounds.learner.calibration import deviation_factor, sharpness
+from jalbounds.learner.effects import fit_effects, possible_effects, shown_effects
 from jalbounds.learner.geometry import Geometry, some
 from jalbounds.learner.machine import Machine, blocks, covariance_given
 from jalbounds.learner.threads import one_blas_thread
@@ -80,29 +81,53 @@ def train(
 
     targets, outputs, centre, unit = _as_targets(y, task)
 
-    def observed(rows: np.ndarray) -> Observed:
-        size = bucket(len(rows), FEWEST_CENTRES)
-        padded = np.pad(targets[rows], [(0, size - len(rows)), (0, 0)])
-        return Observed(geometry(x[rows], size), np.arange(size) < len(rows), padded, len(outputs))
+    centres, width = _of_every_class(y, task, MOST_CENTRES, rng), len(outputs) or 1
+    few = centres if len(y) <= _MOST_FOR_KERNEL else _of_every_class(y, task, _MOST_FOR_KERNEL, rng)
 
-    centres = _of_every_class(y, task, MOST_CENTRES, rng)
-    seen = observed(centres)
-    few = seen if len(y) <= _MOST_FOR_KERNEL else observed(_of_every_class(y, task, _MOST_FOR_KERNEL, rng))
-    for least_noise in _LEAST_NOISES:
-        kernel = Mixture.at_prior(geometry.padded_live, classes=task == "classification")
-        kernel = dataclasses.replace(kernel, params=params or kernel.params, least_noise=least_noise)
-        # Labels that are all alike say nothing of the kernel.
-        if params is None and targets.any():
-            kernel = dataclasses.replace(kernel, params=jax.device_get(_fit_kernel(kernel, few)))
-        weights, terms, (mean, variance) = jax.device_get(_condition(kernel, seen))
-        if len(y) > len(centres):
-            weights = _of_all_labels(geometry, kernel, seen, x, targets)
-        if all(np.isfinite(part).all() for part in (weights, terms.total, mean)):
-            break
-    else:
+    def fitted(wanted: np.ndarray) -> tuple[Machine, Terms, np.ndarray, np.ndarray]:
+        """The kernel's part, and each centre's mean and variance given the others."""
+
+        def observed(rows: np.ndarray) -> Observed:
+            size = bucket(len(rows), FEWEST_CENTRES)
+            padded = np.pad(wanted[rows], [(0, size - len(rows)), (0, 0)])
+            return Observed(geometry(x[rows], size), np.arange(size) < len(rows), padded, len(outputs))
+
+        seen = observed(centres)
+        for least_noise in _LEAST_NOISES:
+            kernel = Mixture.at_prior(geometry.padded_live, classes=task == "classification")
+            kernel = dataclasses.replace(kernel, params=params or kernel.params, least_noise=least_noise)
+            # Labels that are all alike say nothing of the kernel.
+            if params is None and wanted.any():
+                found = _fit_kernel(kernel, seen if few is centres else observed(few))
+                kernel = dataclasses.replace(kernel, params=jax.device_get(found))
+            weights, terms, (mean, variance) = jax.device_get(_condition(kernel, seen))
+            if len(y) > len(centres):
+                weights = _of_all_labels(geometry, kernel, seen, x, wanted)
+            if all(np.isfinite(part).all() for part in (weights, terms.total, mean)):
+                parts = geometry, kernel, seen.points, np.asarray(seen.real), weights, outputs, centre, unit
+                return (
+                    Machine(*parts),
+                    terms,
+                    mean[: len(centres), :width].astype(float),
+                    variance[: len(centres)],
+                )
         raise ValueError("the kernel cannot be factorised in this precision; enable float64 in JAX")
 
-    mean, variance, wanted = mean[: len(centres)].astype(float), variance[: len(centres)], targets[centres]
+    def unexplained(machine: Machine, mean: np.ndarray) -> np.ndarray:
+        """With more labels than centres, a label's own share in its fit is small."""
+        return targets[:, :width] - (mean if len(y) == len(centres) else np.vstack(list(machine.scores(x))))
+
+    machine, terms, mean, variance = fitted(targets)
+    if features := possible_effects(x):
+        features = shown_effects(x, left := unexplained(machine, mean), features)
+    if features:
+        # The kernel took the effects for noise, so it is fitted again without them.
+        offsets = np.pad(fit_effects(x, left, features)[1], [(0, 0), (0, targets.shape[1] - width)])
+        machine, terms, mean, variance = fitted((targets - offsets).astype(np.float32))
+        effects, offsets = fit_effects(x, unexplained(machine, mean), features)
+        machine, mean = dataclasses.replace(machine, effects=effects), mean + offsets[centres]
+
+    wanted = targets[centres]
     if len(outputs):
         scores, truth = mean[:, : len(outputs)], wanted[:, : len(outputs)].argmax(axis=1)
         calibration, errors = sharpness(scores, truth), scores.argmax(axis=1) != truth
@@ -117,9 +142,7 @@ def train(
             centre + unit * mean[:, 0],
             np.abs(residuals) / (3 * calibration * variance**0.5),
         )
-    machine = Machine(
-        geometry, kernel, seen.points, np.asarray(seen.real), weights, outputs, centre, unit, calibration
-    )
+    machine = dataclasses.replace(machine, calibration=calibration)
     return Trained(machine, terms, LeftOut(centres, predictions, errors, doubts))
 
 
@@ -175,7 +198,8 @@ def _of_all_labels(
     """Weights on the centres alone, fitted to every label (the subset of regressors)."""
     basis, size = basis_of(kernel, seen.points, np.asarray(seen.real)), len(seen.real)
     gram, moments, done = float(kernel.noise) * np.eye(size), np.zeros((size, targets.shape[1])), 0
-    for points, rows in blocks(geometry, x):
+    for points, block in blocks(geometry, x):
+        rows = len(block)
         wanted = np.pad(targets[done : done + rows], [(0, len(points.columns) - rows), (0, 0)])
         own_gram, own_moments = jax.device_get(_moments(basis, points, rows, wanted))
         gram, moments, done = gram + own_gram, moments + own_moments, done + rows

@@ -9,12 +9,13 @@ from jalbounds.learner.learned import LearnedModel
 from jalbounds.loop.models import Predictor, prediction_texts
 from jalbounds.loop.study import AUDIT_LABEL, CHECKS, OWN_PREFIX, PICKED, Study
 from jalbounds.tables.cells import TEXT, as_text
+from jalbounds.tables.embeddings import read_embeddings
 from jalbounds.tables.quantities import with_mark
 from jalbounds.tables.table import Table
 from jalbounds.tables.write import check_csv_path, write_csv
 
-PREDICTION, CONFIDENCE, EITHER = (
-    OWN_PREFIX + name for name in ("prediction", "confidence", "label_or_prediction")
+PREDICTION, CONFIDENCE, EITHER, ODD = (
+    OWN_PREFIX + name for name in ("prediction", "confidence", "label_or_prediction", "odd")
 )
 
 _BLOCK_ROWS = 1_000
@@ -26,14 +27,17 @@ def check_new_path(path: Path) -> None:
         raise ValueError(f"{path} exists; give the output a new name")
 
 
-def write_predictions(path: Path, table: Table, model: LearnedModel, x: np.ndarray) -> None:
-    """`table`, whose features are `x`, with the model's predictions."""
+def write_predictions(
+    path: Path, table: Table, model: LearnedModel, x: np.ndarray, marks: np.ndarray
+) -> None:
+    """`table`, whose features are `x`, with the model's predictions and any `marks` of odd rows."""
     kept = [
         pair
         for pair in zip(table.names, table.columns, strict=True)
-        if pair[0] not in (PREDICTION, CONFIDENCE)
+        if pair[0] not in (PREDICTION, CONFIDENCE, ODD)
     ]
     added = [(PREDICTION, prediction_texts(model.named(x))), (CONFIDENCE, _confidence(model, x))]
+    added += [(ODD, marks)] if (marks != "").any() else []
     _write(path, kept + added, table.separator)
 
 
@@ -63,11 +67,21 @@ def export(study: Study, path: Path, model: Predictor | None) -> None:
             np.full(len(table), "") if model.probabilities is None else model.probabilities.max(axis=1)
         )
         if model.learned:
-            confidence = _confidence(model.learned, study.features.values)
+            confidence = _confidence(model.learned, _features_for(model.learned, study))
         if study.task == "regression" and table.decimal_mark == ",":
             predictions = np.strings.replace(predictions, ".", ",")
         columns += [(CONFIDENCE, confidence), (EITHER, np.where(study.labelled, labels, predictions))]
     _write(path, columns, table.separator)
+
+
+def _features_for(model: LearnedModel, study: Study) -> np.ndarray:
+    """A model that was kept from earlier may have other features than the loop has now."""
+    if model.encoding.matches(study.encoding):
+        return study.features.values
+    table, source = study.table, study.record.embeddings
+    return model.encoding.of_table(
+        table, read_embeddings(study.find_file(source), len(table)) if source else []
+    )
 
 
 def _confidence(model: LearnedModel, x: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,9 +18,12 @@ from jalbounds.inputs.sparse import Reduction, as_sparse, check_sparse, is_reduc
 from jalbounds.tables.balance import Balance
 from jalbounds.tables.cells import TEXT
 from jalbounds.tables.columns import Column, read_cells
+from jalbounds.tables.encoders import choose_encoder
 from jalbounds.tables.features import Code, apply_codes, code_of, encode
+from jalbounds.tables.mismatch import Mismatch, compare
 from jalbounds.tables.table import Table, name_key
 from jalbounds.tables.text import read_text
+from jalbounds.tables.usual import Usual
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +46,10 @@ class Encoding:
     def matches(self, other: "Encoding") -> bool:
         """Whether both give a row the same features, but for rounding."""
         own, others = (
-            [(code.name, code.indicated, code.text and digest(code.text.axes)) for code in one.codes]
+            [
+                (c.name, c.indicated, c.numbered, c.text and digest(c.text.axes, c.text.most_letters))
+                for c in one.codes
+            ]
             for one in (self, other)
         )
         if self.balance is None or other.balance is None:
@@ -52,8 +59,26 @@ class Encoding:
             [one.unit, one.centre] / one.unit, [two.unit, two.centre] / one.unit, atol=1e-5
         )
 
+    def with_encoder(self, encoder: str | os.PathLike) -> "Encoding":
+        """The same, with its sentence encoder in another place."""
+        codes, name = list(self.codes), choose_encoder(encoder)
+        require(any(code.text and code.text.encoder for code in codes), "this model has no sentence encoder")
+        for at, code in enumerate(codes):
+            if code.text:
+                (text := dataclasses.replace(code.text, encoder=name)).check_encoder()
+                codes[at] = dataclasses.replace(code, text=text)
+        return dataclasses.replace(self, codes=tuple(codes))
+
+    def compared(self, columns: Sequence[Column]) -> Mismatch:
+        """How the columns of new rows differ from those that shaped this encoding."""
+        return compare(columns, [code.usual for code in self.codes])
+
     def of_table(self, table: Table, embedding: Sequence[Column] = ()) -> np.ndarray:
-        """The features of a file's rows. Its columns may have another order and spelling."""
+        """The features of a file's rows."""
+        return self.features(self.table_columns(table, embedding), len(table))
+
+    def table_columns(self, table: Table, embedding: Sequence[Column] = ()) -> list[Column]:
+        """A file's column for each code. They may have another order and spelling."""
         cells = {name_key(column.name): column.values for column in embedding}
         for position, entries in table.entries.items():
             cells |= {name_key(f"{table.names[position]}[{at}]"): entry for at, entry in enumerate(entries)}
@@ -68,9 +93,9 @@ class Encoding:
             found = cells.get(name_key(code.name))
             found = table.columns[table.find(code.name)] if found is None else found
             columns.append(dataclasses.replace(code, mark=table.decimal_mark or code.mark).read(found))
-        return self._features(columns, len(table))
+        return columns
 
-    def _features(self, columns: list[Column], rows: int) -> np.ndarray:
+    def features(self, columns: list[Column], rows: int) -> np.ndarray:
         x = apply_codes(self.codes, columns, rows)
         return self.balance(x) if self.balance else x
 
@@ -81,6 +106,10 @@ class Encoding:
             check_sparse(matrix, "X")
             self._check_width(matrix.shape[1])
             return self.reduction(matrix)
+        return self.features(*self.columns(X))
+
+    def columns(self, X: TableLike) -> tuple[list[Column], int]:
+        """The column of `X` for each code, and the number of rows."""
         if (matrix := as_sparse(X)) is not None and not _names(X):
             self._check_width(matrix.shape[-1])
         names, cells = _columns(X)
@@ -96,7 +125,7 @@ class Encoding:
                 own = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
                 raise ValueError(f"the model needs the column {code.name!r}, but X has only {own}")
             columns.append(code.read(by_name[code.name]))
-        return self._features(columns, len(cells[0]))
+        return columns, len(cells[0])
 
     def _check_width(self, width: int) -> None:
         require(width == self.width, f"the model was fitted to {self.width} columns, but X has {width}")
@@ -146,7 +175,9 @@ def numeric_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
     x, names = as_features(X), _names(X)
     names = names if names and len(set(names)) == len(names) else None
     fills = np.median(surveyed(x), axis=0).tolist()
-    return Encoding(len(fills), names, tuple(map(Code, names or _positions(len(fills)), fills))), x
+    parts = zip(names or _positions(len(fills)), fills, x.T, strict=True)
+    codes = tuple(Code(name, fill, usual=Usual.of_numbers(values)) for name, fill, values in parts)
+    return Encoding(len(fills), names, codes), x
 
 
 def _names(X: TableLike) -> tuple[str, ...] | None:

@@ -16,12 +16,15 @@ from jalbounds.tables.columns import (
     read_as_numbers,
     why_left_out,
 )
+from jalbounds.tables.numbered import MOST_NUMBERED, as_feature
 from jalbounds.tables.table import MAX_CELLS
 from jalbounds.tables.text import TextCode, TextReader, read_text
+from jalbounds.tables.usual import Usual
 
 _MOST_INDICATORS, _TEXT_WIDTH = 32, 256
 # Once standardised, the indicator of a rarer category would outweigh every other feature of its rows.
 _RAREST_SHARE = 0.01
+_LONGEST_NAME = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,28 +39,40 @@ class Code:
     mark: str | None = None
     """For numbers: the decimal mark, for cells that leave it open."""
     text: TextCode | None = None
+    numbered: tuple[str | None, ...] = ()
+    """If indicators do not tell all categories apart: each of them, for one more feature with its number."""
+    usual: Usual | None = None
 
     def read(self, cells: np.ndarray) -> Column:
         """A later table's cells, as the kind of column that this was."""
         if self.indicated is None and self.text is None:
             return read_as_numbers(self.name, cells, self.mark)
-        return read_as_categories(self.name, cells, self.indicated or ())
+        return read_as_categories(self.name, cells, (self.indicated or ()) + self.numbered)
 
     def __call__(self, column: Column) -> list[np.ndarray]:
         if self.text is not None:
-            return list(self.text(column).T)
+            self.text.report_cuts(column)
+            return [*self.text(column).T, *self.numbers(column)]
         if self.indicated is None:
             check_numbers(column)
             gaps = np.isnan(column.values)
             return [np.where(gaps, self.fill, column.values) if gaps.any() else column.values]
         positions = {name: at for at, name in enumerate([None, *(column.categories or [])], -1)}
-        return [column.values == positions.get(name, -2) for name in self.indicated]
+        return [*(column.values == positions.get(name, -2) for name in self.indicated), *self.numbers(column)]
+
+    def numbers(self, column: Column) -> list[np.ndarray]:
+        """The feature with each row's category's number, if there is one."""
+        if not self.numbered:
+            return []
+        numbers = {name: number for number, name in enumerate(self.numbered, 1)}
+        found = np.array([numbers.get(name, 0) for name in [*(column.categories or []), None]])
+        return [as_feature(found)[column.values]]
 
     @property
     def width(self) -> int:
         if self.text is not None:
-            return self.text.axes.shape[1]
-        return 1 if self.indicated is None else len(self.indicated)
+            return self.text.axes.shape[1] + bool(self.numbered)
+        return 1 if self.indicated is None else len(self.indicated) + bool(self.numbered)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,10 +109,12 @@ def encode(
     left_out: dict[str, str],
     reader: TextReader = read_text,
     embedding: Sequence[Column] = (),
+    kept: Sequence[Code] = (),
 ) -> Features:
     """Encode every row with what the mask `rows` shows, so that audit rows shape nothing.
 
-    The columns of an `embedding` stand in for any free text.
+    The columns of an `embedding` stand in for any free text. Columns that have a code among `kept` get the
+    features that it gives, so that a model under audit stays the same whichever version made it.
     """
     columns = [entry for column in columns for entry in column.entries or [column]]
     reasons = [why_left_out(column, rows) for column in columns]
@@ -120,7 +137,8 @@ def encode(
         )
         raise ValueError(f"no column can serve as a feature: {why}")
     plain = [*used, *embedding]
-    codes = [code_of(column, rows) for column in plain]
+    earlier = {code.name: code for code in kept}
+    codes = [_like(code_of(column, rows), earlier.get(column.name)) for column in plain]
     if (sum(code.width for code in codes) + _TEXT_WIDTH * len(texts)) * len(rows) > MAX_CELLS:
         raise ValueError(
             f"the categories and texts expand to more than {MAX_CELLS:,} cells, the limit; --ignore some"
@@ -128,9 +146,11 @@ def encode(
     parts = [apply_codes(codes, plain, len(rows))] if plain else []
     blocks = [(len(embedding), np.inf)] if embedding else []
     for column in texts:
-        text, vectors = reader(column, rows)
-        codes.append(Code(column.name, text=text))
-        parts.append(vectors)
+        old = earlier.get(column.name)
+        text, vectors = reader(column, rows, old.text if old else None)
+        text.report_cuts(column)
+        codes.append(_like(_text_code(column, rows, text), old))
+        parts += [vectors, *(one[:, None].astype(vectors.dtype) for one in codes[-1].numbers(column))]
         blocks.append((vectors.shape[1], text.words))
     _report_gaps([column for column in plain if column.categories is None])
     values = np.hstack(parts) if len(parts) > 1 else parts[0]
@@ -146,15 +166,46 @@ def apply_codes(codes: Iterable[Code], columns: Iterable[Column], rows: int) -> 
 
 def code_of(column: Column, rows: np.ndarray) -> Code:
     """The median for missing numbers, or an indicator for each common category, as `rows` shows them."""
-    values = column.values[rows]
+    values, usual = column.values[rows], Usual.of(column, rows, MOST_NUMBERED)
     if column.categories is None:
         present = values[np.isfinite(values)]
-        return Code(column.name, float(np.median(present)) if len(present) else 0.0, mark=column.mark)
+        fill = float(np.median(present)) if len(present) else 0.0
+        return Code(column.name, fill, mark=column.mark, usual=usual)
     kinds, counts = np.unique(values, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: 1 if len(kinds) == 2 else _MOST_INDICATORS]
-    frequent = counts[commonest] >= min(_RAREST_SHARE * counts.sum(), counts.max())
+    frequent = commonest[counts[commonest] >= _RAREST_SHARE * counts.sum()]
+    # A single category without an indicator is told by having none.
+    numbered = _commonest(column, rows) if len(kinds) > len(frequent) + 1 else ()
+    if len(kinds) > _MOST_INDICATORS:
+        # Among many, some pass the limit by chance, and their indicators would only add noise.
+        frequent = frequent[counts[frequent] - 2 * counts[frequent] ** 0.5 >= _RAREST_SHARE * counts.sum()]
     names = [*column.categories, None]
-    return Code(column.name, indicated=tuple(names[kind] for kind in np.sort(kinds[commonest[frequent]])))
+    indicated = tuple(names[kind] for kind in np.sort(kinds[frequent]))
+    return Code(column.name, indicated=indicated, numbered=numbered, usual=usual)
+
+
+def _text_code(column: Column, rows: np.ndarray, text: TextCode) -> Code:
+    """Short texts that repeat, such as the names of shops, are categories as well."""
+    usual, names = Usual.of(column, rows, 0), _commonest(column, rows)
+    repeats = len(names) <= usual.rows * (1 - usual.empty) / 2
+    are_names = repeats and all(len(name or "") <= _LONGEST_NAME for name in names)
+    return Code(column.name, text=text, numbered=names if are_names else (), usual=usual)
+
+
+def _commonest(column: Column, rows: np.ndarray) -> tuple[str | None, ...]:
+    kinds, counts = np.unique(column.values[rows], return_counts=True)
+    names = [*(column.categories or []), None]
+    return tuple(names[kind] for kind in np.sort(kinds[np.argsort(-counts, kind="stable")[:MOST_NUMBERED]]))
+
+
+def _like(code: Code, kept: Code | None) -> Code:
+    """`code`, with the categories of a `kept` one of its kind."""
+    if kept is None or (code.indicated is None, code.text is None) != (
+        kept.indicated is None,
+        kept.text is None,
+    ):
+        return code
+    return dataclasses.replace(code, indicated=kept.indicated, numbered=kept.numbered)
 
 
 def _report_gaps(columns: list[Column]) -> None:

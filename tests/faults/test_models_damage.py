@@ -1,11 +1,13 @@
 """A damaged model, campaign or checkpoint gives a message, or else all that it held."""
 
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jalbounds as jb
+from tests.networks.problem import certified
 
 X = np.arange(4.0)[:, None]
 
@@ -56,3 +58,13 @@ def test_a_flipped_bit_that_shortens_an_array(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"(3000, 3)", b"(3000, 2)"))
     with pytest.raises(ValueError, match="damaged"):
         jb.Campaign.load(path)
+
+
+@pytest.mark.parametrize("at", [6, 8, 10, 16])
+def test_a_flipped_bit_in_a_checkpoint(at, tmp_path):
+    """In a member's version, flags, method or checksum."""
+    damaged = bytearray((Path(__file__).parents[1] / "networks/format-1/finished.npz").read_bytes())
+    damaged[damaged.index(b"PK\x01\x02") + at] ^= 64 if at == 6 else 1
+    (tmp_path / "run.npz").write_bytes(damaged)
+    with pytest.raises(ValueError, match="damaged"):
+        certified(checkpoint=tmp_path)
