@@ -1,6 +1,7 @@
 import gc
 import os
 import tempfile
+from pathlib import Path
 
 import jax
 import jax.experimental
@@ -13,6 +14,8 @@ matplotlib.use("Agg")
 QUICK_COMPILATION = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):
     QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
+    # The workers fill the cores already, so sharing out one program's work only adds to it.
+    QUICK_COMPILATION += " --xla_cpu_parallel_codegen_split_count=1 --xla_cpu_multi_thread_eigen=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
 # Workers, notebooks and commands share what any of them compiles. Each run starts with an empty cache.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
@@ -28,6 +31,14 @@ gc.set_threshold(100_000, 50, 100)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Each compiled program holds some memory maps, and XLA crashes at Linux's usual limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
 
 
 @pytest.fixture
