@@ -1,14 +1,19 @@
-"""What the commands do with the user's cache folder and GPU."""
+"""What installing does to the user's JAX, and what the commands do with their cache folder and GPU."""
 
 import gzip
+import importlib.metadata
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zlib
+from pathlib import Path
 
 import pytest
 from jaxlib import xla_client
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from jalbounds import programs
 from tests.cli.desk import run
@@ -31,6 +36,17 @@ def work():
 
 cli.main(["work"])
 """
+
+
+def test_nothing_that_jax_requires_is_capped():
+    """A new JAX may need the newest version of any of these, and pip would replace that JAX."""
+    needed = [Requirement(line) for name in ("jax", "jaxlib") for line in importlib.metadata.requires(name)]
+    names = {"jax", *(canonicalize_name(one.name) for one in needed if one.marker is None)}
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
+    lists = project["dependencies"], *project["optional-dependencies"].values()
+    ours = [Requirement(line) for lines in lists for line in lines]
+    limits = [limit for one in ours if canonicalize_name(one.name) in names for limit in one.specifier]
+    assert {limit.operator for limit in limits} == {">="}
 
 
 def command(home):

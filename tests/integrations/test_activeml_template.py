@@ -1,7 +1,8 @@
 """scikit-activeml's own tests of a pool strategy.
 
-Its releases after 0.5 leave the template out. Install 0.5.2 into a folder (`pip install --no-deps --target`),
-or clone its repository, and name that folder in SKACTIVEML_SOURCE. Only the template is read from there.
+Its releases after 0.6.1 leave the template out, and so do their source distributions. `.ci/run` installs
+0.6.1 into a folder and names it in SKACTIVEML_SOURCE; a clone of its repository serves too. Only the template
+is read from there.
 """
 
 import os
