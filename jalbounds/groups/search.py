@@ -1,0 +1,163 @@
+"""The groups of a table: those that the user names, or else a repeated identifier, copies and near copies."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse
+
+from jalbounds.checks import require, warn
+from jalbounds.groups.equal import columns_that_repeat_together, exact_copies, spaced
+from jalbounds.groups.identifiers import by_column, by_identifier, counts_repeats, gaps_in
+from jalbounds.groups.near import near_copies
+from jalbounds.groups.partition import Groups
+from jalbounds.inputs.arrays import TableLike, count_rows, to_numpy
+from jalbounds.inputs.classes import label_key
+from jalbounds.inputs.large import LargeMatrix, Matrix, is_large
+from jalbounds.inputs.missing import is_missing
+from jalbounds.inputs.sparse import as_sparse, check_sparse, is_reduced
+from jalbounds.inputs.targets import as_labels
+from jalbounds.tables.cells import TEXT
+from jalbounds.tables.columns import FREE_TEXT, Column, read_cells, why_left_out
+from jalbounds.tables.encoding import _columns
+
+_COPIES = "copies and near copies of a row"
+_SURVEYED, _MANY_VALUES, _HASHED_COLUMNS, _FEW_ENTRIES = 8192, 0.4, 64, 3
+_MOST_COMMON_ROWS, _COMMON_SHARE, _COMMON_SIZE, _NOTABLE_SHARE = 3, 0.01, 10, 0.1
+
+
+def groups_of(X: TableLike, groups: TableLike | str | bool | None) -> Groups:
+    """What a `groups=` argument says of `X`: an entry for each row, a column's name, False, or None."""
+    rows = count_rows(X)
+    if groups is None or groups is True:
+        return _found_in(X)
+    if groups is False or (isinstance(groups, str) and not groups):
+        return Groups.of_single_rows(rows, stated=True)
+    if not isinstance(groups, str):
+        return stated_groups(groups, rows)
+    named = [column for column in columns_of(X) or () if column.name == groups]
+    require(bool(named), f"groups names the column {groups!r}, which X does not have")
+    return stated_column(named[0])
+
+
+def columns_of(X: TableLike) -> list[Column] | None:
+    """The columns of a frame or of texts, as the commands read them. None for a plain matrix of numbers."""
+    if is_reduced(X) or is_large(X):
+        return None
+    names, cells = _columns(X)
+    if names is None and all(column.dtype != TEXT for column in cells):
+        return None
+    return [read_cells(*pair, None) for pair in zip(names or map(str, range(len(cells))), cells, strict=True)]
+
+
+def stated_groups(groups: TableLike, rows: int) -> Groups:
+    """From one name or number for each of so many rows."""
+    keys = as_labels(groups)
+    require(
+        keys.shape in ((rows,), (rows, 1)),
+        f"groups must have one entry for each of the {rows} rows, got shape {keys.shape}",
+    )
+    gaps = is_missing(keys := keys.reshape(rows))
+    require(not gaps.any(), f"groups has no entry for row {gaps.argmax()}; give every row a group")
+    if keys.dtype.kind not in "fiub":
+        keys = np.array(list(map(functools.cache(label_key), keys.tolist())))
+    return Groups.of(keys, "rows with the same entry in groups", stated=True)
+
+
+def stated_column(column: Column) -> Groups:
+    gaps = gaps_in(column)
+    require(
+        not gaps.any(),
+        f"the group column {column.name!r} has no value in row {gaps.argmax()}; give every row a group",
+    )
+    return by_column(column, stated=True)
+
+
+def find_in_columns(columns: Sequence[Column], rows: int) -> Groups:
+    """In a table whose columns have names, and may hold categories and text."""
+    groups = _without_common_rows(by_identifier(columns, rows))
+    every, cells = np.ones(rows, bool), []
+    for column in (entry for one in columns if not counts_repeats(one) for entry in one.entries or [one]):
+        reason = why_left_out(column, every)
+        if reason == FREE_TEXT and gaps_in(column).mean() < 0.5:
+            groups = groups.joined(_in_text(column))
+        if column.categories is not None and reason in (None, FREE_TEXT):
+            # In random order, so that neighbours in the alphabet are not near each other.
+            cells.append(np.random.default_rng(0).permutation(len(column.categories) + 1)[column.values])
+        elif reason is None:
+            cells.append(column.values)
+    return groups.joined(find_in_matrix(np.column_stack(cells))) if cells else groups
+
+
+def find_in_matrix(x: Matrix) -> Groups:
+    """In numbers alone. The rows are read a block at a time."""
+    sample = x[spaced(np.arange(len(x)), _SURVEYED)]
+    groups = exact_copies(x, _COPIES)
+    if len(together := columns_that_repeat_together(sample)):
+        groups = groups.joined(exact_copies(_only(x, together), _COPIES))
+    # Noise gives a measurement many values, while a count or a category may differ freely between copies.
+    varied = np.flatnonzero([len(np.unique(column)) > _MANY_VALUES * len(sample) for column in sample.T])
+    measured = _only(x, varied) if max(2, x.shape[1] / 2) <= len(varied) < x.shape[1] else x
+    return _without_common_rows(groups.joined(near_copies(measured, _COPIES)))
+
+
+def _only(x: Matrix, columns: np.ndarray) -> LargeMatrix:
+    large = x if isinstance(x, LargeMatrix) else LargeMatrix(x, x.shape[1])
+    return large.then(lambda rows: rows[:, columns])
+
+
+def _found_in(X: TableLike) -> Groups:
+    if is_reduced(X):
+        return _in_sparse(as_sparse(X))
+    columns = columns_of(X)
+    if columns is not None:
+        return find_in_columns(columns, count_rows(X))
+    matrix = as_sparse(X)
+    x = np.asarray(to_numpy(X) if matrix is None else matrix.toarray())
+    return find_in_matrix(LargeMatrix(x, x.shape[1]))
+
+
+def _in_text(column: Column) -> Groups:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    basis = f"copies and near copies of a text in {column.name!r}"
+    words = TfidfVectorizer(token_pattern=r"\w+|^", binary=True).fit_transform(column.categories)
+    kinds = near_copies(_folded(words), basis, is_text=True).codes
+    keys = np.where(gaps_in(column), -1 - np.arange(len(column.values)), kinds[column.values])
+    return _without_common_rows(Groups.of(keys, basis))
+
+
+def _in_sparse(matrix: scipy.sparse.sparray) -> Groups:
+    check_sparse(matrix, "X")
+    rows = scipy.sparse.csr_array(matrix, dtype=float)
+    codes = find_in_matrix(_folded(rows)).codes
+    # A row of a few indicators is a few categories, which independent draws repeat.
+    few = (rows != 0).sum(axis=1) <= _FEW_ENTRIES
+    return Groups.of(np.where(few, -1 - np.arange(len(codes)), codes), _COPIES)
+
+
+def _folded(rows: scipy.sparse.sparray) -> np.ndarray:
+    """A few dense columns that keep the distances of a wide matrix: its own, added up with random signs."""
+    rng, width = np.random.default_rng(0), rows.shape[1]
+    # Each goes to several, so that no two columns end up as one.
+    places = np.repeat(np.arange(width), 4), rng.integers(_HASHED_COLUMNS, size=4 * width)
+    folding = scipy.sparse.csr_array((rng.choice([-1.0, 1.0], 4 * width), places), (width, _HASHED_COLUMNS))
+    return (rows @ folding).astype(np.float32).toarray()
+
+
+def _without_common_rows(groups: Groups) -> Groups:
+    """One row that stands far more often than any other, such as all zeros, will come again and again.
+
+    To count it once would hide a large part of the error on new rows.
+    """
+    sizes, rows = groups.sizes, len(groups.codes)
+    common = np.flatnonzero(sizes >= max(_COMMON_SHARE * rows, _COMMON_SIZE * np.median(sizes)))
+    if not 0 < len(common) <= _MOST_COMMON_ROWS:
+        return groups
+    apart = np.isin(groups.codes, common)
+    if apart.mean() > _NOTABLE_SHARE:
+        warn(
+            f"{apart.sum():,} rows repeat {len(common)} common row(s), such as row {apart.argmax()}, and count "
+            "as independent draws; if they are copies, name the groups with groups= or --group"
+        )
+    return Groups.of(np.where(apart, -1 - np.arange(rows), groups.codes), groups.basis, column=groups.column)
