@@ -6,6 +6,7 @@ if any bound that it states is false.
 """
 
 import contextlib
+import dataclasses
 import functools
 import warnings
 from unittest import mock
@@ -13,14 +14,15 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.coverage_problems import Case, Outcome
-from jalbounds.campaign import appraisal, plan, status
+from jalbounds.campaign import appraisal, plan, situation, status
 from jalbounds.campaign.answers import Told
 from jalbounds.campaign.contenders import Contender
 from jalbounds.campaign.course import Appraisal, Course
 from jalbounds.campaign.pilot import Pilot
 from jalbounds.campaign.situation import unseen
-from jalbounds.campaign.trials import Reading
+from jalbounds.campaign.trials import Reading, read_trial
 from jalbounds.certify.metrics import Goal
+from jalbounds.groups.partition import Groups
 
 ROWS, BATCH, SHORTFALL = 4000, 150, 0.002
 
@@ -32,6 +34,8 @@ PROBLEMS = {
     "error, its errors skipped or told unasked": ("error", 0.5, 0.2, 0.2),
     "error, a new model after each bad sheet": ("error", 0.5, 0.2, 0.2),
     "error, given up behind an open row": ("error", 0.5, 0.2, 0.2),
+    "error, in groups of which the large are easy": ("error", 0.5, 0.2, 0.2),
+    "error, half labelled and right on all of those": ("error", 0.5, 0.2, 0.2),
     "mean absolute error, rare large losses": ("mae", 0.0, 0.0, 0.05),
     "recall, a rare class": ("recall", 0.1, 0.3, 0.05),
     "precision, a rare class": ("precision", 0.1, 0.3, 0.04),
@@ -51,24 +55,33 @@ def true_metric(metric: str, share: float, missed: float, alarm: float) -> float
 
 
 class Simulated(Pilot):
+    audits = 0
+
+    def begin_audit(self, *, probe: bool = False) -> None:
+        self.audits += 1
+        super().begin_audit(probe=probe)
+
     def pick(self, size: int) -> list[int]:
         self.course.asked += (rows := self.trainable[:size].tolist())
         return rows
 
 
-def _appraise(predictions: np.ndarray, weight: float, now: Pilot) -> None:
-    hoped = unseen(now.course.goal)
-    now.contender = Contender(None, "the model", "model", predictions.__getitem__)
+def _appraise(truth: np.ndarray, predictions: np.ndarray, weight: float, now: Pilot) -> None:
+    """The model is right on every group of which it may have seen a row."""
+    hoped, said = unseen(now.course.goal), np.where(now.groups.with_any_of(now.pool), truth, predictions)
+    now.contender = Contender(None, "the model", "model", said.__getitem__)
     asked = weight if now.course.goal.metric == "precision" else 1.0
     now.course.appraisal = Appraisal("model", "", 1000, ["0", "1"], 1.0, hoped.risk / 2, weight, asked, [])
 
 
-def run(problem: str, delta: float, rng: np.random.Generator) -> tuple[float, float]:
-    """The lowest risk that was ever certified, and the true one."""
+def run(problem: str, delta: float, rows: int, rng: np.random.Generator) -> tuple[float, float, int]:
+    """The lowest risk that was ever certified, the true one, and the number of audits."""
     metric, share, missed, alarm = PROBLEMS[problem]
-    value, positive = true_metric(*PROBLEMS[problem]), rng.random(ROWS) < share
-    drift = np.linspace(0, 2, ROWS) if "time order" in problem else 1
-    wrong = rng.random(ROWS) < np.where(positive, missed, alarm) * drift
+    value, positive = true_metric(*PROBLEMS[problem]), rng.random(rows) < share
+    drift = np.linspace(0, 2, rows) if "time order" in problem else 1
+    wrong = rng.random(rows) < np.where(positive, missed, alarm) * drift
+    who = np.repeat(np.arange(rows), np.where(wrong, 1, 3) if "groups" in problem else 1)
+    groups, positive, wrong = Groups.of(who, "one subject"), positive[who], wrong[who]
     score = metric in ("recall", "precision", "f1")
     goal = Goal.of(
         metric,
@@ -77,41 +90,58 @@ def run(problem: str, delta: float, rng: np.random.Generator) -> tuple[float, fl
         None if metric == "mae" else "classification",
         1.0 if metric == "mae" else None,
     )
-    truth, labels = positive.astype(int).astype(object), np.full(ROWS, None)
-    if "half labelled" in problem:
-        labels = np.where(rng.random(ROWS) < np.where(wrong, 0.9, 0.4), truth, labels)
-    told = Told(labels, np.zeros(ROWS, bool))
-    course = Course.begin(goal, told.labelled, delta, int(rng.integers(2**31)))
-    pilot, lowest = Simulated(course, np.zeros((ROWS, 1)), None, told), 1.0
+    truth, labels = positive.astype(int).astype(object), np.full(len(who), None)
+    if "where it errs" in problem:
+        labels = np.where(rng.random(rows) < np.where(wrong, 0.9, 0.4), truth, labels)
+    elif "right on all of those" in problem:
+        labels = np.where(rng.random(rows) < 0.5, truth, labels)
+        wrong &= np.equal(labels, None)
+    told = Told(labels, np.zeros(len(who), bool))
+    course = Course.begin(goal, told.labelled, groups, delta, int(rng.integers(2**31)))
+    pilot, lowest = Simulated(course, np.zeros((len(who), 1)), None, told, groups), 1.0
     weight = {"error": 1.0, "mae": 1.0, "recall": share, "precision": share}.get(metric, 2 * share)
     with mock.patch.object(
-        appraisal, "appraise", functools.partial(_appraise, 1 * (positive != wrong), weight)
+        appraisal, "appraise", functools.partial(_appraise, 1 * positive, 1 * (positive != wrong), weight)
     ):
         while course.held:
             pilot.advance()
             if (said := status.status_of(pilot)).guarantee == "certified":
                 lowest = min(lowest, 1 - said.bound if score else said.bound)
-            if not (rows := np.array(pilot.ask(BATCH), int)).size:
+            if not (asked := np.array(pilot.ask(BATCH), int)).size:
                 break
             labels, skipped = labels.copy(), told.skipped.copy()
             if "skipped" in problem:
-                skipped[rows[wrong[rows]]], rows = True, rows[~wrong[rows]]
-                rows = np.append(rows, rng.choice(np.flatnonzero(wrong), 20))
-            is_bad = course.trial and wrong[rows].mean() > value
+                skipped[asked[wrong[asked]]], asked = True, asked[~wrong[asked]]
+                asked = np.append(asked, rng.choice(np.flatnonzero(wrong), 20))
+            is_bad = course.trial and wrong[asked].mean() > value
             behind = is_bad and "open row" in problem
-            labels[rows[int(bool(behind)) :]] = truth[rows[int(bool(behind)) :]]
+            labels[asked[int(bool(behind)) :]] = truth[asked[int(bool(behind)) :]]
             pilot.told = told = Told(labels, skipped)
             if behind:
                 pilot.advance()
                 if course.trial:
-                    pilot.give_up()
+                    pilot.give_up("asked")
             elif is_bad and "new model" in problem:
                 pilot.contender = None
-    return lowest, 1 - value if score else value
+    return lowest, 1 - value if score else value, pilot.audits
 
 
-def campaigns(problem: str, trials: int, delta: float, *, pays: bool = True) -> Outcome:
-    """Whole campaigns are slow, so they get half of the trials."""
+def _spent_twice(*arguments: object, **options: object) -> Reading:
+    reading = read_trial(*arguments, **options)
+    return dataclasses.replace(reading, nats=reading.nats - np.log(2))
+
+
+FAULTS = {
+    "audits that never pay": (Reading, "kept", 1.0),
+    "each share of delta spent twice": (situation, "read_trial", _spent_twice),
+    "an audit of rows, not groups": (Groups, "draw", lambda groups, rng: rng.permutation(len(groups.codes))),
+}
+
+
+def simulate(
+    problem: str, runs: int, delta: float, rows: int = ROWS, fault: str | None = None
+) -> tuple[Outcome, int]:
+    """The outcome of so many campaigns, and how many audits they began."""
     rng = np.random.default_rng(0)
     with contextlib.ExitStack() as patches:
         # The models never learn from their failures, which makes the most audits.
@@ -120,15 +150,25 @@ def campaigns(problem: str, trials: int, delta: float, *, pays: bool = True) -> 
         patches.enter_context(warnings.catch_warnings(action="ignore"))
         # Forecasts are slow, and no part of a bound.
         patches.enter_context(
-            mock.patch.multiple(status, _more_labels=lambda *_: 1, _within_reach=lambda *_: None)
+            mock.patch.multiple(
+                status, _more_labels=lambda *_: 1, _within_reach=lambda *_: None, advice_on=lambda *_: ""
+            )
         )
-        if not pays:
-            patches.enter_context(mock.patch.object(Reading, "kept", 1.0))
-        bound, truth = np.array([run(problem, delta, rng) for _ in range(trials // 2)]).T
-    return Outcome(bound, truth, 1.0, "certified", truth - SHORTFALL)
+        if fault:
+            patches.enter_context(mock.patch.object(*FAULTS[fault]))
+        bound, truth, audits = np.array([run(problem, delta, rows, rng) for _ in range(runs)]).T
+    return Outcome(bound, truth, 1.0, "certified", truth - SHORTFALL), int(audits.sum())
+
+
+def campaigns(problem: str, trials: int, delta: float, *, fault: str | None = None) -> Outcome:
+    return simulate(problem, trials, delta, fault=fault)[0]
+
+
+def _control(fault: str, problem: str) -> Case:
+    return Case(f"control: {fault}", problem, functools.partial(campaigns, problem, fault=fault), True)
 
 
 CASES = [
     *(Case.of("campaign", problem, campaigns, problem) for problem in PROBLEMS),
-    Case("control: audits that never pay", "error", functools.partial(campaigns, "error", pays=False), True),
+    *map(_control, FAULTS, ["error", "error", "error, in groups of which the large are easy"]),
 ]

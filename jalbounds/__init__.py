@@ -12,7 +12,7 @@ __all__ = [  # noqa: RUF022
     "Campaign", "Status",
     "learn", "LearnedModel", "load",
     "select", "Selection", "compare", "Comparison", "evaluate", "Report", "score_strategies",
-    "draw_audit", "AuditDraw", "audit", "Audit", "audit_bound", "labels_to_certify",
+    "find_groups", "draw_audit", "AuditDraw", "audit", "Audit", "audit_bound", "labels_to_certify",
     "train_certified", "CertifiedRun", "weighted_pac_bayes", "GaussianPrior", "RowChances",
     "setting", "Setting", "SETTINGS", "fit", "bound", "Bound", "bound_over_radii", "envelope_bound",
     "pac_bayes", "adaptive_pac_bayes", "majority_vote", "gibbs_losses", "gaussian_kl",

@@ -1,7 +1,7 @@
 """Where each name of `jalbounds.__all__` comes from."""
 
 # ruff: noqa: F401
-from jalbounds.api.audit import audit, draw_audit
+from jalbounds.api.audit import audit, draw_audit, find_groups
 from jalbounds.api.bound import bound, bound_over_radii
 from jalbounds.api.certified import CertifiedRun, train_certified
 from jalbounds.api.envelope import envelope_bound

@@ -7,13 +7,17 @@ import numpy as np
 from jalbounds.bounds.audit import METHODS, checked_losses, mean_bound
 from jalbounds.certify import premises
 from jalbounds.certify.audit import Audit, advised_on_a_miss, decision, size_needed
-from jalbounds.certify.certificate import POPULATION, Certificate, Subject
-from jalbounds.certify.draws import AuditDraw, Draws
+from jalbounds.certify.certificate import Certificate, Subject, population
+from jalbounds.certify.draws import AuditDraw, Draws, seed_or_fresh
 from jalbounds.certify.premises import Premise
 from jalbounds.certify.stopping import delta_for_check
 from jalbounds.checks import check_choice, check_count, check_weights, require
+from jalbounds.groups.partition import Groups
+from jalbounds.groups.search import groups_of, stated_groups
 from jalbounds.inputs.arrays import TableLike, as_positions, to_numpy
 from jalbounds.terms.terms import Terms
+
+_BY_GROUPS = "as given to the draw"
 
 
 def audit(
@@ -35,18 +39,19 @@ def audit(
     Args:
         draw, losses: from `draw_audit`, and the losses on `draw.rows` in that order. NaN stands for a row
             without a label, and costs `max_loss`; the betting methods may also stop before the last row.
-        used_losses: the losses on `draw.used`, likewise.
+        used_losses: the losses on `draw.used`, likewise. A draw by group does not read them.
         trained_on: the rows whose labels made the model, to be checked against the draw.
         delta, max_loss, method: as in `audit_bound`. Only `"anytime"` lets an audit grow after a look.
         target: the risk at which to stop.
         check, planned_checks: to check one model after another. The t-th spends δ/(t·(t+1)), or
             δ/`planned_checks`. Without either, this one check spends all of δ.
-        trivial: the risk of guessing, at which the bound counts as vacuous; by default `max_loss`.
+        trivial: the risk of the best constant answer; by default `max_loss`. A bound that is no lower is
+            vacuous, and allows no stop.
     Returns: an `Audit`, with the `bound`, its `guarantee`, whether to `stop`, and `advice`.
     Raises: ValueError for a loss outside its range, audit rows used in training, or a void target.
 
     >>> import jalbounds as jb
-    >>> draw = jb.draw_audit(1000, 100, set_aside=True)
+    >>> draw = jb.draw_audit(1000, 100, set_aside=True, seed=0)
     >>> result = audit(draw, [0] * 99 + [1], method="binomial", target=0.1, check=1)
     >>> round(result.bound, 3), result.stop
     (0.054, True)
@@ -65,7 +70,8 @@ def audit(
     assumed = _premises(draw, trained_on, max_loss, method, repeated=(check or planned_checks) is not None)
     values, known = _with_worst_case("losses", losses, len(draw.rows), max_loss)
     require(known.any(), "no audit row has a loss yet")
-    used = 0.0
+    scope, used = _scope(draw), 0.0
+    draw = draw if draw.groups is None else draw.of_the_unused()
     if len(draw.used):
         used = float(_with_worst_case("used_losses", used_losses, len(draw.used), max_loss)[0].sum())
 
@@ -77,7 +83,6 @@ def audit(
     mean, on_unused = (float(min(max_loss, most * share)) for share in (shares.mean(), upper))
     estimate, bound = ((used + draw.unused * risk) / draw.pool_size for risk in (mean, on_unused))
 
-    scope = POPULATION if draw.kind == "set-aside" else f"the pool's {draw.pool_size} rows"
     trivial = float(max_loss if trivial is None else trivial)
     terms = Terms(estimate, 0.0, 0.0, bound - estimate)
     certificate = Certificate(terms, assumed, {"audit": spent}, trivial, Subject(model="", scope=scope))
@@ -102,6 +107,14 @@ def audit(
     return advised_on_a_miss(result, draw, needed, check, planned_checks)
 
 
+def _scope(draw: Draws) -> str:
+    if draw.kind == "set-aside":
+        return population(_BY_GROUPS * (draw.groups is not None))
+    if draw.groups is None:
+        return f"the pool's {draw.pool_size} rows"
+    return f"the pool's {draw.unused} groups that are new to the model, by one random row of each"
+
+
 def _with_worst_case(
     name: str, losses: TableLike | None, length: int, max_loss: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -119,12 +132,16 @@ def _premises(
     assumed += [premises.BLIND_LABELS, premises.COUNTED if repeated else premises.ONLY_CHECK]
     assumed += [premises.FIXED_SIZE] if method != "anytime" else []
     late = draw.kind != "set-aside"
-    assumed += [premises.FINISHED_MODEL] if late else [premises.IID_ROWS, premises.UNSEEN_ROWS]
+    independent = premises.independent(_BY_GROUPS * (draw.groups is not None))
+    assumed += (
+        [premises.FINISHED_MODEL] if late else [independent, premises.SAME_POPULATION, premises.UNSEEN_ROWS]
+    )
     if trained_on is not None:
         trained_on = as_positions("trained_on", trained_on, draw.pool_size)
-        leaked = np.intersect1d(trained_on, draw.rows)
+        leaked = np.intersect1d(trained_on, draw.kept_out)
         if leaked.size:
-            raise ValueError(f"audit row {leaked[0]} was used in training, so it cannot audit this model")
+            which = "audit row {}" if draw.groups is None else "row {}, of an audit row's group,"
+            raise ValueError(f"{which.format(leaked[0])} was used in training, so it cannot audit this model")
         if late and np.setdiff1d(trained_on, draw.used).size:
             assumed.append(premises.UNCOUNTED_TRAINING)
     return tuple(assumed)
@@ -137,18 +154,22 @@ def draw_audit(
     used: TableLike | set[int] = (),
     q: TableLike | None = None,
     set_aside: bool = False,
-    seed: int = 0,
+    groups: TableLike | None = None,
+    seed: int | None = None,
 ) -> AuditDraw:
     """Draw rows to label for an audit. Draws from different rows are independent, whatever their seeds.
 
     Args:
-        pool_size, size, seed: a larger `size` with the same seed extends the draw.
+        pool_size, size: how many rows there are, and how many to draw.
         used: positions or a mask of the rows whose labels made the model. The draw is from the others.
         q: weights to draw from with replacement. By default the draw is uniform and has no repeats.
         set_aside: draw before anything else, and keep the rows out of scaling, selection and training. They
             then serve every later model, and speak of the population behind an i.i.d. pool.
+        groups: an entry for each row, such as its patient or what `find_groups` gives. The draw is then of
+            groups that have no used row, with one random row from each. Train on none of `draw.kept_out`.
+        seed: by default fresh. A larger `size` with the draw's `seed` extends it.
     Returns: an `AuditDraw`, to keep for `audit`.
-    Raises: ValueError if too few rows are left, or `q` gives one of them no chance.
+    Raises: ValueError if too few rows or groups are left, or `q` gives one of them no chance.
 
     >>> draw = draw_audit(100, 5, used=range(90))
     >>> bool((draw.rows >= 90).all()), draw.least_probability
@@ -157,27 +178,50 @@ def draw_audit(
     check_count("pool_size", pool_size)
     check_count("size", size)
     used = as_positions("used", used, pool_size)
-    left = np.setdiff1d(np.arange(pool_size), used)
+    seed = seed_or_fresh(seed)
+    whole = Groups.of_single_rows(pool_size) if groups is None else stated_groups(groups, pool_size)
+    require(q is None or not whole, "a draw by group is uniform; leave out q or groups")
+    left = np.flatnonzero(~whole.with_any_of(used))
+    among = whole.among(left)
     require(
         not set_aside or (used.size == 0 and q is None),
         "rows can be set aside only uniformly and at the start: those left after selection are not "
         "a sample of the population. Audit the finished model instead",
     )
-    if not (size <= len(left) or (q is not None and len(left) > 0)):
-        raise ValueError(f"cannot draw {size} audit rows: {len(left)} are left")
+    if not (size <= among.count or (q is not None and len(left) > 0)):
+        what = f"only {among.count} groups are left, and each gives one" if whole else f"{len(left)} are left"
+        raise ValueError(f"cannot draw {size} audit rows: {what}")
     # Each set of rows to draw from has a stream of its own. On a shared one, a draw would fall beside the
     # rows of an earlier draw or split, and in a sorted table a model does best beside its training rows.
     # Rows that are set aside need none: their bound takes the pool to be i.i.d.
     stream = 1 if set_aside else int.from_bytes(hashlib.sha256(left.astype("<i8").tobytes()).digest()[:16])
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
     if q is None:
-        rows, chance = rng.permutation(left)[:size], 1 / len(left)
+        rows, chance = left[among.draw(rng)[:size]], 1 / among.count
         kind = "set-aside" if set_aside else "uniform"
-        return AuditDraw(rows, np.full(size, chance), chance, pool_size, used, kind)
+        codes = whole.codes if whole else None
+        return AuditDraw(rows, np.full(size, chance), chance, pool_size, used, kind, groups=codes, seed=seed)
     weights = to_numpy(q).astype(float)
     check_weights("q", weights, pool_size)
     if not weights[left].all():
         raise ValueError(f"q is 0 in row {left[weights[left].argmin()]}; every row left needs a chance")
     chances = weights[left] / weights[left].sum()
     picks = rng.choice(len(left), size, p=chances)
-    return AuditDraw(left[picks], chances[picks], float(chances.min()), pool_size, used, "weighted")
+    return AuditDraw(
+        left[picks], chances[picks], float(chances.min()), pool_size, used, "weighted", seed=seed
+    )
+
+
+def find_groups(X: TableLike) -> np.ndarray:
+    """Find the rows that belong together, as a campaign does: by a repeated identifier, or as copies.
+
+    Args:
+        X: an array, a sparse matrix, a list of texts, or a frame.
+    Returns: a number for each row's group, for `groups=` here or in scikit-learn's splitters.
+    Raises: ValueError if `X` is no table.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 4))
+    >>> find_groups(X[[0, 1, 0, 2, 1, *range(3, 100)]])[:6].tolist()
+    [0, 1, 0, 2, 1, 3]
+    """
+    return groups_of(X, None).codes

@@ -31,10 +31,16 @@ class FittedSetting:
     scaling: Callable[[np.ndarray], np.ndarray] = dataclasses.field(repr=False)
     clips: bool
 
-    def predict(self, X: TableLike) -> np.ndarray:
+    def predict(self, X: TableLike, *, allow_mismatch: bool = False) -> np.ndarray:
         """A class or a quantity for each row, as the labels gave them."""
-        assert self.pool.encoding is not None
-        return self.pool.in_user_units(self.on_core(self.scaling(self.pool.encoding(X))))
+        encoding = self.pool.encoding
+        assert encoding is not None
+        x = encoding(X)
+        if encoding.reduction is None:
+            encoding.compared(encoding.columns(X)[0]).report(
+                "X", "allow_mismatch=True", allowed=allow_mismatch
+            )
+        return self.pool.in_user_units(self.on_core(self.scaling(x)))
 
     def on_core(self, x: np.ndarray) -> jax.Array:
         """For scaled rows, in the core's units."""

@@ -1,6 +1,7 @@
 """`train_certified`: a network, and a bound on its error, from a budget of labels."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable
 
@@ -10,8 +11,13 @@ import numpy as np
 from jalbounds import checks
 from jalbounds.api.weighted import weighted_pac_bayes
 from jalbounds.certify import premises
-from jalbounds.certify.certificate import POPULATION, Bound, Certificate, Subject
+from jalbounds.certify.certificate import Bound, Certificate, Subject, population
+from jalbounds.certify.constant import Constant
 from jalbounds.checks import require
+from jalbounds.groups.partition import Groups
+from jalbounds.groups.search import groups_of
+from jalbounds.inputs.arrays import TableLike
+from jalbounds.inputs.classes import MAX_CLASSES
 from jalbounds.models.hypothesis import Hypothesis
 from jalbounds.models.network import Network
 from jalbounds.networks import certifying, scoring
@@ -57,6 +63,7 @@ def train_certified(
     budget: int,
     n_classes: int,
     key: jax.Array,
+    groups: TableLike | bool | None = None,
     delta: float = 0.05,
     optimizer: Optimizer = adamw_for,
     steps: int | None = None,
@@ -80,6 +87,8 @@ def train_certified(
         label: from an array of positions in `x` to their classes, from 0 to `n_classes` − 1.
         budget, n_classes: the most rows to ask for, none of them twice; and the number of classes.
         key, delta: all of the randomness, and the chance that the bound is false.
+        groups: an entry for each row, such as its patient, or False for none. By default copies and near
+            copies are found. The bound is then on a new group.
         optimizer: an optax optimiser for the prior, or a function from a round's number of steps to one.
             It starts afresh in each round, and sees the pytree `{"params": ..., "query": None}`.
         steps, batch_size: of the prior's last round. Each round before it takes a fifth as many steps.
@@ -90,7 +99,7 @@ def train_certified(
         sharding: how to spread a batch's rows over devices. By default as `x` is, if it is sharded.
         checkpoint: a folder. The same call then resumes a run that was killed, or returns its result.
     Returns: a `CertifiedRun`.
-    Raises: ValueError for a budget too small to certify anything, labels or scores of the wrong shape, scores
+    Raises: ValueError for too few labels or groups to certify, labels or scores of the wrong shape, scores
         that can predict only one class, an unknown class, or a loss that turns NaN. Any exception that ends
         a run, such as one from `label`, has the attribute `labels_given`: a dict from row to class.
 
@@ -120,22 +129,36 @@ def train_certified(
     checks.check_positive("jitter", jitter, allow_zero=True)
     checks.check_choice("picks", picks, ("bound", "random"))
     checks.check_choice("chances", chances, ("learned", "uniform"))
+    require(
+        picks == "random" or min(n_classes, budget) <= MAX_CLASSES,
+        f'the picker takes at most {MAX_CLASSES:,} classes; pass picks="random"',
+    )
     if sharding is None and isinstance(getattr(x, "sharding", None), jax.NamedSharding):
         sharding = x.sharding  # type: ignore[union-attr,assignment]
     pool, seeds, n_classes = HostRows.of(np.asarray(x), int(batch_size), sharding), Seeds(key), int(n_classes)
     floats = jax.dtypes.issubdtype(pool.x.dtype, np.floating)
     require(floats or not jitter, f"jitter needs rows of floats, but x holds {pool.x.dtype}; convert it")
-    check_budget(len(pool.x), budget, n_classes, delta)
     identity = {
         "x": (pool.x.shape, str(pool.x.dtype), pool.checksum()),
         "key": np.asarray(jax.random.key_data(key)).tolist(),
         **dict(budget=budget, n_classes=n_classes, delta=delta, rounds=rounds, picks=picks, chances=chances),
     }
+    require(
+        not isinstance(groups, str), "groups must have an entry for each row, since x has no named columns"
+    )
+    found = groups_of(pool.x.reshape(len(pool.x), -1), groups)
+    check_budget(found, budget, n_classes, delta)
     with open_journal(checkpoint, {name: str(value) for name, value in identity.items()}) as journal:
         run = Run(pool, Labeller(label, n_classes, journal), journal, seeds)
         try:
             # Stored, since another version of NumPy or JAX may shuffle otherwise.
-            cut = journal.once("split", lambda: vars(Split.of(len(pool.x), int(budget), seeds.rng("split"))))
+            cut = journal.once(
+                "split",
+                lambda: vars(Split.of(found, int(budget), seeds.rng("split"))) | {"groups": found.count},
+            )
+            if (then := int(cut.get("groups", len(pool.x)))) != found.count:
+                require(then == len(pool.x), f"the checkpoint {checkpoint} is of a run with other groups")
+                found = found.found_late()
             split = Split(
                 cut["training"], cut["certifying"], int(cut["prior_labels"]), int(cut["certifying_labels"])
             )
@@ -146,7 +169,7 @@ def train_certified(
             learned = learn_prior(run, network, split.training, sizes, recipe, picked=picked)
             run.check_rows_are_scored_alone(learned.network, split.training)
             planned = certifying.plan_pass(run, learned, split, delta, learned_chances=chances == "learned")
-            return _finish(run, learned.network, split, planned, delta, posterior_draws)
+            return _finish(run, learned.network, split, found, planned, delta, posterior_draws)
         except BaseException as error:
             error.labels_given = given = run.label.given  # type: ignore[attr-defined]
             kept = "" if checkpoint is None else f", and in the checkpoint {checkpoint}"
@@ -155,7 +178,7 @@ def train_certified(
 
 
 def _finish(
-    run: Run, prior: Network, split: Split, stage: Stage, delta: float, draws: int | None
+    run: Run, prior: Network, split: Split, groups: Groups, stage: Stage, delta: float, draws: int | None
 ) -> CertifiedRun:
     rows = split.certifying
     drawn = run.journal.once("drawn", lambda: certifying.draw_network(run, prior, rows, stage, delta))
@@ -164,21 +187,28 @@ def _finish(
     used = scoring.premises_of(run, network, rows)
     evidence = {name: stage[name] for name in ("chances", "asked", "bet", "guesses", "centre")}
     evidence |= {"counts": stage["passed"], "delta": np.asarray(delta)}
-    posterior_bound = None
+    posterior_bound, asked = None, stage["asked"]
+    trivial = 1 - 1 / prior.classes
+    if asked.any():
+        constant = Constant.of(
+            run.label(rows[asked]), losses[asked], "classification", 1 / stage["chances"][asked]
+        )
+        trivial = min(trivial, constant.error)
+    certified = functools.partial(_certified, groups, trivial, used)
     if draws is not None:
         offset = restored("offset", drawn, certifying.prior_around(prior, 0.0).no_offset)
         means = run.journal.once(
             f"{draws} draws, {[one.details for one in used]}",
             lambda: {"losses": certifying.mean_losses(run, prior, rows, stage, offset, draws)},
         )
-        posterior_bound = _certified(prior, used, **evidence, **means, kl=drawn["kl"], posterior_draws=draws)
+        posterior_bound = certified(**evidence, **means, kl=drawn["kl"], posterior_draws=draws)
     evidence |= {"losses": losses, "log_ratio": drawn["log_ratio"]}
     given = run.label.given
     return CertifiedRun(
         params=network.params,
         rows=np.array(list(given)),
         labels=np.array(list(given.values())),
-        bound=_certified(prior, used, **evidence),
+        bound=certified(**evidence),
         prior_labels=split.prior_labels,
         prior_params=prior.params,
         kl=float(drawn["kl"]),
@@ -188,11 +218,21 @@ def _finish(
     )
 
 
-def _certified(network: Network, used: tuple[premises.Premise, ...], **evidence: ArrayLike | Scalar) -> Bound:
+def _certified(
+    groups: Groups, trivial: float, used: tuple[premises.Premise, ...], **evidence: ArrayLike | Scalar
+) -> Bound:
     """The run has seen to the theorem's premises, but for those that rest with the user."""
     bound = weighted_pac_bayes(**evidence, design="coins")  # type: ignore[arg-type]
-    assumed = premises.IID_ROWS, premises.OWN_LABELS, premises.UNSEEN_POOL, premises.ONE_RUN, *used
+    drawn = premises.independent(groups.basis) if groups.split else premises.SPLIT_GROUPS(str(groups))
+    assumed = (
+        drawn,
+        premises.SAME_POPULATION,
+        premises.OWN_LABELS,
+        premises.UNSEEN_POOL,
+        premises.ONE_RUN,
+        *used,
+    )
     sampled = (premises.ONE_NUMBER_OF_DRAWS,) * ("kl" in evidence)
     model = "the randomised network" if "kl" in evidence else "the network"
-    subject = Subject("error rate", model, POPULATION)
-    return Certificate(bound, assumed + sampled, bound.spent, 1 - 1 / network.classes, subject).as_bound()
+    subject = Subject("error rate", model, population(groups.basis))
+    return Certificate(bound, assumed + sampled, bound.spent, trivial, subject).as_bound()

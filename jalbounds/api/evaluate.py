@@ -12,14 +12,16 @@ from jalbounds.api import labelled_pool
 from jalbounds.api.bound import bound, checked_design
 from jalbounds.api.candidates import LEARNED, Candidate, FittedSetting, distance, fitted, learned
 from jalbounds.api.envelope import envelope_bound
-from jalbounds.api.holdout import holdout
+from jalbounds.api.holdout import group_holdout, holdout
 from jalbounds.api.labelled_pool import LabelledPool, feature_scaling, fit_labelled, named_setting, read_pool
 from jalbounds.certify import premises
-from jalbounds.certify.certificate import METRICS, Certificate, Subject
+from jalbounds.certify.certificate import METRICS, Certificate, Subject, new_rows
+from jalbounds.certify.constant import Constant
 from jalbounds.certify.draws import Draws
 from jalbounds.certify.refute import repeats_premises
 from jalbounds.certify.report import Figure, Report, advise, terms_in_units
 from jalbounds.checks import check_delta, require
+from jalbounds.groups.search import groups_of, without_column
 from jalbounds.inputs.arrays import TableLike, to_numpy
 from jalbounds.inputs.missing import Mark
 from jalbounds.inputs.scaling import moderate
@@ -48,6 +50,7 @@ def evaluate(
     design: str | None = None,
     q: TableLike | None = None,
     counts: TableLike | None = None,
+    groups: TableLike | str | bool | None = None,
     delta: float = 0.05,
     label_smoothness: TableLike = math.inf,
     y_max: float | None = None,
@@ -66,6 +69,8 @@ def evaluate(
             given), `"chosen"` (all before any label was seen), `"noise-free"` or `"adaptive"`. Without it
             the result is `indicative`.
         q, counts: as in the repaired form of `bound`.
+        groups: as in `Campaign`. If you name groups, or over a quarter of the rows are copies, a uniform
+            sample bounds the error on a new group. No other design says anything of one.
         label_smoothness: λ, in units of `y` (or of class probability) for each unit of distance in `X`.
         y_max, y_range: a bound on `|y|`, or the pair (lowest, highest). Either means regression.
             Without them, a regression bound is `conditional` on the range seen.
@@ -84,6 +89,7 @@ def evaluate(
     """
     check_delta(delta)
     y_range = labelled_pool.stated_range(y_max, y_range)
+    X = without_column(X, (found := groups_of(X, groups)).column)
     pool = read_pool(X, y, task, setting, y_range, missing_label)
     q, counts = (None if values is None else to_numpy(values).astype(float) for values in (q, counts))
     smooth = checked_smoothness(to_numpy(label_smoothness).astype(float), len(pool.y))
@@ -94,13 +100,21 @@ def evaluate(
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STREAM,)))
 
     unit, metric = pool.unit, METRICS[pool.task]
-    # Guessing a class, or the middle of the range, needs no labels.
-    trivial = 1 - 1 / max(len(pool.classes), 2) if pool.classes else 1.0
-    if setting is None and design == "sampled" and seen.counts.sum() >= _FEWEST_TO_SPLIT:
+    constant = _best_constant(pool, q, counts)
+    trivial = constant.error
+    scope, can_split = f"all {len(pool.y)} rows", seen.counts.sum() >= _FEWEST_TO_SPLIT
+    skewed = q if q is not None and np.ptp(q) > 0 else None
+    scope += f", and not on a new group ({found.basis})," * found.matter
+    of_groups = [premises.SHARED_NOISE(str(found))] * (found.matter and design == "chosen")
+    if setting is None and design == "sampled" and can_split and found.matter and skewed is None:
+        rng = np.random.default_rng([seed, *np.flatnonzero(pool.labelled).tolist()])
+        candidates, scope = [group_holdout(X, pool, found, delta, rng)], new_rows("these", found.basis)
+        of_groups = [premises.DESIGNS["sampled"], premises.FIXED_FEATURES, premises.SAME_POPULATION]
+        of_groups.append(premises.IID_GROUPS(found.basis))
+    elif setting is None and design == "sampled" and can_split:
         rows = np.repeat(seen.sites, seen.counts.astype(int))
         # The rows come sorted. One shuffle for every draw would bias the split of a sorted table.
         rows = np.random.default_rng([seed, *rows.tolist()]).permutation(rows)
-        skewed = q if q is not None and np.ptp(q) > 0 else None
         candidates = _sampled(pool, rows, skewed, delta, rng, counted=counts is not None)
     elif setting is None and design == "noise-free" and pool.task == "regression":
         candidates = [_envelope(pool, smooth, rng)]
@@ -118,8 +132,8 @@ def evaluate(
     terms = terms_in_units(best.terms, unit)
     require(math.isfinite(sum(terms.values())), "the bound overflows; rescale the features or the labels")
     spent = {f"{c.form}: {step}": float(share) for c in candidates for step, share in c.spent.items()}
-    assumed = (*[_REAL_MINUS_ONE] * pool.suspect, *pool.range_premises, *best.premises)
-    subject = Subject(metric, best.name, f"all {len(pool.y)} rows")
+    assumed = (*[_REAL_MINUS_ONE] * pool.suspect, *pool.range_premises, *best.premises, *of_groups)
+    subject = Subject(metric, best.name, scope)
     certificate = Certificate(Terms(**terms), assumed, {**spent}, unit * trivial, subject)
 
     def figure(other: Candidate) -> Figure:
@@ -149,21 +163,24 @@ def evaluate(
         named_setting=setting is not None,
         smooth=not smooth.assumes_nothing,
         range_read_off=bool(pool.range_premises) and y_range is None,
-        commonest=_commonest_class(pool, q, counts) if pool.classes and setting is None else None,
+        commonest=(_class_name(pool, constant.answer), constant.error)
+        if pool.classes and setting is None
+        else None,
     )
     return dataclasses.replace(report, advice=advice)
 
 
-def _commonest_class(
-    pool: LabelledPool, q: np.ndarray | None, counts: np.ndarray | None
-) -> tuple[Any, float]:
-    """That class, and the error of always predicting it, as the labelled rows estimate them."""
+def _best_constant(pool: LabelledPool, q: np.ndarray | None, counts: np.ndarray | None) -> Constant:
+    """As the labelled rows estimate it, in the core's units."""
     weights = np.ones(len(pool.y)) if counts is None else counts
     weights = weights if q is None else weights / np.where(q > 0, q, np.inf)
-    shares = np.bincount(pool.y[pool.labelled].astype(int), weights[pool.labelled])
-    name = pool.classes[shares.argmax()]
-    whole = isinstance(name, float) and name.is_integer()
-    return int(name) if whole else name, float(1 - shares.max() / shares.sum())
+    labels, weights = pool.y[pool.labelled], weights[pool.labelled]
+    return Constant.of(labels, np.zeros(len(labels)), pool.task, weights if weights.any() else None)
+
+
+def _class_name(pool: LabelledPool, position: float) -> Any:
+    name = pool.classes[int(position)]
+    return int(name) if isinstance(name, float) and name.is_integer() else name
 
 
 def _sampled(

@@ -13,6 +13,9 @@ from jalbounds.api.candidates import Candidate, distance, fitted, learned
 from jalbounds.api.labelled_pool import LabelledPool
 from jalbounds.bounds.audit import audit_bound
 from jalbounds.certify.draws import Draws
+from jalbounds.checks import require
+from jalbounds.groups.partition import Groups
+from jalbounds.inputs.arrays import TableLike
 from jalbounds.ipm.divergences import total_variation
 from jalbounds.ipm.measures import MEASURES, Divergence, LossShape
 from jalbounds.learner.geometry import Geometry
@@ -21,6 +24,7 @@ from jalbounds.learner.training import basis_of
 from jalbounds.models.posterior import Covariance
 from jalbounds.numerics import normalise, rounding_error
 from jalbounds.pytrees import Scalar
+from jalbounds.tables.encoding import fit_encoding
 from jalbounds.terms.terms import Terms
 
 # How far retraining moves the model towards that of all labels. The price grows evenly; the gain levels off.
@@ -67,6 +71,38 @@ def holdout(
         Candidate("holdout", after, {"sample": delta}, final, learned(pool, late), "the retrained model"),
         aside,
     ]
+
+
+def group_holdout(
+    X: TableLike, pool: LabelledPool, groups: Groups, delta: float, rng: np.random.Generator
+) -> Candidate:
+    """Audit a model of half of the groups on one labelled row from each of the others.
+
+    It is not retrained: how far that would move its predictions on a new group cannot be computed.
+    """
+    groups.check_enough()
+    held = groups.with_any_of(groups.draw(rng)[: groups.count // 2])
+    # A large group is likelier to have a label, so only as many of its rows may count as the smallest has.
+    places = groups.places(rng)
+    eligible = np.flatnonzero(held & pool.labelled & (places < groups.sizes[groups.codes[held]].min()))
+    eligible = eligible[np.argsort(places[eligible], kind="stable")]
+    rest = rng.permutation(eligible[np.unique(groups.codes[eligible], return_index=True)[1]])
+    first = np.flatnonzero(pool.labelled & ~held)
+    require(
+        len(first) > 0 and len(rest) > 0,
+        f"{groups}, and too few of those have a label to both train and audit a model; label more rows",
+    )
+    if not pool.own_columns:
+        encoding, x = fit_encoding(X, ~held)
+        pool = dataclasses.replace(pool, encoding=encoding, x=x)
+    geometry = Geometry.of(pool.x[~held], pool.task, rng, each_column=pool.own_columns)
+    machine = fitted(pool, geometry, first, int(rng.integers(2**63)))
+    predictions = machine.predict(pool.x)
+    losses = distance(pool, predictions[rest], pool.y[rest])
+    options = {"method": "binomial"} if pool.classes else {"max_loss": 2.0}
+    risk, upper = float(losses.mean()), audit_bound(losses, delta=delta, **options)  # type: ignore[arg-type]
+    terms, name = Terms(risk, 0.0, 0.0, max(upper - risk, 0.0)), "the model of half of the groups"
+    return Candidate("holdout", terms, {"sample": delta}, predictions, learned(pool, machine), name)
 
 
 def _between(early: Machine, late: Machine) -> Machine:

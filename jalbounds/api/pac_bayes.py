@@ -122,7 +122,7 @@ def majority_vote(randomised: Bound, dissent: ArrayLike | None = None, *, classe
     require(as_array(randomised.trivial) >= 1, "a vote needs a bound on an error rate, with max_loss=1")
     # The caller may have written or changed this bound, so its words count, and not its premises.
     texts = randomised.assumptions or ["the bound that this one builds on holds"]
-    assumed = [Premise(randomised.guarantee, "{}", (text,)) for text in texts]
+    assumed = [Premise(randomised.guarantee, "{}")(text) for text in texts]
     assumed += [premises.ABOVE_ERROR_RATE, premises.WHOLE_VOTE]
     if dissent is not None:
         dissent = as_array(dissent)

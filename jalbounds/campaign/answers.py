@@ -1,20 +1,15 @@
-"""The labels of a campaign's rows, and when two of them are the same class."""
+"""The labels of a campaign's rows, and the keys that they are compared by."""
 
 import dataclasses
 import functools
-import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from jalbounds.campaign.course import Key
-
-
-def plain_key(label: Any) -> str:
-    """One text for `1`, `1.0`, `True` and `"1"`."""
-    whole = isinstance(label, numbers.Real | np.bool_) and float(label).is_integer()
-    return str(int(label)) if whole else str(label)  # type: ignore[arg-type]
+from jalbounds.checks import require
+from jalbounds.inputs.classes import check_class_count, label_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +20,6 @@ class Told:
     """Objects, with None for no label."""
     skipped: np.ndarray
     """The rows that the user could not label."""
-    class_key: Callable[[Any], str] = plain_key
 
     @functools.cached_property
     def labelled(self) -> np.ndarray:
@@ -35,7 +29,26 @@ class Told:
     def answered(self) -> np.ndarray:
         return self.labelled | self.skipped
 
-    def keys(self, labels: Iterable[Any], task: str | None) -> list[Key | None]:
-        """Labels or predictions, as they are compared and stored."""
-        key = float if task == "regression" else functools.cache(self.class_key)
-        return [None if label is None else key(label) for label in labels]
+
+def keys(labels: Iterable[Any], task: str | None = None) -> list[Key | None]:
+    """Labels or predictions, as they are compared and stored."""
+    key = float if task == "regression" else functools.cache(label_key)
+    return [None if label is None else key(label) for label in labels]
+
+
+def respelled(labels: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """`labels`, with each class spelled as it first is among the `known` ones, or else among themselves."""
+    names: dict[str, Any] = {}
+    for label in dict.fromkeys([*known.tolist(), *labels.tolist()]):
+        if label is not None:
+            names.setdefault(label_key(label), label)
+    check_class_count(len(names))
+    return np.array([None if key is None else names[str(key)] for key in keys(labels)], object)
+
+
+def stated_classes(classes: Iterable[Any]) -> list[str]:
+    """The sorted keys of the classes that a user lists."""
+    listed = [] if isinstance(classes, str) else sorted(set(map(label_key, classes)))
+    require(len(listed) >= 2, f"classes must list two classes or more, got {classes!r}")
+    check_class_count(len(listed))
+    return listed

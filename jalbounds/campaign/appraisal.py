@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jalbounds.campaign import plan
-from jalbounds.campaign.answers import Told
+from jalbounds.campaign.answers import Told, keys
 from jalbounds.campaign.contenders import Contender, Fixed
 from jalbounds.campaign.course import Appraisal
 from jalbounds.campaign.situation import Situation, unseen
@@ -40,8 +40,8 @@ def fit(now: Situation) -> tuple[tuple[LearnedModel, LeftOut] | None, Contender 
 def appraise(now: Situation) -> None:
     """Train, unless nothing has changed."""
     course, told, pool, rows = now.course, now.told, now.pool, now.training
-    keys = told.keys(told.labels[rows], course.goal.task)
-    basis = digest(rows.tolist(), keys, course.goal, course.released)
+    learned_keys = keys(told.labels[rows], course.goal.task)
+    basis = digest(rows.tolist(), learned_keys, course.goal, course.released)
     if course.appraisal and course.appraisal.basis == basis:
         return
     learned, now.contender = fit(now)
@@ -53,11 +53,11 @@ def appraise(now: Situation) -> None:
     if learned and not isinstance(now.outsider, Fixed):
         risk, weight, asked = _judged(course.goal, told, now.x, pool, learned, now.contender)
     if course.goal.metric == "precision":
-        flagged = course.goal.needs_label(np.array(told.keys(now.contender.predict(pool), None), object))
+        flagged = course.goal.needs_label(np.array(keys(now.contender.predict(pool)), object))
         weight = asked = float(flagged.mean())
     classes = []
     if course.goal.task != "regression":
-        classes = sorted({*map(str, keys), *map(str, told.keys(_own_classes(now, pool), None))})
+        classes = sorted({*map(str, learned_keys), *map(str, keys(_own_classes(now, pool)))})
     doubted = most_doubted(rows, learned[1]) if learned else []
     figures = scale, min(risk, 1.0), weight, min(asked, 1.0)
     course.appraisal = Appraisal(now.contender.identity, basis, len(rows), classes, *figures, doubted)
@@ -101,12 +101,12 @@ def _judged(
             )
         return min(float(total) / len(pool) / _largest_loss(goal, told), 1.0), 1.0, 1.0
     own, predicted = (
-        told.keys(model.classes, None),
-        told.keys(contender.predict(sample), None) if len(sample) else [],
+        keys(model.classes),
+        keys(contender.predict(sample)) if len(sample) else [],
     )
     places = {key: place for place, key in enumerate(dict.fromkeys(own + predicted))}
     counts = np.zeros((len(places), len(places)))
-    truth = [places[key] for key in told.keys(told.labels[known], None)]
+    truth = [places[key] for key in keys(told.labels[known])]
     np.add.at(counts, (truth, left_out.predictions), each_known)  # type: ignore[arg-type]
     if len(sample):
         by_prediction = np.zeros((len(places), len(model.machine.outputs)))

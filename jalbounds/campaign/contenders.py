@@ -37,6 +37,10 @@ class Contender:
 class Outsider(Protocol):
     """A model of the user's."""
 
+    @property
+    def pretrained(self) -> bool:
+        """Whether it, or a part of it, was fitted elsewhere."""
+
     def fit(self, rows: np.ndarray, labels: np.ndarray) -> Contender | None:
         """None while the labels are too few for it."""
 
@@ -46,6 +50,7 @@ class Fixed:
     """Predictions that were made elsewhere. No label improves them, and any may have trained them."""
 
     contender: Contender
+    pretrained: bool = True
 
     def fit(self, rows: np.ndarray, labels: np.ndarray) -> Contender:
         return self.contender
@@ -57,6 +62,7 @@ class Refitted:
 
     estimator: Any
     X: TableLike
+    pretrained: bool
 
     def fit(self, rows: np.ndarray, labels: np.ndarray) -> Contender | None:
         from sklearn.base import clone

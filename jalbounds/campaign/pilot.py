@@ -8,11 +8,12 @@ import numpy as np
 from jalbounds.api.select import select
 from jalbounds.campaign import appraisal as appraising
 from jalbounds.campaign import plan
+from jalbounds.campaign.answers import keys
 from jalbounds.campaign.contenders import Fixed
-from jalbounds.campaign.course import Key, PastTrial, Trial
+from jalbounds.campaign.course import FOR_OTHER_CLASSES, Certified, Key, PastTrial, Trial
 from jalbounds.campaign.situation import Situation
+from jalbounds.campaign.skill import Skill
 from jalbounds.campaign.trials import read_trial
-from jalbounds.checks import warn
 from jalbounds.digests import digest
 from jalbounds.learner.picking import fill_batch
 from jalbounds.learner.shortlist import Pool
@@ -24,34 +25,53 @@ class Pilot(Situation):
     """It changes `course` in place. After `told` or the goal changes, call `advance`."""
 
     def advance(self) -> None:
-        """Make every decision that the labels so far allow."""
+        """Make every decision that the labels so far allow. An audit that no longer fits is left as it is."""
         course = self.course
         self.note_answers()
         self._recover()
-        while True:
+        while self.shown is self:
             if course.trial is None:
                 appraising.appraise(self)
                 if not self._begin_audit():
                     return
-            if self.is_met or (self.is_comparable and self.open_in_audit):
+            assert course.trial
+            skill = self.skill
+            course.trial.met |= skill is Skill.SHOWN
+            if skill in (Skill.SHOWN, Skill.NONE) or self._misfit() or self.open_in_audit:
                 return
-            ahead = course.held[len(course.audited) :]
-            if self._should_give_up():
-                self.give_up()
-            elif ahead and self.told.answered[ahead].all():
+            if skill is None and self._should_give_up():
+                self.give_up("a new attempt with a better model looked cheaper")
+            elif (ahead := self.ahead) and (self.told.answered | ~self.counted)[ahead].all():
                 self.reach(1, _ROWS_AT_ONCE)
             else:
                 return
 
     def ask(self, size: int) -> list[int]:
         """The rows that are still open, and then new ones."""
-        if self.is_met:
+        self.end_a_misfit()
+        if self.is_settled:
             return []
         rows = list(dict.fromkeys(self.open_in_audit + self.open))[:size]
         if wanted := size - len(rows):
             rows += self.reach(wanted) if self.course.trial else self.pick(wanted)
         # The rows that an audit passes on its way may have labels, and be enough.
-        return [] if self.is_met else list(dict.fromkeys(rows))
+        if self.course.trial and (not rows or self.is_settled):
+            self.advance()
+            return self.ask(size) if self.course.trial is None or self.ahead else []
+        return list(dict.fromkeys(rows))
+
+    def end_a_misfit(self) -> None:
+        """Give up an audit of another goal or model. Only asking for rows does that, and never a look."""
+        if (cause := self._misfit()) and not self.is_settled and not (self.reading and self.open_in_audit):
+            self.give_up(cause)
+            self.advance()
+
+    def _misfit(self) -> str | None:
+        trial = self.course.trial
+        if self.is_stale:
+            return "its model had changed"
+        changed = trial and trial.goal != self.course.goal and self.skill is None
+        return "the goal had changed" if changed else None
 
     def note_answers(self) -> None:
         """Keep each held row's first answer, so that no later one can take its place."""
@@ -60,7 +80,7 @@ class Pilot(Situation):
         held = np.array(course.held, int)
         rows = held[told.answered[held]].tolist()
         new = [row for row in rows if not isinstance(course.first.get(row, ()), kind | None)]
-        course.first |= zip(new, told.keys(told.labels[new], course.goal.task), strict=True)
+        course.first |= zip(new, keys(told.labels[new], course.goal.task), strict=True)
 
     def pick(self, size: int) -> list[int]:
         """Rows to train on, the most useful first."""
@@ -94,69 +114,70 @@ class Pilot(Situation):
         expected, trust = self.risk, plan.trust_in(appraisal.weight)
         if probe or isinstance(self.outsider, Fixed):
             expected, trust = plan.HOPE * course.goal.limit(appraisal.scale), plan.LEAST_TRUST
-        course.purse = max(course.purse - stake, 0.0)
-        course.trial = Trial(course.goal, stake, expected, trust, [], not isinstance(self.outsider, Fixed))
+        spent = stake * (1 + FOR_OTHER_CLASSES * (course.goal.metric == "balanced-error"))
+        course.purse = max(course.purse - spent, 0.0)
+        course.trial = Trial(course.goal, stake, expected, trust, [], self.trusts_given, False)
 
-    def give_up(self) -> None:
+    def give_up(self, cause: str) -> None:
         """End the audit. Its rows go over to training, and what is left of its stake goes back."""
-        course, reading = self.course, self.reading
-        assert course.trial and reading
-        kept = read_trial(course, self.told, closing=True).kept
-        course.purse = min(course.purse + course.trial.stake * kept, 1.0)
-        for row in course.audited:
-            course.first.pop(row, None)
-        course.released += len(course.trial.predictions)
-        if course.trial.goal != course.goal:
-            course.past = []
-        elif len(reading.losses):
-            found = float(reading.weight * np.nan_to_num(reading.estimate))
-            course.past.append(
-                PastTrial(
-                    self.appraisal.model, len(self.training), found, reading.weight * self.appraisal.risk
-                )
+        course, trial, appraisal = self.course, self.course.trial, self.appraisal
+        assert trial
+        reading = None
+        # If the task has changed, its answers are of another kind now, and nothing is paid back.
+        if trial.goal.task == course.goal.task:
+            reading = read_trial(course, self.told, self.counted)
+            kept = read_trial(course, self.told, self.counted, closing=True).kept
+            course.purse = min(course.purse + trial.stake * kept, 1.0)
+        first = {row: course.first.pop(row) for row in course.audited if row in course.first}
+        if trial.met or (reading and reading.certifies(reading.limit) and not course.certified):
+            course.certified = Certified(trial, appraisal, course.released, first)
+            self.earlier = None if self.is_stale else self.contender
+        if first:
+            course.notice = (
+                f"The last audit was given up, because {cause}. Its {len(first)} labels now train."
             )
+        course.released += len(trial.predictions)
+        if trial.trusts_given and course.released >= course.uniform:
+            course.released = len(course.reserve)
         course.trial = None
+        if trial.goal != course.goal:
+            course.past = []
+        elif reading and reading.labels:
+            weight = reading.paid.weight
+            found = float(weight * np.nan_to_num(reading.estimate))
+            course.past.append(PastTrial(appraisal.model, len(self.training), found, weight * appraisal.risk))
+        if self.is_stale:
+            course.appraisal, self.contender, self.is_stale = None, None, False
 
     def _recover(self) -> None:
-        """Make sure that the model in hand is the one on record."""
+        """Find out whether the models in hand are those on record."""
         course = self.course
         if course.trial and course.trial.goal.task != course.goal.task:
-            # Its answers are of another kind now, so nothing is paid back.
-            course.released, course.trial = course.released + len(course.audited), None
-        if course.appraisal is None or self._is_on_record():
+            self.give_up("the task had changed")
+        if (earlier := self.certified) and not earlier.has_its_model():
+            self.earlier = None
+        if course.appraisal is None or self.is_stale or self.has_its_model():
             return
-        if course.trial:
-            self.contender = appraising.fit(self)[1]
-            if self._is_on_record():
-                return
-            if course.audited and not isinstance(self.outsider, Fixed):
-                warn("the model under audit cannot be had again, so that audit ends; its labels will train")
-            self.give_up()
-        course.appraisal = self.contender = None
-
-    def _is_on_record(self) -> bool:
-        """It must also repeat what it said in the audit, which it does not if its features have changed."""
-        course, contender = self.course, self.contender
-        if contender is None or contender.identity != self.appraisal.model:
-            return False
-        if not (course.trial and course.audited):
-            return True
-        then = np.array(course.trial.predictions[:_ROWS_AT_ONCE])
-        now = np.array(
-            self.told.keys(contender.predict(np.array(course.audited[: len(then)])), course.trial.goal.task)
-        )
-        same = np.abs(now - then) <= 1e-3 * self.appraisal.scale if then.dtype.kind == "f" else now == then
-        # Other arithmetic may tip a row on the boundary.
-        return bool(np.count_nonzero(~same) <= len(then) // 100)
+        if course.trial is None:
+            course.appraisal = self.contender = None
+            return
+        self.contender = appraising.fit(self)[1]
+        self.is_stale = not self.has_its_model()
+        if self.is_stale and self.outsider is None:
+            self.contender = None
 
     def _begin_audit(self) -> bool:
         """Begin one if that is the cheapest way to the goal, or the only one."""
         course = self.course
         stuck = not len(self.trainable) and not self.open
         unanswered = not self.told.answered[course.held].all()
-        if not course.held or (self.contender is None and not stuck):
+        if not course.held or (not stuck and (self.contender is None or not self.ahead)):
             return False
-        if self.contender is None or (stuck and not unanswered and not course.given):
+        if (
+            self.contender is None
+            or (stuck and not self.ahead)
+            or (stuck and not unanswered and not course.given)
+        ):
             # There is nothing to audit, or nothing to audit with, so the last rows may as well train.
             course.released = len(course.reserve)
             appraising.appraise(self)
@@ -187,14 +208,11 @@ class Pilot(Situation):
     def _should_give_up(self) -> bool:
         course, reading = self.course, self.reading
         assert course.trial and reading
-        if course.trial.goal != course.goal:
-            return True
-        if len(course.audited) == len(course.held) or not len(reading.losses):
+        rows = len(reading.paid.losses)
+        if not self.ahead or not rows or (reading.too_few and reading.waits_for_unlabelled(self.limit)):
             return False
         afresh = self.nats(course.purse + course.trial.stake * reading.kept)
-        return self.prospect.should_give_up(
-            self.risk, reading.nats - reading.earned, afresh, len(reading.losses)
-        )
+        return self.prospect.should_give_up(self.risk, reading.nats - reading.earned, afresh, rows)
 
     def reach(self, size: int, most: int | None = None) -> list[int]:
         """Take the audit on to its next `size` rows that need asking for, or by `most` rows. Return those.
@@ -203,14 +221,16 @@ class Pilot(Situation):
         """
         course = self.course
         assert course.trial and self.contender
-        ahead = np.array(course.held[len(course.audited) :][:most], int)
+        ahead, start = np.array(self.ahead[:most], int), course.released + len(course.audited)
+        if course.trial.trusts_given and start < course.uniform:
+            ahead = ahead[: course.uniform - start]
         predictions: list[Key | None] = []
         costly = np.zeros(0, bool)
         while len(predictions) < len(ahead) and costly.sum() < size:
             rows = ahead[len(predictions) :][: max(2 * len(predictions), _ROWS_AT_ONCE)]
-            predictions += self.told.keys(self.contender.predict(rows), course.goal.task)
+            predictions += keys(self.contender.predict(rows), course.goal.task)
             costly = course.goal.needs_label(np.array(predictions, object))
-            costly &= ~self.told.answered[ahead[: len(predictions)]]
+            costly &= (self.counted & ~self.told.answered)[ahead[: len(predictions)]]
         count = int(np.count_nonzero(np.cumsum(costly) - costly < size))
         course.trial.predictions += predictions[:count]  # type: ignore[arg-type]
         new = ahead[:count][costly[:count]].tolist()

@@ -7,15 +7,18 @@ import msgspec
 import numpy as np
 
 from jalbounds.campaign import plan
-from jalbounds.campaign.answers import Told
+from jalbounds.campaign.answers import Told, keys
 from jalbounds.campaign.contenders import Contender, Fixed, Outsider
-from jalbounds.campaign.course import Appraisal, Course
-from jalbounds.campaign.trials import Reading, read_trial
+from jalbounds.campaign.course import Appraisal, Course, Trial
+from jalbounds.campaign.skill import Skill, skill_of
+from jalbounds.campaign.trials import Reading, has_enough_unlabelled, read_trial
 from jalbounds.certify.metrics import Goal
+from jalbounds.groups.partition import Groups
 from jalbounds.tables.encoding import Encoding
 
 # Before any label, one row in ten is taken to be positive.
 _USUAL_WEIGHTS = {"error": 1.0, "recall": 0.1, "precision": 0.1, "f1": 0.2, "balanced-error": 0.3}
+_COMPARED_ROWS = 200
 
 
 @dataclasses.dataclass
@@ -26,22 +29,34 @@ class Situation:
     x: np.ndarray
     encoding: Encoding
     told: Told
+    groups: Groups
+    dates: np.ndarray | None = None
     outsider: Outsider | None = None
     contender: Contender | None = None
-    """The model that `course.appraisal` describes."""
+    """The model that `course.appraisal` describes, unless the situation `is_stale`."""
+    earlier: Contender | None = None
+    """The model that `course.certified` describes, if it is at hand."""
+    is_stale: bool = False
+    """Whether the model under audit is no longer at hand. The audit waits for it until rows are asked for."""
+    _read: tuple[Trial, Told, tuple[int, ...], Reading] | None = dataclasses.field(default=None, init=False)
+
+    @property
+    def withheld(self) -> np.ndarray:
+        """A mask of the rows that no model may see: the reserve, and all others in its groups."""
+        return self.groups.kept_with(self.course.held)
 
     @property
     def pool(self) -> np.ndarray:
         """The rows that may train."""
-        return np.flatnonzero(self._all_but(self.course.held))
+        return np.flatnonzero(~self.withheld)
 
     @property
     def training(self) -> np.ndarray:
-        return np.flatnonzero(self.told.labelled & self._all_but(self.course.held))
+        return np.flatnonzero(self.told.labelled & ~self.withheld)
 
     @property
     def trainable(self) -> np.ndarray:
-        return np.flatnonzero(~self.told.answered & self._all_but(self.course.held + self.course.asked))
+        return np.flatnonzero(~self.told.answered & ~self.withheld & self._all_but(self.course.asked))
 
     @property
     def open(self) -> list[int]:
@@ -49,29 +64,108 @@ class Situation:
 
     @property
     def open_in_audit(self) -> list[int]:
-        audited = set(self.course.audited)
-        return [row for row in self.open if row in audited]
+        audited, counted = set(self.course.audited), self.counted
+        return [row for row in self.open if row in audited and counted[row]]
+
+    @property
+    def counted(self) -> np.ndarray:
+        """A mask of the rows that can speak in an audit."""
+        counted = self.groups.countable
+        return counted if self.trusts_given else counted & self._all_but(self.course.given)
+
+    @property
+    def may_know_the_table(self) -> bool:
+        """Whether the model, or a part of it, was fitted elsewhere and perhaps to these very rows."""
+        return self.outsider is not None and self.outsider.pretrained and not self.course.unseen
+
+    @property
+    def trusts_given(self) -> bool:
+        trial = self.course.trial
+        return trial.trusts_given if trial else not self.may_know_the_table
+
+    @property
+    def ahead(self) -> list[int]:
+        """The rows of the reserve that an audit has yet to reach, and can use."""
+        course, reading = self.course, self.reading
+        start = course.released + len(course.audited)
+        # Rows that were drawn only from those without a label cannot make up for the others.
+        stuck = reading and self.trusts_given and start >= course.uniform and course.given
+        if stuck and reading and not reading.tests[0].certifies(self.limit, reading.nats):
+            return []
+        return course.reserve[start:] if self.counted[course.reserve[start:]].any() else []
+
+    @property
+    def limit(self) -> float:
+        return self.course.goal.limit(self.appraisal.scale)
 
     @property
     def reading(self) -> Reading | None:
-        return read_trial(self.course, self.told) if self.course.trial else None
+        """The running audit's, if it is of the model in hand and of the goal's metric, at any level."""
+        trial, goal = self.course.trial, self.course.goal
+        if trial is None or self.is_stale or msgspec.structs.replace(trial.goal, level=goal.level) != goal:
+            return None
+        # A round reads it a dozen times, and these lists only grow while one audit runs.
+        sizes = len(trial.predictions), len(self.course.first), len(self.course.asked)
+        if not (
+            self._read and self._read[0] is trial and self._read[1] is self.told and self._read[2] == sizes
+        ):
+            self._read = trial, self.told, sizes, read_trial(self.course, self.told, self.counted)
+        return self._read[3]
+
+    @property
+    def skill(self) -> Skill | None:
+        """How the model compares with a constant answer, once its bound is within the goal; else None."""
+        reading = self.reading
+        if not (reading and self.contender and reading.certifies(self.limit)) or self.lacks_a_class():
+            return None
+        return skill_of(
+            self.course, self.told, self.contender, can_go_on=bool(self.ahead or self.open_in_audit)
+        )
 
     @property
     def is_met(self) -> bool:
-        """Whether the running audit's bound is within the goal, which may since have been eased."""
-        course, reading = self.course, self.reading
-        if not (course.trial and course.appraisal and reading) or self.lacks_a_class():
-            return False
-        return self.is_comparable and reading.certifies(course.goal.limit(course.appraisal.scale))
+        """Whether the running audit certifies the goal, perhaps since eased, and not vacuously."""
+        return self.skill is Skill.SHOWN
 
     @property
-    def is_comparable(self) -> bool:
-        """Whether the running audit is of the goal's metric, at whatever level."""
-        trial, goal = self.course.trial, self.course.goal
-        return trial is not None and msgspec.structs.replace(trial.goal, level=goal.level) == goal
+    def is_settled(self) -> bool:
+        """Whether no further label is needed for the goal."""
+        return self.shown.skill in (Skill.SHOWN, Skill.NONE)
+
+    @property
+    def certified(self) -> "Situation | None":
+        """The situation of the last audit that met a goal, if that has ended and its model is at hand."""
+        course = self.course.as_certified()
+        if course is None or self.earlier is None:
+            return None
+        return dataclasses.replace(self, course=course, contender=self.earlier, earlier=None, is_stale=False)
+
+    @property
+    def shown(self) -> "Situation":
+        """What a status speaks of: an earlier certificate if it meets the goal, and no audit is for that."""
+        trial, earlier = self.course.trial, self.certified
+        if earlier is None or (trial and trial.goal == self.course.goal and not self.is_stale) or self.is_met:
+            return self
+        return earlier if earlier.is_met else self
+
+    def has_its_model(self) -> bool:
+        """Whether the contender is the model on record, and repeats what it said in the audit.
+
+        It does not if its features have changed.
+        """
+        course, contender = self.course, self.contender
+        if contender is None or contender.identity != self.appraisal.model:
+            return False
+        if not (course.trial and course.audited):
+            return True
+        then = np.array(course.trial.predictions[:_COMPARED_ROWS])
+        now = np.array(keys(contender.predict(np.array(course.audited[: len(then)])), course.trial.goal.task))
+        same = np.abs(now - then) <= 1e-3 * self.appraisal.scale if then.dtype.kind == "f" else now == then
+        # Other arithmetic may tip a row on the boundary.
+        return bool(np.count_nonzero(~same) <= len(then) // 100)
 
     def lacks_a_class(self, *, so_far: bool = False) -> bool:
-        """Whether the goal is a mean over classes, and the appraisal does not have them all.
+        """Whether the goal is a mean over classes, and the appraisal does not have just those.
 
         A decision goes by the labels `so_far`, without those of rows that no audit has reached.
         """
@@ -79,8 +173,9 @@ class Situation:
         if course.goal.metric != "balanced-error" or course.appraisal is None:
             return False
         known, seen = set(course.appraisal.classes), self.told.labelled
-        seen = seen & self._all_but(course.held[len(course.audited) :]) if so_far else seen
-        return len(known) < 2 or not known >= set(self.told.keys(self.told.labels[seen], None))
+        seen = seen & ~self.groups.kept_with(course.held[len(course.audited) :]) if so_far else seen
+        stated = known if course.classes is None else set(course.classes)
+        return len(known) < 2 or known != stated or not known >= set(keys(self.told.labels[seen]))
 
     @property
     def appraisal(self) -> Appraisal:
@@ -106,21 +201,23 @@ class Situation:
     @property
     def prospect(self) -> plan.Prospect:
         course, appraisal, reading = self.course, self.appraisal, self.reading
-        ahead, weight = course.held[len(course.audited) :], appraisal.weight
+        ahead, weight, free = np.array(course.held[len(course.audited) :], int), appraisal.weight, 0.0
         if reading:
-            weight = plan.running_weight(weight, reading.weight, len(reading.losses))
-        # The share of rows that came with a label, as the pool shows it.
-        came = self.told.labelled & self._all_but(course.reserve + course.asked)
-        free = came.sum() / (len(came) - len(course.reserve)) if course.given else 0.0
-        free *= not isinstance(self.outsider, Fixed)
+            weight = plan.running_weight(weight, reading.paid.weight, len(reading.paid.losses))
+        usable = float(self.counted[ahead].sum())
+        if course.given and self.trusts_given:
+            if has_enough_unlabelled(course, self.limit, appraisal.weight):
+                usable = min(usable, course.expected_unlabelled(len(course.reserve) - len(ahead)))
+            else:
+                free = course.given_share
         return plan.Prospect(
-            course.goal.limit(appraisal.scale),
+            self.limit,
             course.goal.task != "regression",
             weight,
             appraisal.asked * (1 - free),
             appraisal.labels,
             len(self.trainable),
-            len(ahead) + len(self.open_in_audit),
+            int(usable) + len(self.open_in_audit),
             0.0 if isinstance(self.outsider, Fixed) else plan.LEARNING,
         )
 

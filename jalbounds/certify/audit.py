@@ -58,7 +58,13 @@ class Audit:
 def decision(result: Audit) -> Audit | None:
     """`result` with `stop` and `advice` set. None if it is certified and misses its target."""
     target, advice = result.target, ""
-    if stop := may_stop(result.guarantee, result.bound, target):
+    if (stop := may_stop(result.guarantee, result.bound, target)) and result.vacuous:
+        stop = False
+        advice = (
+            f"This is no stop: the target of {target:g} is met, but the model has shown itself no better "
+            "than a constant answer. For a rare class, aim at its recall; or set a lower target."
+        )
+    elif stop:
         advice = f"You can stop: the target of {target:g} is met."
     elif target is not None and result.guarantee == "certified":
         return None

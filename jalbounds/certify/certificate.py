@@ -25,6 +25,19 @@ METRICS = {"classification": "error rate", "regression": "mean absolute error"}
 POPULATION = "the population that the pool was drawn from"
 
 
+def population(grouped_by: str) -> str:
+    """The scope of a bound on the population behind a pool."""
+    group = f"a new group ({grouped_by}) from " * bool(grouped_by)
+    return f"{group}{POPULATION} (later rows may differ)"
+
+
+def new_rows(like: str, grouped_by: str) -> str:
+    """The scope of a bound on rows that are still to come."""
+    if grouped_by:
+        return f"new rows like {like}, each from a new group ({grouped_by}; later rows may differ)"
+    return f"new rows like {like} (later rows may differ)"
+
+
 @dataclasses.dataclass(frozen=True)
 class Certificate:
     """If the `premises` hold, the `subject` exceeds `terms.total` with at most the probability `spent`."""

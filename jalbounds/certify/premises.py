@@ -1,7 +1,6 @@
 """Everything that a bound can rest on. A certificate is as strong as its weakest premise."""
 
 import dataclasses
-import functools
 
 from jalbounds.checks import check_choice
 
@@ -15,6 +14,8 @@ class Premise:
 
     allows: str
     wording: str
+    upheld: str = ""
+    """What enforces it, or else how the user is told. docs/premises.md lists these. A gap has none."""
     details: tuple[str | float, ...] = ()
 
     def __call__(self, *details: str | float) -> "Premise":
@@ -24,22 +25,35 @@ class Premise:
         return self.wording.format(*self.details)
 
 
-# A fact that the user can know; an assumption on labels that data can only refute; a gap in the proof.
-_stated, _assumed = (functools.partial(Premise, word) for word in GUARANTEES[:2])
+_LISTED = "only you can know it, so the result lists it"
+_ON_RECORD = "a loop records the design, and refuses a claim that contradicts it. In Python you state it"
+
+
+def _stated(wording: str, upheld: str = _LISTED) -> Premise:
+    """A fact that the user can know."""
+    return Premise("certified", wording, upheld)
+
+
+def _assumed(wording: str, upheld: str = "the word is `conditional`, which allows no stop") -> Premise:
+    """An assumption on labels, which data can only refute."""
+    return Premise("conditional", wording, upheld)
 
 
 def _unproved(wording: str) -> Premise:
+    """A gap in the proof."""
     return Premise("indicative", f"not proved: {wording}")
 
 
 DESIGNS = {
     "sampled": _stated(
         "the labelled rows were drawn at random (uniformly, or with replacement from the stated "
-        "distribution), and their number was fixed before their labels were seen"
+        "distribution), and their number was fixed before their labels were seen",
+        _ON_RECORD,
     ),
     "chosen": _stated(
         "all labelled rows and their weights were fixed before any of their labels was seen, "
-        "and labels are independent given the features; the risk is a mean over that noise"
+        "and labels are independent given the features; the risk is a mean over that noise",
+        _ON_RECORD + ". Groups make the result `indicative`",
     ),
     "noise-free": _stated("each row has one fixed label; the rows may have been picked in any way"),
     "adaptive": _stated("later rows were picked with the help of earlier labels"),
@@ -57,7 +71,9 @@ def of_design(design: str | None, *covered: str) -> Premise:
 
 
 # Bounds over a class.
-WITHIN_RANGES = _stated("the rows and labels lie within the setting's ranges")
+WITHIN_RANGES = _stated(
+    "the rows and labels lie within the setting's ranges", "rows and labels outside them are refused"
+)
 COMPLEXITIES = {
     "closed-form": _stated("the class was fixed before the labels were seen"),
     "monte-carlo": _stated("the class and the key were fixed before the labels were seen"),
@@ -67,21 +83,24 @@ NO_CONSTANTS = _unproved("the class states no constants, so the model's own stan
 IID_POOL = _stated("the pool is i.i.d., and the class and any scaling were fixed without seeing it")
 FIXED_RADII = _stated("the {} radii were fixed before the labels were seen")
 UNCOUNTED = _unproved("rows drawn from a q that is not uniform need their counts")
-OF_MEASURE = _assumed("{}")
+OF_MEASURE = _assumed("{}", "a measure of your own states this itself, and the word is `conditional`")
 SAME_LABELS = _unproved("this shift treats the labels as if their distribution were the same at every row")
-SMOOTH = _assumed("two rows' {} differ by at most label_smoothness times their distance")
+SMOOTH = _assumed(
+    "two rows' {} differ by at most label_smoothness times their distance",
+    "the word is `conditional`, and `indicative` if the labelled rows refute it",
+)
 _REFUTED = "label_smoothness is refuted"
 ROUGH_PAIR = _unproved(_REFUTED + ": the labels of rows {} and {} differ by more than it allows")
 ROUGH_HALVES = _unproved(_REFUTED + ": two halves of the labels differ by more than it and chance allow")
 NO_POSSIBLE_LABEL = _unproved(_REFUTED + ": it leaves some row no possible label")
-LABELS_IN_RANGE = _stated("the labels lie within their range")
+LABELS_IN_RANGE = _stated("the labels lie within their range", "a label outside it is refused")
 OBJECTIVE = _unproved("this is the objective J, and the query is steered by the model and the labels")
-WORST_LOSS = _stated("an unlabelled row counts with its worst loss over labels")
+WORST_LOSS = _stated("an unlabelled row counts with its worst loss over labels", "the formula does this")
 GAUSSIAN_MODEL = _unproved("the shift is a mean under the fitted Gaussian model, which may be wrong")
 
 # PAC-Bayes.
 FIXED_PRIOR = _stated("the prior was fixed without the labels that the empirical risk uses")
-BELOW_MAX_LOSS = _stated("no loss exceeds max_loss")
+BELOW_MAX_LOSS = _stated("no loss exceeds max_loss", "a risk above it is refused")
 EXACT_RISK = _stated(
     "the empirical risk is the exact mean over the posterior, not an estimate from drawn models "
     "(declare one with posterior_draws)"
@@ -97,53 +116,134 @@ WHOLE_VOTE = _stated("the vote is that of the whole posterior, not of some model
 EXACT_DISSENT = _stated("the dissent is exact, and is that of every row of the pool")
 COINS = _stated(
     "each row of the pass was asked for by its own coin, with the stated chance, and the pass stopped "
-    "without a look at later rows"
+    "without a look at later rows",
+    "`train_certified` tosses the coins itself. For a pass of your own, the result lists it",
 )
 NO_COINS = _unproved("the coins or the counts are numbers and not masks, as in an objective")
 UNSEEN_PASS = _stated(
     "the prior, the bet, and the rules for the chances and the guesses were fixed without the rows of the "
-    "pass, features included, and no possible row has a chance as low as the bet"
+    "pass, features included, and no possible row has a chance as low as the bet",
+    "`train_certified` splits the pool first. For a pass of your own, the result lists it",
 )
-DRAWN_ONCE = _stated("the model was drawn once from the posterior, and not again for a better number")
+DRAWN_ONCE = _stated(
+    "the model was drawn once from the posterior, and not again for a better number",
+    "`train_certified` draws once, and a checkpoint keeps that draw",
+)
 ONE_RUN = _stated("this run was not chosen among others, such as other keys or networks, for its bound")
 ONE_NUMBER_OF_DRAWS = _stated("posterior_draws was not chosen among others for its bound")
 UNSEEN_POOL = _stated("the model's init and score, and any scaling of the rows, owe nothing to this pool")
+SAME_RULE = _stated(
+    "you predict {}", "the run reads the rule off the outputs before the first label, and names it"
+)
+SAME_ARITHMETIC = _stated(
+    "you run the network as the pass did: under jit, on {}, at {} matmul precision",
+    "the pass uses your device and precision, and names them",
+)
 OWN_LABELS = _stated("a row's label does not depend on the model, or on which other rows were asked for")
 
 # A user's table.
 FIXED_FEATURES = _stated("the features and the seed were fixed before the labels were seen")
-NO_OTHER_CLASS = _stated("the pool has no class but these {}")
-STATED_RANGE = _stated("no label lies outside {:.6g} to {:.6g}")
+NO_OTHER_CLASS = _stated(
+    "the pool has no class but these {}", "a label of another class is refused, or withholds the stop"
+)
+STATED_RANGE = _stated(
+    "no label lies outside {:.6g} to {:.6g}", "a label outside it makes the result `indicative`"
+)
 RANGE_SEEN = _assumed("no label lies outside {:.6g} to {:.6g}, the range seen")
 RANGE_REFUTED = _unproved("the range {:.6g} to {:.6g} is refuted: labels run from {:.6g} to {:.6g}")
+SHARED_NOISE = _unproved("{}, so their labels are not independent")
 REAL_LABEL = _assumed("{} is a real label{}")
 
 # Audits.
-ZERO_OR = _stated("the loss is 0 or {:g}")
-AT_MOST = _stated("no loss exceeds {:g}")
-BLIND_LABELS = _stated("the audit's labels were given without sight of the model's answers")
+ZERO_OR = _stated("the loss is 0 or {:g}", "any other loss is refused")
+AT_MOST = _stated(
+    "no loss exceeds {:g}",
+    "a larger loss is refused. In a loop, a prediction that far off on any row makes the result `indicative`",
+)
+BLIND_LABELS = _stated(
+    "the audit's labels were given without sight of the model's answers",
+    "no sheet shows a prediction or marks an audit row, and a label that was skipped, changed or given "
+    "unasked never speaks for the model",
+)
 ONLY_CHECK = _stated("this is the only check, on these rows or on any others")
 COUNTED = _stated("every check is counted, and earlier checks decided only whether to stop")
-FIXED_SIZE = _stated("the number of audit rows was fixed before their labels were seen")
-IID_ROWS = _stated("the pool's rows are independent draws from one population")
-UNSEEN_ROWS = _stated("the audit rows, features included, played no part in making the model")
-FINISHED_MODEL = _stated("the model owes nothing to the draw of the audit rows or to their labels")
+FIXED_SIZE = _stated(
+    "the number of audit rows was fixed before their labels were seen",
+    "a loop changes to the anytime bound once an audit grows. `audit` never advises growing any other",
+)
+IID_ROWS = _stated(
+    "the pool's rows are independent draws from one population",
+    "a repeated identifier, copies and near copies are found and become groups. `draw_audit` sees no rows, "
+    "so pass it `find_groups(X)`",
+)
+IID_GROUPS = _stated(
+    "the groups ({}) are independent draws from one population",
+    "each group lies on one side of the split, and gives the audit one random row. The sentence names the "
+    "groups",
+)
+SAME_POPULATION = _stated(
+    "new rows come from the same population, which later ones may not",
+    "the sentence says that later rows may differ, and a loop says so if the error rises with the date or "
+    "row order",
+)
+UNSEEN_ROWS = _stated(
+    "the audit rows, features included, played no part in making the model",
+    "a loop keeps them, and their groups, from its model. `audit` checks `trained_on`",
+)
+FINISHED_MODEL = _stated(
+    "the model owes nothing to the draw of the audit rows or to their labels",
+    "the draw is fresh unless you give a seed. A loop notices later training, and `audit` checks "
+    "`trained_on`",
+)
 UNCOUNTED_TRAINING = _unproved("the model was trained on rows that the draw did not count as used")
 
+
+def independent(grouped_by: str) -> Premise:
+    """Of rows, or of groups if there are any."""
+    return IID_GROUPS(grouped_by) if grouped_by else IID_ROWS
+
+
 # A campaign.
-ONE_CAMPAIGN = _stated("this campaign was not chosen among others, such as other seeds, for its result")
-GIVEN_LABELS = _stated("whether a row came with a label owed nothing to the other rows")
-OWN_MODEL = _stated("your model owes nothing to the rows that are set aside, features included")
+ONE_CAMPAIGN = _stated(
+    "this campaign was not chosen among others, such as other seeds, for its result",
+    "a loop on an export goes on from the δ that was spent. After a deleted record only you can know it, "
+    "so the result lists it",
+)
+GIVEN_LABELS = _stated(
+    "whether a row came with a label owed nothing to the other rows",
+    "the rows without a label must pass by themselves",
+)
+OWN_MODEL = _stated(
+    "your model owes nothing to the rows that are set aside, features included",
+    "a campaign fits a clone without those rows. For a model that was fitted elsewhere, you must state it "
+    "with `unseen`",
+)
+UNKNOWN_ORDER = _stated(
+    "your model owes nothing to the audit's order or labels, though it may have learned the table otherwise",
+    "the order is fresh unless you give a seed, and the sentence claims nothing beyond this table's rows",
+)
+HONEST_COLUMNS = _stated(
+    "no column was made from the labels that came with the table; too few rows came without one to show that",
+    "those few rows must all be labelled, and must not contradict the goal",
+)
+SEEN_TABLE = _assumed("your model never saw these rows; state that with unseen=True or --unseen")
 NO_AUDIT = _unproved("no audit of this model has a label yet")
 BYSTANDER = _unproved("the audit's share of delta belongs to the campaign's own model")
 SEEN_RESERVE = _assumed("the rows set aside are as good as new, though an earlier loop's picker saw them")
 
 # A loop's history.
 FRESH = "`jalbounds audit --fresh --sheet`"
-LOOP_COUNTED = _stated("every check is counted, and decided only whether to stop, train on or audit on")
+LOOP_COUNTED = _stated(
+    "every check is counted, and decided only whether to stop, train on or audit on",
+    "the record counts every check before it is shown",
+)
 LEFTOVERS = _unproved(
     "the audit rows were set aside from only those that had no label, which may be the easy ones; "
     f"draw new ones with {FRESH}"
+)
+SPLIT_GROUPS = _unproved(
+    "{}, which was not known when rows were set aside, so the model may have seen other rows of the audit's "
+    "groups. Any stop is withdrawn; begin again with the labels so far, which keeps groups whole"
 )
 OUTDATED = _unproved(f"training went on after the audit was drawn; draw a new one with {FRESH}")
 LIMIT_READ_OFF = _assumed("the largest possible error, {:g}, was read off the data; state it with --max-loss")
@@ -152,7 +252,10 @@ LABELS_IN_TABLE = _unproved(
     "audit rows have labels in the table's target column, so they may have been used in training; "
     "draw new ones with --fresh"
 )
-LATE_PREDICTIONS = _stated("these predictions, shown after the audit had labels, were made without those")
+LATE_PREDICTIONS = _stated(
+    "these predictions, shown after the audit had labels, were made without those",
+    "an export keeps audit labels out of its target column, and the result lists it",
+)
 FAIR_AUDIT_CORRECTIONS = _assumed(
     "{} label(s) that were replaced in the model's favour, such as row {}'s, were corrected without regard "
     "to its answers; an audit drawn with --fresh needs no such trust"

@@ -43,7 +43,7 @@ class Report:
     design: str | None
     task: str
     trivial: float
-    """What needs no label: the error of guessing, or the worst loss of a score of 0."""
+    """The error of the best constant answer on the labels; for a setting, the worst loss of a score of 0."""
     delta: float
     spent: dict[str, float]
     """The share of `delta` that each random step took."""
@@ -76,7 +76,7 @@ class Report:
         chance = f"probability {confidence_level(self.delta)}" if self.spent else "certainty"
         lines = [f"{claim(self, chance)}.", f"This is {self.guarantee}: {_MEANINGS[self.guarantee]}."]
         if self.vacuous:
-            lines.append(f"It is vacuous: no better than {self.trivial:.4g}, which needs no labels.")
+            lines.append(f"It is vacuous: no better than {self.trivial:.4g}, which a constant answer gets.")
         lines.append(f"Terms of the {self.form} form, from {self.labels} labelled rows of {self.rows}:")
         for name, value in self.terms.items():
             lines.append(f"  {name:<11}{value:>10.4g}{'  (largest)' * (name == self.dominant)}")
@@ -103,7 +103,8 @@ def advise(
     if commonest is not None and commonest[1] <= report.bound:
         advice.append(
             f"always predicting the commonest class, {commonest[0]!r}, errs on about {commonest[1]:.3g} of "
-            "rows like the labelled ones: it does as well as this bound, which so shows no skill"
+            "rows like the labelled ones: it does as well as this bound, which so shows no skill. For a rare "
+            "class, aim at its recall, with a campaign"
         )
     if report.design is None:
         advice.append("only if every labelled row was drawn at random, say so with the design 'sampled'")

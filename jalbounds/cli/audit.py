@@ -35,13 +35,15 @@ def audit(
             help="Audit any model, from its prediction for each row. By default the loop's.",
         ),
     ] = None,
+    unseen: options.Unseen = False,
+    group: options.Group = None,
     goal: options.Goal = None,
     max_loss: options.MaxLoss = None,
     delta: options.Delta = 0.05,
     task: options.Task = None,
     missing: options.Missing = None,
     worksheet: options.Worksheet = None,
-    seed: options.Seed = 0,
+    seed: options.FreshSeed = None,
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
@@ -57,7 +59,13 @@ def audit(
     if sheet is None and (fresh or batch is not None):
         raise ValueError("--batch and --fresh draw rows; add --sheet FILE.csv to write them to")
     stated = Options(
-        task=task, goal=goal, max_loss=max_loss, missing=missing, predictions=predictions, worksheet=worksheet
+        task=task,
+        goal=goal,
+        max_loss=max_loss,
+        missing=missing,
+        predictions=predictions,
+        worksheet=worksheet,
+        group=group,
     )
     size = _USUAL_SIZE if batch is None else batch
     with changing_study(file, target, loop, stated, may_begin=sheet is not None) as study:
@@ -65,7 +73,7 @@ def audit(
         if model and goal and not study.record.measure:
             check_goal(study.record, model.task)
         if sheet is None:
-            _report(study, model, delta, as_json)
+            _report(study, model, delta, unseen, as_json)
             return
         seen = replaceable_sheet(study, sheet)
         if study.record.campaign:
@@ -84,7 +92,7 @@ def audit(
     )
 
 
-def _report(study: Study, given: Predictor | None, delta: float, as_json: bool) -> None:
+def _report(study: Study, given: Predictor | None, delta: float, unseen: bool, as_json: bool) -> None:
     from jalbounds.checks import warn
     from jalbounds.loop.audits import check_model
     from jalbounds.loop.models import own_model
@@ -101,7 +109,7 @@ def _report(study: Study, given: Predictor | None, delta: float, as_json: bool) 
             "and hand them in with `jalbounds label`"
         )
     if campaign and result:
-        if given and given.digest != campaign.pilot.appraisal.model:
+        if given and given.digest != campaign.pilot.shown.appraisal.model:
             result = of_a_bystander(study, given, delta)
         elif delta not in (result.delta, 0.05):
             warn(f"this loop's bounds are at its own delta, {result.delta:g}")
@@ -109,7 +117,7 @@ def _report(study: Study, given: Predictor | None, delta: float, as_json: bool) 
         return
     with progress("Checking the model"):
         model = given or own_model(study)
-        result = check_model(study, model, delta) if model else None
+        result = check_model(study, model, delta, unseen=unseen) if model else None
     if result is None:
         raise ValueError("the loop has no training labels, and so no model; give yours with --predictions")
     study.save()

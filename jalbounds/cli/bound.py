@@ -30,6 +30,7 @@ def bound(
         Design | None,
         typer.Option(help="How the labelled rows were picked. By default as on record, or unknown."),
     ] = None,
+    group: options.Group = None,
     delta: options.Delta = 0.05,
     label_smoothness: Annotated[
         float, typer.Option(min=0, help="Assume that labels change at most this fast with distance (lambda).")
@@ -60,11 +61,15 @@ def bound(
     if setting:
         implied = "classification" if catalogue.setting(setting).n_classes else "regression"
     study = open_study(
-        file, target, loop, Options(task=task or implied, missing=missing, ignore=ignore, worksheet=worksheet)
+        file,
+        target,
+        loop,
+        Options(task=task or implied, missing=missing, ignore=ignore, worksheet=worksheet, group=group),
     )
     if not study.for_training.any():
         raise ValueError(f"no row has a training label in column {study.target!r}, so nothing is bounded")
-    known, pool, features = _design(study, design), study.in_pool, study.features
+    groups, known = study.groups, _design(study, design)
+    pool, features = study.in_pool, study.features
     counts = study.record.draws.counts[pool] if study.design == known == "sampled" else None
     with progress("Computing the bound"):
         report = evaluate(
@@ -75,6 +80,7 @@ def bound(
             setting=setting,
             design=known,
             counts=counts,
+            groups=groups.among(pool),
             delta=delta,
             label_smoothness=label_smoothness,
             y_range=y_range,

@@ -16,7 +16,7 @@ def export(
     """Copy the table, with every label and the model's predictions."""
     from jalbounds.checks import warn
     from jalbounds.cli.opening import Options, changing_study
-    from jalbounds.loop.models import own_model
+    from jalbounds.loop.models import known_model, own_model
     from jalbounds.loop.stored_campaign import StoredCampaign
     from jalbounds.loop.study import AUDIT_LABEL
     from jalbounds.sheets import export as exporting
@@ -24,13 +24,15 @@ def export(
     exporting.check_new_path(out)
     with changing_study(file, None, loop, Options(missing=missing)) as study, progress("Writing the table"):
         campaign = StoredCampaign.open(study) if study.record.campaign else None
-        own = campaign.model if campaign else own_model(study)
+        own = campaign.model if campaign else known_model(study) if model else own_model(study)
+        if model and campaign:
+            campaign.check_model_is_at_hand()
         if model and not (own and own.learned):
             cause = "the model is your own" if own else "no row has a training label"
             raise ValueError(f"{cause}, so there is no model for --model")
         if campaign:
             campaign.save()
-            if own and not campaign.pilot.is_met:
+            if own and not campaign.pilot.is_settled:
                 warn(f"{out} shows predictions for rows that may yet be audited; keep it from whoever labels")
         exporting.export(study, out, own)
         if model and own and own.learned:

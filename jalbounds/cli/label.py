@@ -45,6 +45,7 @@ def status(
         Path | None,
         typer.Option(help="Write the training labels to this .xlsx or .csv, to check and correct."),
     ] = None,
+    group: options.Group = None,
     goal: options.Goal = None,
     max_loss: options.MaxLoss = None,
     task: options.Task = None,
@@ -59,7 +60,9 @@ def status(
     from jalbounds.loop.standing import standing
     from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet, rows_to_review
 
-    stated = Options(task=task, goal=goal, max_loss=max_loss, missing=missing, worksheet=worksheet)
+    stated = Options(
+        task=task, goal=goal, max_loss=max_loss, missing=missing, worksheet=worksheet, group=group
+    )
     with changing_study(file, target, loop, stated) as study, progress("Checking the model"):
         seen = replaceable_sheet(study, sheet) if sheet else None
         features, state, written = study.features, standing(study), ""

@@ -35,6 +35,13 @@ def next_(
     positive: Annotated[
         str | None, typer.Option(metavar="CLASS", help="The class to find, for recall, precision and f1.")
     ] = None,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B,C", help="Every class that can occur, with commas between or by repeating this."
+        ),
+    ] = None,
+    group: options.Group = None,
     batch: Annotated[int, typer.Option(min=1, help="The most rows in a sheet.")] = 20,
     max_loss: options.MaxLoss = None,
     encoder: Annotated[
@@ -46,6 +53,7 @@ def next_(
         str | None,
         typer.Option(metavar="COLUMN|FILE", help="Certify your own model, from its prediction for each row."),
     ] = None,
+    unseen: options.Unseen = False,
     replace: options.Replace = False,
     task: options.Task = None,
     missing: options.Missing = None,
@@ -55,7 +63,7 @@ def next_(
         float | None,
         typer.Option(callback=options.probability, help="The chance of a false bound; by default 0.05."),
     ] = None,
-    seed: options.Seed = 0,
+    seed: options.FreshSeed = None,
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
@@ -71,6 +79,7 @@ def next_(
 
     stated = Options(task, goal, max_loss, None, missing, ignore, predictions, worksheet, encoder, embeddings)
     stated = dataclasses.replace(stated, measure=metric or "", positive=positive, certifies_predictions=True)
+    stated = dataclasses.replace(stated, group=group, classes=classes, unseen=unseen)
     with changing_study(file, target, loop, stated, may_begin=True) as study:
         check_sheet_path(study, sheet)
         goal_of(study)
@@ -94,14 +103,14 @@ def next_(
             f"Wrote {len(rows)} rows to {sheet}. Fill in its column {study.target!r} (or put x under "
             f"{SKIP}), save it, and run this command again."
         )
-    if state.status and state.status.out_of_reach:
+    if state.status and state.status.out_of_reach and not state.status.ended:
         plain = any(code.text and not code.text.encoder for code in study.features.codes)
         step = f"Ease --goal, or bring more rows or columns{', or try --encoder' * plain}. {step}".strip()
     start = f"Began a loop in {study.file.path}.\n{study.features}" if begins else receipt
     emit(as_json, fields | {"columns": study.features.to_dict()}, start, state, step)
 
 
-def _round(study: Study, size: int, delta: float, seed: int) -> tuple[list[int], Standing]:
+def _round(study: Study, size: int, delta: float, seed: int | None) -> tuple[list[int], Standing]:
     from jalbounds.loop.standing import of_campaign, standing
     from jalbounds.loop.stored_campaign import StoredCampaign, begin_campaign
 

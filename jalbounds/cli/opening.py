@@ -9,9 +9,11 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from jalbounds.campaign.answers import stated_classes
 from jalbounds.certify.metrics import SCORES, Goal
-from jalbounds.checks import warn
+from jalbounds.checks import require, warn
 from jalbounds.loop.goals import check_goal
+from jalbounds.loop.grouping import search_again, state_groups
 from jalbounds.loop.probabilities import class_columns
 from jalbounds.loop.study import AUDIT_LABEL, Study
 from jalbounds.sheets.answers import check_readings
@@ -43,6 +45,9 @@ class Options:
     positive: str | None = None
     certifies_predictions: bool = False
     """Whether `predictions` become the campaign's model."""
+    group: str | None = None
+    classes: Sequence[str] | None = None
+    unseen: bool = False
 
 
 @contextlib.contextmanager
@@ -83,7 +88,7 @@ def open_study(
         record = None
     in_loop, name = record is not None, table.names[position]
     record = record or blank_record(name if len(table.positions(name)) == 1 else str(position), len(table))
-    were_classes = record.task == "classification"
+    were_classes, features_were = record.task == "classification", (record.ignored, record.embeddings)
     record = _with_sources(_with_metric(_restated(record, stated), stated), stated, table)
     ignore, predictions = list(stated.ignore or ()), stated.predictions
     if predictions and table.positions(predictions):
@@ -93,6 +98,10 @@ def open_study(
         ignore += [name for name in guesses if name_key(name) not in record.fingerprints]
     record.ignored = list(dict.fromkeys([*record.ignored, *(table.names[table.find(one)] for one in ignore)]))
     study = Study(table, record, file, in_loop=in_loop, may_begin=may_begin)
+    if stated.group is not None:
+        state_groups(study, stated.group)
+    elif record.groups and features_were != (record.ignored, record.embeddings):
+        search_again(study)
     if were_classes and record.task == "regression":
         cells = {row: f"row {row} of the loop's record" for row in record.labels}
         check_readings(study, record.labels, cells, table.decimal_mark)
@@ -108,7 +117,7 @@ def _record_path(path: Path, loop: Path | None) -> Path:
 
 
 def _restated(record: Record, stated: Options) -> Record:
-    changes = {
+    changes: dict[str, object] = {
         "task": stated.task and str(stated.task),
         "goal": stated.goal,
         "max_loss": stated.max_loss,
@@ -116,6 +125,15 @@ def _restated(record: Record, stated: Options) -> Record:
         "worksheet": stated.worksheet,
         "missing": stated.missing and [mark.strip() for mark in stated.missing],
     }
+    if stated.classes:
+        # One list with commas, unless the option is repeated, as it must be for a class with a comma.
+        names = stated.classes[0].split(",") if len(stated.classes) == 1 else stated.classes
+        require((stated.task or record.task) != "regression", "--classes do not go with regression")
+        changes |= {
+            "classes": stated_classes([one for one in names if one.strip()]),
+            "task": "classification",
+        }
+    changes["unseen"] = stated.unseen
     if stated.max_loss:
         if (stated.task or record.task) == "classification":
             raise ValueError("--max-loss is for regression; leave it out, or pass --task regression")
@@ -147,6 +165,9 @@ def _with_sources(record: Record, stated: Options, table: Table) -> Record:
         "embeddings": stated.embeddings and relative(stated.embeddings),
         "predictions": relative(source) if source and not table.positions(source) else source,
     }
+    if source is not None and (changes["predictions"] or None) != record.predictions:
+        # What was stated of one model says nothing of another.
+        record = msgspec.structs.replace(record, unseen=stated.unseen)
     return msgspec.structs.replace(
         record, **{key: value or None for key, value in changes.items() if value is not None}
     )

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+_LARGEST_SEED = 2**31 - 1
+
 
 class TaskName(enum.StrEnum):
     classification = "classification"
@@ -41,7 +43,7 @@ ModelPath = Annotated[
     Path | None, typer.Option(callback=_model_path, help="Save the model to this new .npz file, for jb.load.")
 ]
 FigurePath = Annotated[Path | None, typer.Option(callback=_figure_path, help="Save as .png, .svg or .pdf.")]
-File = Annotated[Path, typer.Argument(help="The table: CSV, TSV, JSON Lines, .xlsx, Parquet or .npy.")]
+File = Annotated[Path, typer.Argument(help="The table: CSV, TSV, JSON, .xlsx, Parquet or .npy.")]
 Out = Annotated[Path, typer.Argument(help="A new .csv or .tsv file.")]
 Worksheet = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which worksheet of a workbook. A loop remembers it.")
@@ -85,6 +87,31 @@ Goal = Annotated[
         help="Stop at this error: a rate such as 0.1, or a mean absolute error. A loop remembers it.",
     ),
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
+Group = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COLUMN",
+        help='The column that says which rows belong together, such as one patient; "" for none. By '
+        "default a repeated identifier, copies and near copies are found. A loop remembers it.",
+    ),
+]
+Unseen = Annotated[
+    bool,
+    typer.Option(
+        "--unseen",
+        help="State that the model behind --predictions never saw this table, to certify it for new rows.",
+    ),
+]
+Seed = Annotated[
+    int, typer.Option(min=0, max=_LARGEST_SEED, help="On a CPU, the same seed gives the same result.")
+]
+FreshSeed = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=_LARGEST_SEED,
+        help="By default, rows for audits are drawn afresh. On a CPU, the same seed gives the same result.",
+    ),
+]
 Delta = Annotated[float, typer.Option(callback=probability, help="The chance that the bound fails.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]

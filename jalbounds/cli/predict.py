@@ -30,7 +30,7 @@ def predict(
     """Label a new file with the loop's model."""
     from jalbounds.checks import require, warn
     from jalbounds.cli.opening import Options, changing_study
-    from jalbounds.loop.models import own_model
+    from jalbounds.loop.models import known_model
     from jalbounds.loop.standing import of_campaign, standing
     from jalbounds.loop.stored_campaign import StoredCampaign
     from jalbounds.sheets.export import ODD, check_new_path, write_predictions
@@ -42,9 +42,10 @@ def predict(
         if study.record.campaign:
             campaign = StoredCampaign.open(study)
             require(campaign.given is None, "this loop certifies your own model, so use that to predict")
+            campaign.check_model_is_at_hand()
             state, model = of_campaign(campaign), campaign.model
         else:
-            state, model = standing(study), own_model(study)
+            model, state = known_model(study), standing(study)
     if model is None or model.learned is None:
         raise ValueError("no row has a training label, so there is no model yet; run `jalbounds next`")
     encoding, needed = model.learned.encoding, bool(study.record.embeddings)
@@ -56,6 +57,7 @@ def predict(
         f"the model {'needs' if needed else 'takes no'} --embeddings of {new_file}",
     )
     table = read_table(new_file, encoding.codes[0].name if encoding.codes else None, worksheet=worksheet)
+    table.check_whole()
     vectors = read_embeddings(embeddings, len(table)) if embeddings else []
     columns = encoding.table_columns(table, vectors)
     x, found = encoding.features(columns, len(table)), encoding.compared(columns)

@@ -50,15 +50,18 @@ def query(
         Metric | None,
         typer.Option(help="The distance between rows; by default euclidean. A loop remembers it."),
     ] = None,
+    group: options.Group = None,
     task: options.Task = None,
     missing: options.Missing = None,
     ignore: options.Ignore = None,
     worksheet: options.Worksheet = None,
-    seed: options.Seed = 0,
+    seed: options.FreshSeed = None,
     loop: options.Loop = None,
     as_json: options.Json = False,
 ) -> None:
     """Pick the next rows to label. Without --sheet, nothing is written."""
+    import numpy as np
+
     from jalbounds.cli.opening import Options, changing_study, open_study
     from jalbounds.loop.rounds import next_round, random_round, set_aside
     from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet
@@ -73,6 +76,7 @@ def query(
         missing=missing,
         ignore=ignore,
         worksheet=worksheet,
+        group=group,
     )
     with (
         changing_study(file, target, loop, stated, may_begin=True)
@@ -83,10 +87,12 @@ def query(
         seen = replaceable_sheet(study, sheet) if sheet else None
         if begins:
             set_aside(study, aside, seed)
-        elif aside is not None and aside != (~study.in_pool).sum():
+        elif aside is not None and aside != len(np.unique(study.groups.codes[~study.in_pool])):
             raise ValueError("rows can be set aside only when a loop begins; `jalbounds audit` draws others")
         with progress("Picking rows"):
-            picks = (random_round if random else next_round)(study, batch, seed=seed)
+            picks = (
+                random_round(study, batch, seed=seed) if random else next_round(study, batch, seed=seed or 0)
+            )
         features = study.features
         if sheet:
             issue_sheet(study, sheet, picks.rows, seen)
@@ -121,6 +127,8 @@ def _instructions(study: Study, sheet: Path, begins: bool) -> str:
 
     aside = f", with {study.in_audit.sum()} rows set aside for audits" if study.in_audit.any() else ""
     start = f"Began a loop in {study.file.path}{aside}.\n"
+    if begins and (study.groups.matter or study.groups.column):
+        start += f"Here {study.groups}, so an audit takes one row from each group that no model has seen.\n"
     return (start if begins else "") + (
         f"Wrote {sheet}. Fill in its column {study.target!r} (or put x under {SKIP}), "
         "then hand it in with `jalbounds label`."

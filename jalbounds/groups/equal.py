@@ -87,8 +87,12 @@ def columns_that_repeat_together(sample: np.ndarray) -> np.ndarray:
     """Most of the columns, if they stay the same while the others change, as a subject's do over visits."""
     kinds = np.array([len(np.unique(column)) for column in sample.T])
     usual = np.median(kinds)
-    chosen = np.flatnonzero((kinds <= _SLACK * usual) & (_SLACK * kinds >= usual))
-    enough = max(_FEWEST_SHARED, _SHARED_COLUMNS * len(kinds)) <= len(chosen) < len(kinds)
-    if not (enough and _FEWEST_VALUES <= usual <= len(sample) / 1.5):
-        return chosen[:0]
-    return chosen if len(np.unique(hash_rows(sample[:, chosen]))) <= _SLACK * usual else chosen[:0]
+    alike = np.flatnonzero((kinds <= _SLACK * usual) & (_SLACK * kinds >= usual))
+    fewest = max(_FEWEST_SHARED, _SHARED_COLUMNS * len(kinds))
+    if len(alike) >= fewest and _FEWEST_VALUES <= usual <= len(sample) / 1.5:
+        # The first may have as many values by chance.
+        for first in alike[:_FEWEST_SHARED]:
+            pairs = np.array([len(np.unique(hash_rows(sample[:, [first, other]]))) for other in alike])
+            if fewest <= len(chosen := alike[pairs <= _SLACK * usual]) < len(kinds):
+                return chosen
+    return alike[:0]

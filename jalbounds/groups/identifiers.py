@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jalbounds.groups.partition import Groups
-from jalbounds.tables.columns import Column
-from jalbounds.tables.columns import _words as name_words
+from jalbounds.tables.columns import Column, name_words
 
 _PERSON = (
     "patient|pat|pt|subject|subj|participant|person|individual|customer|cust|client|user|member|student|pupil"
@@ -18,7 +17,9 @@ _THING = (
     "|slide|scan|video|clip|recording|conversation|thread|session|molecule|compound"
 )
 _KEY = "id|uuid|guid|key|code|number|num|no|nr|name|hash"
-_OF_PERSON = re.compile(rf"(.* )?({_PERSON}) ?({_KEY})|({_PERSON})|id ({_PERSON})|mrn|pid|uid|e ?mail|username")
+_OF_PERSON = re.compile(
+    rf"(.* )?({_PERSON}) ?({_KEY})|({_PERSON})|id ({_PERSON})|mrn|pid|uid|e ?mail|username"
+)
 _OF_THING = re.compile(rf"(.* )?({_THING}) ?({_KEY}|path)|(.* )?(id|uuid|guid)|id .*|url|path")
 _OF_REPEAT = re.compile(
     r"(annotator|rater|coder|labell?er|judge|reviewer|assessor|grader|worker|visit|repeat|repetition"
@@ -45,7 +46,7 @@ def by_column(column: Column, *, stated: bool = False) -> Groups:
 
 def by_identifier(columns: Sequence[Column], rows: int) -> Groups:
     """The groups of the identifier that repeats. Of several, a person's counts, and else the coarsest."""
-    found = []
+    found: list[tuple[bool, int, int, Groups]] = []
     for column in columns:
         name, values = name_words(column.name), column.values[~gaps_in(column)]
         is_person = bool(_OF_PERSON.fullmatch(name))

@@ -41,7 +41,7 @@ def _points(x: Matrix, rows: np.ndarray, rng: np.random.Generator, *, each_colum
     size = np.abs(np.nan_to_num(sample, posinf=0, neginf=0)).max(axis=0) + np.finfo(float).tiny
     known = np.ma.masked_invalid(sample / size)
     fill = np.ma.median(known, axis=0).filled(0)
-    tamed = tame(known.filled(np.broadcast_to(fill, sample.shape)))
+    tamed = tame(np.where(np.ma.getmaskarray(known), fill, known.data))
     centre, low, high = tamed.mean(axis=0), tamed.min(axis=0), tamed.max(axis=0)
     # Indicators keep a unit of 1, or the many of one categorical column would drown all the others.
     is_flag = ((tamed == low) | (tamed == high)).all(axis=0)

@@ -55,11 +55,6 @@ class Groups:
         return len(self.sizes)
 
     @property
-    def alone(self) -> np.ndarray:
-        """A mask of the rows that are a group by themselves."""
-        return self.sizes[self.codes] == 1
-
-    @property
     def matter(self) -> bool:
         """Whether a bound on the table's own rows, which holds in any case, would miss the point."""
         return bool(self) and (self.stated or self.count < (1 - _MANY_REPEATS) * len(self.codes))
@@ -69,6 +64,19 @@ class Groups:
         touched = np.zeros(self.count, bool)
         touched[self.codes[np.asarray(rows, int)]] = True
         return touched[self.codes]
+
+    def kept_with(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
+        """A mask of the rows that are set aside along with `rows`."""
+        if self and self.split:
+            return self.with_any_of(rows)
+        mask = np.zeros(len(self.codes), bool)
+        mask[np.asarray(rows, int)] = True
+        return mask
+
+    @property
+    def countable(self) -> np.ndarray:
+        """A mask of the rows that can speak in an audit. If groups were not kept whole, single rows."""
+        return np.ones(len(self.codes), bool) if self.split else self.sizes[self.codes] == 1
 
     def places(self, rng: np.random.Generator) -> np.ndarray:
         """Each row's place in a random order of its own group, from 0."""
@@ -93,6 +101,14 @@ class Groups:
                 return one
         basis = self.basis if other.basis in self.basis else f"{self.basis}, or {other.basis}"
         return dataclasses.replace(Groups.of(codes, basis), column=self.column or other.column)
+
+    def among(self, rows: np.ndarray) -> "Groups":
+        """Those of a table that holds only these rows."""
+        return Groups.of(self.codes[rows], self.basis, stated=self.stated, column=self.column)
+
+    def found_late(self) -> "Groups":
+        """These groups, for a table whose rows were set aside one by one."""
+        return dataclasses.replace(self, split=not self)
 
     def check_enough(self) -> None:
         """Refuse groups that are too few to certify anything."""

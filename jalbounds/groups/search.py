@@ -16,10 +16,12 @@ from jalbounds.inputs.classes import label_key
 from jalbounds.inputs.large import LargeMatrix, Matrix, is_large
 from jalbounds.inputs.missing import is_missing
 from jalbounds.inputs.sparse import as_sparse, check_sparse, is_reduced
-from jalbounds.inputs.targets import as_labels
 from jalbounds.tables.cells import TEXT
-from jalbounds.tables.columns import FREE_TEXT, Column, read_cells, why_left_out
-from jalbounds.tables.encoding import _columns
+from jalbounds.tables.columns import FREE_TEXT, OWN_PREFIX, Column, read_cells, why_left_out
+from jalbounds.tables.encoding import named_cells
+
+GROUP = f"{OWN_PREFIX}group"
+"""The column in which an export carries its loop's groups."""
 
 _COPIES = "copies and near copies of a row"
 _SURVEYED, _MANY_VALUES, _HASHED_COLUMNS, _FEW_ENTRIES = 8192, 0.4, 64, 3
@@ -29,6 +31,8 @@ _MOST_COMMON_ROWS, _COMMON_SHARE, _COMMON_SIZE, _NOTABLE_SHARE = 3, 0.01, 10, 0.
 def groups_of(X: TableLike, groups: TableLike | str | bool | None) -> Groups:
     """What a `groups=` argument says of `X`: an entry for each row, a column's name, False, or None."""
     rows = count_rows(X)
+    if isinstance(groups, Groups):
+        return groups
     if groups is None or groups is True:
         return _found_in(X)
     if groups is False or (isinstance(groups, str) and not groups):
@@ -40,11 +44,19 @@ def groups_of(X: TableLike, groups: TableLike | str | bool | None) -> Groups:
     return stated_column(named[0])
 
 
+def without_column(X: TableLike, name: str | None) -> TableLike:
+    """A frame without the column that names its groups, unless that is its only one."""
+    names = list(getattr(X, "column_names", getattr(X, "columns", [])))
+    if name is None or name not in names or len(names) < 2:
+        return X
+    return X.drop(columns=name) if hasattr(X, "iloc") else X.drop(name)
+
+
 def columns_of(X: TableLike) -> list[Column] | None:
     """The columns of a frame or of texts, as the commands read them. None for a plain matrix of numbers."""
     if is_reduced(X) or is_large(X):
         return None
-    names, cells = _columns(X)
+    names, cells = named_cells(X)
     if names is None and all(column.dtype != TEXT for column in cells):
         return None
     return [read_cells(*pair, None) for pair in zip(names or map(str, range(len(cells))), cells, strict=True)]
@@ -52,7 +64,7 @@ def columns_of(X: TableLike) -> list[Column] | None:
 
 def stated_groups(groups: TableLike, rows: int) -> Groups:
     """From one name or number for each of so many rows."""
-    keys = as_labels(groups)
+    keys = np.array(groups, object) if isinstance(groups, list | tuple) else to_numpy(groups)
     require(
         keys.shape in ((rows,), (rows, 1)),
         f"groups must have one entry for each of the {rows} rows, got shape {keys.shape}",
@@ -65,17 +77,19 @@ def stated_groups(groups: TableLike, rows: int) -> Groups:
 
 
 def stated_column(column: Column) -> Groups:
-    gaps = gaps_in(column)
+    empty = gaps_in(column)
     require(
-        not gaps.any(),
-        f"the group column {column.name!r} has no value in row {gaps.argmax()}; give every row a group",
+        not empty.any(),
+        f"the group column {column.name!r} has no value in row {empty.argmax()}; give every row a group",
     )
     return by_column(column, stated=True)
 
 
-def find_in_columns(columns: Sequence[Column], rows: int) -> Groups:
-    """In a table whose columns have names, and may hold categories and text."""
-    groups = _without_common_rows(by_identifier(columns, rows))
+def find_in_columns(columns: Sequence[Column], rows: int, others: Sequence[Column] = ()) -> Groups:
+    """In named columns, with categories and text. The `others` are no features, but may be identifiers."""
+    groups = _without_common_rows(by_identifier([*columns, *others], rows))
+    for exported in (column for column in (*columns, *others) if column.name == GROUP):
+        groups = groups.joined(by_column(exported))
     every, cells = np.ones(rows, bool), []
     for column in (entry for one in columns if not counts_repeats(one) for entry in one.entries or [one]):
         reason = why_left_out(column, every)
@@ -113,7 +127,7 @@ def _found_in(X: TableLike) -> Groups:
     if columns is not None:
         return find_in_columns(columns, count_rows(X))
     matrix = as_sparse(X)
-    x = np.asarray(to_numpy(X) if matrix is None else matrix.toarray())
+    x = X if is_large(X) else to_numpy(X) if matrix is None else matrix.toarray()
     return find_in_matrix(LargeMatrix(x, x.shape[1]))
 
 
@@ -157,7 +171,7 @@ def _without_common_rows(groups: Groups) -> Groups:
     apart = np.isin(groups.codes, common)
     if apart.mean() > _NOTABLE_SHARE:
         warn(
-            f"{apart.sum():,} rows repeat {len(common)} common row(s), such as row {apart.argmax()}, and count "
-            "as independent draws; if they are copies, name the groups with groups= or --group"
+            f"{apart.sum():,} rows repeat {len(common)} common row(s), such as row {apart.argmax()}, and "
+            "count as independent draws; if they are copies, name the groups with groups= or --group"
         )
     return Groups.of(np.where(apart, -1 - np.arange(rows), groups.codes), groups.basis, column=groups.column)

@@ -80,9 +80,7 @@ def as_targets(
         values[labelled] = seen
         return Targets(task, values, labelled, (), suspect)
     classes, values[labelled] = np.unique(seen, return_inverse=True)
-    # Callers read fractions as classes to find out that they are quantities.
-    if numeric and not (classes.astype(float) % 1).any():
-        check_class_count(len(classes))
+    check_class_count(len(classes))
     return Targets(task, values, labelled, tuple(classes.tolist()), suspect)
 
 

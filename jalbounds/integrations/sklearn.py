@@ -67,7 +67,8 @@ class BoundClassifier(ClassifierMixin, _Learner):
         seen = exact_array(seen.tolist()) if seen.dtype == object and not isinstance(y, np.ndarray) else seen
         check_classification_targets(exact_array(seen.tolist()))
         self._fit(X, labels, "classification")
-        self.classes_ = np.unique(seen)
+        # Spellings of one class have become one.
+        self.classes_ = np.array(self.model_.classes, seen.dtype)
         return self
 
     def predict(self, X: TableLike, *, allow_mismatch: bool = False) -> np.ndarray:

@@ -1,14 +1,13 @@
 """What a goal is worth, and what to do when an audit misses it."""
 
-import collections
 import dataclasses
 
 import numpy as np
 
 from jalbounds.certify.audit import Audit, size_needed
+from jalbounds.certify.constant import Constant, instead
 from jalbounds.certify.draws import Draws
 from jalbounds.certify.premises import FRESH
-from jalbounds.checks import warn
 from jalbounds.loop.study import Study
 from jalbounds.store.record import Record
 
@@ -32,23 +31,15 @@ def check_goal(record: Record, task: str | None) -> None:
         raise ValueError(reason)
 
 
-def warn_if_a_constant_does_as_well(study: Study, rows: list[int], losses: np.ndarray, result: Audit) -> None:
+def on_a_constant(constant: Constant, result: Audit, task: str) -> str | None:
     """With a rare class, a low error rate says little."""
-    known = study.labelled[rows]
-    labels = study.labels[rows][known]
-    if study.task == "regression":
-        constant = f"{np.median(labels):g}, the median label,"
-        error = float(np.mean(np.abs(labels - np.median(labels))))
-    else:
-        ((commonest, count),) = collections.Counter(labels.tolist()).most_common(1)
-        constant, error = f"{commonest!r}, the commonest class,", 1 - count / len(labels)
-    if error <= losses[known].mean() + 1e-12:
-        outcome = "does as well as this model"
-    elif result.stop and error <= (result.target or 0.0):
-        outcome = "is within the goal as well"
-    else:
-        return
-    warn(f"always predicting {constant} {outcome}: its error on the audit is {error:.3g}")
+    if constant.is_beaten:
+        return None
+    more = " More audit labels may yet show that the model is better." * (
+        constant.is_open and task != "regression"
+    )
+    aim = f" {instead(task)}" * (constant.error <= (result.target or 0.0) < result.bound)
+    return f"So far {constant} does as well as this model, with an error of {constant.error:.3g}.{more}{aim}"
 
 
 def advised(

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jalbounds.campaign.appraisal import most_doubted
-from jalbounds.checks import warn
+from jalbounds.checks import require, warn
 from jalbounds.digests import digest
 from jalbounds.inputs.classes import class_name, label_key
 from jalbounds.inputs.targets import as_targets
@@ -15,11 +15,11 @@ from jalbounds.learner.archive import Format, read_archive, write_archive
 from jalbounds.learner.learned import LearnedModel
 from jalbounds.learner.training import train_on_pool
 from jalbounds.loop.probabilities import class_columns, read_probabilities
-from jalbounds.loop.study import OWN_PREFIX, Study
+from jalbounds.loop.study import Study
 from jalbounds.store.fingerprint import fingerprints
 from jalbounds.tables import labels
 from jalbounds.tables.cells import TEXT, distinct
-from jalbounds.tables.columns import read_column, why_left_out
+from jalbounds.tables.columns import OWN_PREFIX, read_column, why_left_out
 from jalbounds.tables.quantities import number_text
 from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table
@@ -74,6 +74,12 @@ class KeptModel:
     model: Predictor
 
 
+def basis_of(study: Study) -> str:
+    """A digest of all that the loop's own model is trained on."""
+    given = study.training_labels.tolist(), study.task, study.record.max_loss, study.encoding.names
+    return digest(study.features.values, study.features.used, study.in_pool, *given)
+
+
 def own_model(study: Study) -> Predictor | None:
     """The learner's model of the training labels, and of no audit row's label. None without labels.
 
@@ -81,9 +87,7 @@ def own_model(study: Study) -> Predictor | None:
     """
     if not study.for_training.any():
         return None
-    features, path = study.features, study.file.beside("fit")
-    given = study.training_labels.tolist(), study.task, study.record.max_loss, study.encoding.names
-    basis = digest(features.values, features.used, study.in_pool, *given)
+    path, basis = study.file.beside("fit"), basis_of(study)
     with contextlib.suppress(OSError, ValueError):
         if (kept := read_archive(path, KeptModel, FIT)).basis == basis:
             return kept.model
@@ -91,6 +95,17 @@ def own_model(study: Study) -> Predictor | None:
     if study.in_loop:
         with contextlib.suppress(OSError, ValueError):
             write_archive(path, KeptModel(basis, model), FIT)
+    return model
+
+
+def known_model(study: Study) -> Predictor | None:
+    """`own_model`, unless the same labels gave another one when the loop last said how it stands."""
+    model, fit = own_model(study), study.record.fit
+    require(
+        not (model and fit and fit[0] == basis_of(study) and fit[1] != model.digest),
+        f"{study.file.beside('fit')} was lost or damaged, and training again has given another model than "
+        "the one that was checked. Put that file back; or run `jalbounds status`, which checks the new model",
+    )
     return model
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from jalbounds.api.audit import draw_audit
 from jalbounds.api.select import select
+from jalbounds.certify.draws import seed_or_fresh
 from jalbounds.checks import warn
 from jalbounds.digests import digest
 from jalbounds.loop.study import AUDIT_LABEL, Study
@@ -26,32 +27,41 @@ class Round:
     task: str | None
 
 
-def set_aside(study: Study, count: int | None, seed: int) -> None:
+def set_aside(study: Study, count: int | None, seed: int | None) -> None:
     """Before anything else, draw rows for later audits: by default a fifth, up to 300.
 
     Where some rows have labels, the others may be only the easy ones, so by default none are drawn.
     """
-    unlabelled = np.flatnonzero(~study.labelled)
+    groups = study.groups
+    unlabelled = np.flatnonzero(~groups.with_any_of(np.flatnonzero(study.labelled)))
+    left, what = len(np.unique(groups.codes[unlabelled])), "groups" if groups else "rows"
     if count is None:
-        count = 0 if study.labelled.any() else min(_USUAL_SET_ASIDE, len(unlabelled) // 5)
+        # Groups are few beside the rows, so a fifth of them would seldom make an audit.
+        count = 0 if study.labelled.any() else min(_USUAL_SET_ASIDE, len(unlabelled) // 5, left // 2)
         count = count if count >= _FEWEST_SET_ASIDE else 0
-    if count and count >= len(unlabelled):
-        raise ValueError(f"cannot set {count} rows aside: only {len(unlabelled)} have no label")
+    if count and count >= left:
+        raise ValueError(f"cannot set {count} {what} aside: only {left} have no label")
+    if groups.matter and count < _FEWEST_SET_ASIDE and not study.labelled.any():
+        warn(f"{groups}, and {count} are set aside. That is too few to certify anything of a new group")
     if count:
-        draw = draw_audit(len(unlabelled), count, set_aside=True, seed=_audit_seed(study, seed))
+        codes, seed = groups.codes[unlabelled], _audit_seed(study, seed)
+        draw = draw_audit(len(unlabelled), count, set_aside=True, groups=codes, seed=seed)
         rows = unlabelled[draw.rows].tolist()
-        study.record.audits.append(StoredAudit("set-aside", rows, draw.least_probability, [], [], 0, 0))
+        study.record.audits.append(
+            StoredAudit("set-aside", rows, draw.least_probability, [], [], 0, 0, bool(groups))
+        )
 
 
-def _audit_seed(study: Study, seed: int) -> int:
+def _audit_seed(study: Study, seed: int | None) -> int:
     """A loop on an export must not draw the rows again that its model was already checked on."""
     earlier = np.flatnonzero(study.exported(AUDIT_LABEL) != "").tolist()
-    return seed + len(study.record.audits) + (int(digest(earlier), 16) if earlier else 0)
+    return seed_or_fresh(seed) + len(study.record.audits) + (int(digest(earlier), 16) if earlier else 0)
 
 
 def is_leftover(study: Study, audit: StoredAudit) -> bool:
     """Whether the rows were set aside from only those that had no label, and so stand for no others."""
-    return audit.kind == "set-aside" and round(1 / audit.probability) < len(study.table)
+    whole = study.groups.count if audit.by_group else len(study.table)
+    return audit.kind == "set-aside" and round(1 / audit.probability) < whole
 
 
 def next_round(study: Study, size: int, *, seed: int = 0) -> Round:
@@ -81,7 +91,7 @@ def next_round(study: Study, size: int, *, seed: int = 0) -> Round:
     return Round(carried + rows, scores, len(carried), task)
 
 
-def random_round(study: Study, size: int, *, seed: int = 0) -> Round:
+def random_round(study: Study, size: int, *, seed: int | None = None) -> Round:
     """Draw uniformly with replacement, as the `sampled` bound needs. A repeat gives the open rows."""
     record, carried = study.record, study.still_open(study.picked)
     if carried and [batch.design for batch in record.batches] == ["sampled"]:
@@ -109,7 +119,7 @@ def _check_size(study: Study, size: int, left: int) -> None:
         raise ValueError(f"cannot pick a batch of {size}: {left} unlabelled rows are left{aside}{hint}")
 
 
-def audit_round(study: Study, size: int, *, seed: int = 0, fresh: bool = False) -> list[int]:
+def audit_round(study: Study, size: int, *, seed: int | None = None, fresh: bool = False) -> list[int]:
     """The audit rows still open or, if there are none, the next `size` in the order drawn."""
     record, audit = study.record, study.record.audit
     if size < 1:
@@ -140,19 +150,23 @@ def _is_fresh(study: Study, audit: StoredAudit) -> bool:
     return audit.kind == "uniform" and untouched and not _is_outdated(study, audit)
 
 
-def _begin_audit(study: Study, size: int, seed: int) -> StoredAudit:
+def _begin_audit(study: Study, size: int, seed: int | None) -> StoredAudit:
     record, used = study.record, study.used
     if used.all():
         raise ValueError(f"no unlabelled rows are left to draw an audit from{study.ledger.hint()}")
-    draw = draw_audit(len(study.table), size, used=used, seed=_audit_seed(study, seed))
+    codes = study.groups.codes if study.groups.matter else None
+    draw = draw_audit(len(study.table), size, used=used, groups=codes, seed=_audit_seed(study, seed))
     rows, so_far = draw.rows.tolist(), (len(record.replaced), len(record.checks))
-    record.audits.append(StoredAudit("uniform", rows, 1 / draw.unused, draw.used.tolist(), [], *so_far))
+    drawn = rows, 1 / draw.unused, draw.used.tolist()
+    record.audits.append(StoredAudit("uniform", *drawn, [], *so_far, by_group=codes is not None))
     record.blind_models = []
     return record.audits[-1]
 
 
-def _draw_more(study: Study, audit: StoredAudit, size: int, seed: int) -> list[int]:
+def _draw_more(study: Study, audit: StoredAudit, size: int, seed: int | None) -> list[int]:
     if _is_outdated(study, audit):
         raise ValueError("training went on after this audit was drawn, so it cannot grow; pass --fresh")
-    taken = audit.used + audit.rows
-    return draw_audit(len(study.table), size, used=taken, seed=_audit_seed(study, seed)).rows.tolist()
+    taken, codes = audit.used + audit.rows, study.groups.codes if audit.by_group else None
+    return draw_audit(
+        len(study.table), size, used=taken, groups=codes, seed=_audit_seed(study, seed)
+    ).rows.tolist()

@@ -12,7 +12,7 @@ from jalbounds.certify import premises
 from jalbounds.certify.audit import Audit
 from jalbounds.certify.certificate import METRICS
 from jalbounds.loop.audits import check_model
-from jalbounds.loop.models import Predictor, own_model
+from jalbounds.loop.models import Predictor, basis_of, own_model
 from jalbounds.loop.stored_campaign import StoredCampaign
 from jalbounds.loop.study import Study
 
@@ -92,6 +92,7 @@ def standing(study: Study) -> Standing:
     audit = check_model(study, model) if model and not waiting else None
     advice = "Now bound your own model's error with `jalbounds audit --predictions`." if waiting else ""
     if study.in_loop:
+        record.fit = (basis_of(study), model.digest) if model else None
         study.save()
     counts = {
         "rows": len(study.table),
@@ -108,14 +109,14 @@ def standing(study: Study) -> Standing:
 def of_campaign(campaign: StoredCampaign) -> Standing:
     """Save it, and say how it stands."""
     campaign.save()
-    study, status, reading = campaign.study, status_of(campaign.pilot), campaign.pilot.reading
+    study, status, shown = campaign.study, status_of(campaign.pilot), campaign.pilot.shown
     audit = None
-    if reading and len(reading.losses):
+    if (reading := shown.reading) and reading.labels:
         shared = ("bound", "subject", "estimate", "delta", "guarantee", "assumptions", "vacuous", "stop")
         audit = Audit(
             **{name: getattr(status, name) for name in (*shared, "more_labels", "advice")},
             bound_on_unused=status.bound,
-            labels=int(study.labelled[campaign.pilot.course.audited].sum()),
+            labels=int(study.labelled[shown.course.audited].sum()),
             method="anytime",
             target=status.goal,
             total_delta=status.delta,

@@ -7,15 +7,20 @@ import msgspec
 import numpy as np
 
 from jalbounds.campaign.answers import Told
+from jalbounds.campaign.appraisal import appraise
 from jalbounds.campaign.contenders import Contender, Fixed
 from jalbounds.campaign.course import Course
 from jalbounds.campaign.pilot import Pilot
+from jalbounds.certify.draws import seed_or_fresh
 from jalbounds.certify.metrics import Goal
 from jalbounds.checks import require
 from jalbounds.inputs.classes import label_key
 from jalbounds.learner.learned import load
 from jalbounds.loop.models import Predictor, given_model
 from jalbounds.loop.study import PICKED, Study
+from jalbounds.tables.dates import row_dates
+
+_MODEL_FILES = _CURRENT, _CERTIFIED = "model", "certified"
 
 
 def goal_of(study: Study) -> Goal:
@@ -32,18 +37,19 @@ def given_predictions(study: Study) -> Predictor | None:
     return given_model(study, source if study.table.positions(source) else str(study.find_file(source)))
 
 
-def begin_campaign(study: Study, delta: float, seed: int) -> None:
+def begin_campaign(study: Study, delta: float, seed: int | None) -> None:
     """After checks of an earlier loop, it gets only the shares of δ that their rule keeps for new rows."""
-    record, checks = study.record, study.checks
-    course = Course.begin(goal_of(study), study.labelled, delta, seed + checks)
-    course.after_picks = bool(record.batches) or "adaptive" in study.exported(PICKED)
+    record, checks, groups = study.record, study.checks, dataclasses.replace(study.groups, split=True)
+    after_picks = bool(
+        record.batches or (record.labels and not record.audits)
+    ) or "adaptive" in study.exported(PICKED)
+    seed = seed_or_fresh(seed) + checks
+    course = Course.begin(goal_of(study), study.labelled, groups, delta, seed, after_picks=after_picks)
     course.asked = study.still_open(record.asked)
     if checks:
         course.purse = 1 / (24 * (checks + 1))
     record.campaign = course
-    study.refresh()
-    with contextlib.suppress(AttributeError):
-        del study.features
+    study.set_groups(groups)
 
 
 @dataclasses.dataclass
@@ -54,7 +60,8 @@ class StoredCampaign:
     pilot: Pilot
     given: Predictor | None
     """The user's model, if that is the one to certify."""
-    _on_disk: str | None
+    _on_disk: dict[str, Contender]
+    """By the kind of its file."""
 
     @classmethod
     def open(cls, study: Study) -> "StoredCampaign":
@@ -63,40 +70,57 @@ class StoredCampaign:
         given, course.goal = given_predictions(study), goal_of(study)
         if given and course.goal.task is None:
             course.goal = msgspec.structs.replace(course.goal, task=given.task)
-        record.task = course.goal.task
+        record.task, course.classes, course.unseen = course.goal.task, record.classes, record.unseen
         # Rows from `query` are open too.
         course.asked = list(dict.fromkeys(course.asked + study.still_open(study.picked)))
-        labels = np.where(study.labelled, study.labels.astype(object), np.array(None))
-        told = Told(labels, study.mask(record.skipped), lambda label: label_key(str(label)))
-        pilot = Pilot(course, study.features.values, study.encoding, told)
-        if given:
-            pilot.outsider = Fixed(contender := _as_contender(given))
-            pilot.contender = contender
-        else:
+        told = Told(
+            np.where(study.labelled, study.labels.astype(object), np.array(None)), study.mask(record.skipped)
+        )
+        pilot = Pilot(
+            course, study.features.values, study.encoding, told, study.groups, row_dates(study.columns)
+        )
+        on_disk = {}
+        for kind in _MODEL_FILES:
             # Without the file, the pilot trains the model again.
             with contextlib.suppress(OSError, ValueError):
-                if (model := load(study.file.beside("model"))).encoding.matches(pilot.encoding):
-                    pilot.contender = Contender.of_learner(model, pilot.x)
-        on_disk = pilot.contender.identity if pilot.contender else None
-        if course.appraisal is None:
-            pilot.contender = None
+                on_disk[kind] = Contender.of_learner(load(study.file.beside(kind)), pilot.x)
+        if given:
+            pilot.outsider = Fixed(_as_contender(given))
+            usable = {given.digest: pilot.outsider.contender}
+        else:
+            usable = {
+                one.identity: one for one in on_disk.values() if one.model.encoding.matches(pilot.encoding)
+            }
+        pilot.contender = usable.get(course.appraisal.model) if course.appraisal else None
+        pilot.earlier = usable.get(course.certified.appraisal.model) if course.certified else None
         pilot.advance()
         return cls(study, pilot, given, on_disk)
 
     def save(self) -> None:
-        contender = self.pilot.contender
+        """A certified model goes to its own file before the record names it there."""
+        course, pilot = self.pilot.course, self.pilot
+        if course.certified:
+            at_hand = [pilot.earlier, *self._on_disk.values()]
+            wanted = course.certified.appraisal.model
+            self._write(_CERTIFIED, next((one for one in at_hand if one and one.identity == wanted), None))
         self.study.save()
-        if contender and not self.given and contender.identity != self._on_disk:
-            contender.model.save(self.study.file.beside("model"))
-            self._on_disk = contender.identity
+        self._write(_CURRENT, pilot.contender)
+
+    def _write(self, kind: str, contender: Contender | None) -> None:
+        stored = self._on_disk.get(kind)
+        if contender and contender.model and not (stored and stored.identity == contender.identity):
+            contender.model.save(self.study.file.beside(kind))
+            self._on_disk[kind] = contender
 
     def audit_rows(self, size: int, *, fresh: bool) -> list[int]:
         """Audit now, whatever the plan says."""
         pilot, course = self.pilot, self.pilot.course
         require(size > 0, f"cannot draw an audit of {size} rows")
-        if fresh and pilot.reading and len(pilot.reading.losses):
-            pilot.give_up()
-            pilot.advance()
+        pilot.end_a_misfit()
+        if fresh and pilot.reading and pilot.reading.labels:
+            pilot.give_up("a fresh one was asked for")
+        if course.trial is None:
+            appraise(pilot)
         require(
             pilot.contender is not None, "there is no model to audit yet; label rows from `jalbounds next`"
         )
@@ -107,10 +131,19 @@ class StoredCampaign:
         self.save()
         return rows
 
+    def check_model_is_at_hand(self) -> None:
+        """No other model may stand in for the one that was audited."""
+        require(
+            not self.pilot.shown.is_stale,
+            f"the model that was audited cannot be had: {self.study.file.beside(_CURRENT)} is lost or "
+            "damaged, or the features have changed, and training again gives another model. Put that back; "
+            "or run `jalbounds next`, which keeps every label and audits a new model",
+        )
+
     @property
     def model(self) -> Predictor | None:
         """The model that the status speaks of."""
-        contender, task = self.pilot.contender, str(self.pilot.course.goal.task)
+        contender, task = self.pilot.shown.contender, str(self.pilot.course.goal.task)
         if self.given or contender is None:
             return self.given
         predictions = contender.predict(np.arange(len(self.pilot.x)))

@@ -10,20 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from jalbounds.checks import warn
+from jalbounds.groups.partition import Groups
+from jalbounds.groups.search import GROUP, find_in_columns
 from jalbounds.loop.ledger import Ledger
 from jalbounds.store.file import RecordFile
 from jalbounds.store.fingerprint import changed_column, fingerprints, sketches
-from jalbounds.store.record import Record
-from jalbounds.store.texts import TextCache
+from jalbounds.store.record import Record, StoredGroups
+from jalbounds.store.texts import TextCache, stored_codes
 from jalbounds.tables.cells import TEXT, as_text
-from jalbounds.tables.columns import Column, read_column
+from jalbounds.tables.columns import OWN_PREFIX, Column, read_column
 from jalbounds.tables.embeddings import read_embeddings
 from jalbounds.tables.encoding import Encoding
 from jalbounds.tables.features import Features, encode
 from jalbounds.tables.table import Table, name_key
-
-OWN_PREFIX = "jalbounds_"
-"""Starts the name of every column that we add to a sheet or an export."""
 
 AUDIT_LABEL, PICKED, CHECKS = (OWN_PREFIX + name for name in ("audit_label", "picked", "checks"))
 
@@ -75,20 +74,47 @@ class Study:
         mask[list(rows)] = True
         return mask
 
+    @functools.cached_property
+    def groups(self) -> Groups:
+        """Those on record. If there are none yet, they are searched for and put there."""
+        if self.record.groups is None:
+            found = self.search_groups()
+            self.record.groups = StoredGroups.of(found.found_late() if self.record.campaign else found)
+        return self.record.groups.read(len(self.table))
+
+    def search_groups(self) -> Groups:
+        """An identifier counts even if it is ignored as a feature. An export carries its loop's groups."""
+        others = [at for at in self._ignored if self.table.names[at] not in self.record.hidden]
+        columns = [read_column(self.table, at) for at in sorted([*others, *self.table.positions(GROUP)])]
+        return find_in_columns([*self._own_columns, *self._embedding], len(self.table), columns)
+
+    def set_groups(self, groups: Groups) -> None:
+        self.record.groups = StoredGroups.of(groups)
+        for name in ("groups", "features"):
+            vars(self).pop(name, None)
+        self.refresh()
+
     @property
     def in_audit(self) -> np.ndarray:
-        record = self.record
-        return self.mask(
-            record.campaign.held if record.campaign else record.audit.rows if record.audit else []
+        """The audit's rows, and all others in their groups."""
+        course, audit = self.record.campaign, self.record.audit
+        if course:
+            return self.groups.kept_with(course.held)
+        return (
+            self.groups.with_any_of(audit.rows)
+            if audit and audit.by_group
+            else self.mask(audit.rows if audit else [])
         )
 
     @property
     def in_pool(self) -> np.ndarray:
         """All rows except those set aside at the start, of which not even the features may be used."""
-        if self.record.campaign:
-            return ~self.in_audit
         audit = self.record.audit
-        return ~self.mask(audit.rows if audit and audit.kind == "set-aside" else [])
+        return (
+            ~self.in_audit
+            if self.record.campaign or (audit and audit.kind == "set-aside")
+            else ~self.mask([])
+        )
 
     @property
     def for_training(self) -> np.ndarray:
@@ -157,22 +183,36 @@ class Study:
         """Read this only once any rows have been set aside."""
         record = self.record
         left_out = {self.table.names[position]: "ignored" for position in sorted(self._ignored)}
-        columns = []
-        for column in self.columns:
-            if self.in_loop and name_key(column.name) not in self.record.fingerprints:
-                left_out[column.name] = "added after the loop began"
-            else:
-                columns.append(column)
+        grouping = record.groups and record.groups.column
+        columns = [column for column in self._own_columns if column.name != grouping]
+        used = {column.name for column in columns}
+        for name in (column.name for column in self.columns if column.name not in used):
+            left_out[name] = "names the groups" if name == grouping else "added after the loop began"
         # Rows that a campaign's audits hand over to training do not change the features.
-        rows = ~self.mask(record.campaign.reserve) if record.campaign else self.in_pool
-        texts = TextCache(self.file.beside("texts"), record.encoder)
-        embedding = read_embeddings(self.find_file(record.embeddings), len(rows)) if record.embeddings else []
-        features = encode(columns, rows, left_out, texts.read, embedding)
+        rows = ~self.groups.kept_with(record.campaign.reserve) if record.campaign else self.in_pool
+        texts, embedding = TextCache(self.file.beside("texts"), record.encoder), self._embedding
+        # A model that has been audited keeps its features, even if this version would make others.
+        course = record.campaign
+        audited = (course.trial or course.certified) if course else record.audit
+        kept = stored_codes(self.file.beside("model" if course else "fit")) if audited else ()
+        features = encode(columns, rows, left_out, texts.read, embedding, kept)
         if record.encoder and not any(code.text for code in features.codes):
             warn("no column holds free text, so the encoder is not used")
         if self._may_write:
             texts.save()
         return features
+
+    @property
+    def _own_columns(self) -> list[Column]:
+        """Those that the table had when its loop began."""
+        return [
+            one for one in self.columns if not self.in_loop or name_key(one.name) in self.record.fingerprints
+        ]
+
+    @functools.cached_property
+    def _embedding(self) -> list[Column]:
+        name = self.record.embeddings
+        return read_embeddings(self.find_file(name), len(self.table)) if name else []
 
     def find_file(self, name: str) -> Path:
         """A file that the record names."""

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jalbounds.certify import premises
 from jalbounds.certify.premises import Premise
 from jalbounds.checks import require
 from jalbounds.models.network import Network, margins
@@ -16,11 +17,6 @@ from jalbounds.networks.run import Run, are_close
 _OTHER_HARDWARE = 0.02
 """By what share another device's arithmetic may move a score."""
 _OTHER_MODEL = "the model's scores are not those of the checkpoint's model; pass the model that it had"
-
-SAME_RULE = Premise("certified", "you predict {}")
-SAME_ARITHMETIC = Premise(
-    "certified", "you run the network as the pass did: under jit, on {}, at {} matmul precision"
-)
 
 
 def conditions(network: Network) -> Stage:
@@ -34,7 +30,7 @@ def premises_of(run: Run, network: Network, rows: np.ndarray) -> tuple[Premise, 
     if run.outputs(network, rows[:1]).shape[1] == 1:
         rule = f"class 1 where the output is above {cut_of(network.probabilities):g}"
     device = min(one.device_kind for one in run.pool.everywhere(jnp.zeros(())).devices())
-    return SAME_RULE(rule), SAME_ARITHMETIC(device, _precision() or "its default")
+    return premises.SAME_RULE(rule), premises.SAME_ARITHMETIC(device, _precision() or "its default")
 
 
 def losses_in_pass(run: Run, network: Network, rows: np.ndarray, stage: Stage) -> np.ndarray:

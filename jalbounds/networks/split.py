@@ -1,4 +1,4 @@
-"""Split the pool and the budget between the prior and the certificate. Only their sizes are read."""
+"""Split the pool and the budget between the prior and the certificate. No label or feature is read."""
 
 import dataclasses
 import itertools
@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from jalbounds.groups.partition import Groups
 from jalbounds.queries.rule import LARGEST_STAKE
 
 # A longer pass would hardly tighten the bound, since its labels are what limits it.
@@ -22,12 +23,16 @@ class Split:
     certifying_labels: int
 
     @classmethod
-    def of(cls, rows: int, budget: int, rng: np.random.Generator) -> "Split":
-        budget = min(budget, rows)
-        labels = _certifying_labels(budget)
-        passed = min(rows * labels // budget, _MOST_ROWS_A_LABEL * labels)
-        order = rng.permutation(rows)
-        return cls(order[passed:], order[:passed], budget - labels, labels)
+    def of(cls, groups: Groups, budget: int, rng: np.random.Generator) -> "Split":
+        """Each group that certifies gives one random row, and its other rows are not used at all."""
+        budget = min(budget, len(groups.codes))
+        labels = min(_certifying_labels(budget), groups.count // 2)
+        passed = min(max(groups.count * labels // budget, labels), _MOST_ROWS_A_LABEL * labels)
+        order = groups.draw(rng)
+        training = order[passed:]
+        if groups:
+            training = rng.permutation(np.flatnonzero(groups.with_any_of(training)))
+        return cls(training, order[:passed], min(budget - labels, len(training)), labels)
 
     def batch_sizes(self, rounds: int, *, picked: bool) -> list[int]:
         """The prior's labels by round. Random rows need two, so that one is new to a trained network."""
@@ -38,12 +43,17 @@ class Split:
         ]
 
 
-def check_budget(rows: int, budget: int, classes: int, delta: float) -> None:
+def check_budget(groups: Groups, budget: int, classes: int, delta: float) -> None:
     """Refuse a budget with which even a network that never errs would not be shown to beat a guess."""
-    needed = -math.log(delta) / (LARGEST_STAKE * (1 - 1 / classes))
+    groups.check_enough()
+    rows, needed = groups.count, -math.log(delta) / (LARGEST_STAKE * (1 - 1 / classes))
     least = next(size for size in itertools.count(4) if _certifying_labels(size) > needed)
     if min(rows, budget) < least:
-        what = f"a budget of {budget} labels" if budget < least else f"a pool of {rows} rows"
+        what = (
+            f"a budget of {budget} labels"
+            if budget < least
+            else f"a pool of {rows} {'groups' if groups else 'rows'}"
+        )
         raise ValueError(
             f"{what} is too small to certify anything: at delta = {delta:g}, even a network that never errs "
             f"needs a budget of {least} to be shown better than a guess"

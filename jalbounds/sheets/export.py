@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from jalbounds.groups.search import GROUP
 from jalbounds.learner.learned import LearnedModel
 from jalbounds.loop.models import Predictor, prediction_texts
-from jalbounds.loop.study import AUDIT_LABEL, CHECKS, OWN_PREFIX, PICKED, Study
+from jalbounds.loop.study import AUDIT_LABEL, CHECKS, PICKED, Study
 from jalbounds.tables.cells import TEXT, as_text
+from jalbounds.tables.columns import OWN_PREFIX
 from jalbounds.tables.embeddings import read_embeddings
+from jalbounds.tables.labels import holds_lists
 from jalbounds.tables.quantities import with_mark
 from jalbounds.tables.table import Table
 from jalbounds.tables.write import check_csv_path, write_csv
@@ -62,6 +65,8 @@ def export(study: Study, path: Path, model: Predictor | None) -> None:
         columns.append((PREDICTION, predictions := prediction_texts(model.predictions)))
     if study.checks:
         columns.append((CHECKS, np.full(len(table), study.checks)))
+    if study.groups:
+        columns.append((GROUP, study.groups.codes))
     if model is not None:
         confidence = (
             np.full(len(table), "") if model.probabilities is None else model.probabilities.max(axis=1)
@@ -102,7 +107,10 @@ def _write(path: Path, columns: list[tuple[str, np.ndarray]], separator: str) ->
 def _labels(study: Study) -> np.ndarray:
     """As they were typed, but with one decimal mark, so that the export has only one reading."""
     given = study.ledger.given
-    labels = np.where(given != "", as_text(study.table.columns[study.position]), study.texts)
+    cells = (
+        given if holds_lists(study.table, study.position) else as_text(study.table.columns[study.position])
+    )
+    labels = np.where(given != "", cells, study.texts)
     if study.task == "regression":
         for row in np.flatnonzero((given == "") & study.labelled):
             labels[row] = with_mark(str(labels[row]), study.table.decimal_mark or ".")

@@ -9,11 +9,11 @@ from pathlib import Path
 from jalbounds.checks import warn
 from jalbounds.digests import digest
 from jalbounds.inputs.classes import fold
-from jalbounds.loop.study import OWN_PREFIX, Study
+from jalbounds.loop.study import Study
 from jalbounds.sheets.resemblance import first_stray_line
 from jalbounds.sheets.workbook import write_workbook
 from jalbounds.tables.cells import as_text
-from jalbounds.tables.columns import FREE_TEXT, why_left_out
+from jalbounds.tables.columns import FREE_TEXT, OWN_PREFIX, why_left_out
 from jalbounds.tables.labels import label_texts, same_label, screenful
 from jalbounds.tables.read import read_table
 from jalbounds.tables.table import Table, name_key

@@ -8,16 +8,18 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from jalbounds.campaign.course import Course
+from jalbounds.campaign.course import Course, upgrade_course
 from jalbounds.certify.draws import Chance, Draws, Position
 from jalbounds.certify.metrics import MetricName
 from jalbounds.checks import require
+from jalbounds.groups.partition import Groups
 
-FORMAT = 3
+FORMAT = 4
 
 _FORMAT_3_KEYS = dict.fromkeys(
     ("worksheet", "encoder", "embeddings", "predictions", "measure", "positive", "campaign")
 )
+_FORMAT_4_KEYS = {"groups": None, "classes": None, "unseen": False, "fit": None}
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Label = Annotated[str, msgspec.Meta(pattern=r"\S")]
@@ -53,6 +55,8 @@ class StoredAudit(_Strict):
     """How many labels had been replaced when the rows were drawn."""
     checks: Position
     """How many checks had been made by then."""
+    by_group: bool
+    """Whether each row was drawn for one of the record's groups."""
 
     def __post_init__(self) -> None:
         listed, steps = self.rows + self.used, [*self.sizes, len(self.rows)]
@@ -63,11 +67,32 @@ class StoredAudit(_Strict):
     def asked(self) -> list[int]:
         return self.rows[: self.sizes[-1]] if self.sizes else []
 
-    def draws(self, pool_size: int) -> Draws:
+    def draws(self, groups: Groups) -> Draws:
         rows, chance = np.array(self.asked), self.probability
         rounds = np.searchsorted(self.sizes, np.arange(len(rows)), side="right")
         chances, used = np.full(len(rows), chance), np.array(self.used, int)
-        return Draws(rows, chances, chance, pool_size, used, self.kind, rounds)
+        codes = groups.codes if self.by_group else None
+        return Draws(rows, chances, chance, len(groups.codes), used, self.kind, rounds, codes)
+
+
+class StoredGroups(_Strict):
+    """The rows that belong together. The fields are those of `Groups`."""
+
+    codes: list[Position]
+    """Empty if each row stands alone."""
+    basis: str
+    stated: bool
+    column: str | None
+    split: bool
+
+    @classmethod
+    def of(cls, groups: Groups) -> "StoredGroups":
+        return cls(
+            groups.codes.tolist() if groups else [], groups.basis, groups.stated, groups.column, groups.split
+        )
+
+    def read(self, rows: int) -> Groups:
+        return Groups(np.array(self.codes or range(rows)), self.basis, self.stated, self.column, self.split)
 
 
 class Inheritance(_Strict):
@@ -124,6 +149,12 @@ class Record(_Strict):
     positive: str | None
     campaign: Course | None
     """Once there is one, `audits` and `checks` are history."""
+    groups: StoredGroups | None
+    """None until they are first needed."""
+    classes: list[str] | None
+    unseen: bool
+    fit: tuple[str, str] | None
+    """Without a campaign: digests of what the model was last trained on, and of that model."""
 
     def __post_init__(self) -> None:
         named = {
@@ -138,6 +169,9 @@ class Record(_Strict):
         }
         for key, rows in named.items():
             require(all(0 <= row < self.rows for row in rows), f"`{key}` names a row beyond `rows`")
+        codes = self.groups.codes if self.groups else []
+        require(len(codes) in (0, self.rows), "`groups` needs one entry for each row")
+        require(max(codes, default=-1) + 1 == len(set(codes)), "`groups` skips a number")
         require(len(self.discounts) == len(self.checks), "`discounts` needs one entry for each of `checks`")
 
     @property
@@ -168,7 +202,8 @@ def blank_record(target: str, rows: int) -> Record:
     lists = ("ignored", "batches", "audits", "checks", "blind_models", "skipped", "replaced")
     fields: dict[str, Any] = {key: [] for key in lists} | dict.fromkeys(("task", "goal", "max_loss"))
     fields |= {"target": target, "rows": rows, "fingerprints": {}, "labels": {}}
-    return msgspec.convert(_with_format_2_keys(fields, secrets.token_hex(4)) | _FORMAT_3_KEYS, Record)
+    fields = _with_format_2_keys(fields, secrets.token_hex(4))
+    return msgspec.convert(fields | _FORMAT_3_KEYS | _FORMAT_4_KEYS, Record)
 
 
 def parse_record(stored: bytes) -> Record:
@@ -182,8 +217,11 @@ def parse_record(stored: bytes) -> Record:
         if version == 1:
             # The same name at every reading, since a sheet may carry it before the record is saved.
             fields = _with_format_2_keys(fields, hashlib.sha256(stored).hexdigest()[:8])
-        record = msgspec.convert(fields | (_FORMAT_3_KEYS if version < 3 else {}), Record, str_keys=True)
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+        fields |= _FORMAT_3_KEYS if version < 3 else {}
+        record = msgspec.convert(
+            _with_format_4_keys(fields) if version < 4 else fields, Record, str_keys=True
+        )
+    except (msgspec.MsgspecError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise ValueError(
             f"is damaged, or is no loop's record ({error}); correct it or restore a backup. Failing that, "
             "move it away, begin again, and hand in your sheets with `jalbounds label --other-loop`"
@@ -222,3 +260,9 @@ def _with_format_2_keys(fields: dict[str, Any], name: str) -> dict[str, Any]:
         "witnessed": {},
         "inherited": None,
     }
+
+
+def _with_format_4_keys(fields: dict[str, Any]) -> dict[str, Any]:
+    audits = [audit | {"by_group": False} for audit in msgspec.convert(fields, _Migrated).audits]
+    course = fields["campaign"] and upgrade_course(fields["campaign"])
+    return fields | _FORMAT_4_KEYS | {"audits": audits, "campaign": course}

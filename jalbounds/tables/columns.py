@@ -12,6 +12,8 @@ from jalbounds.tables.numbers import Numbers, read_numbers
 from jalbounds.tables.table import Table
 
 FREE_TEXT = "free text"
+OWN_PREFIX = "jalbounds_"
+"""Starts the name of every column that we add to a sheet or an export."""
 
 _FEW_CATEGORIES, _MANY_PHRASES = 12, 32
 _ID_NAME = re.compile(
@@ -79,7 +81,9 @@ def read_cells(name: str, cells: np.ndarray, mark: str | None) -> Column:
     texts = np.count_nonzero(numbers.is_text)
     if texts <= len(present) / 10 or (texts < len(present) and len(np.unique(present)) > _FEW_CATEGORIES):
         first = int(numbers.is_text.argmax())
-        is_date = bool({"date", "day"} & set(_words(name).split())) and _all_within(present, *_SERIAL_DATES)
+        is_date = bool({"date", "day"} & set(name_words(name).split())) and _all_within(
+            present, *_SERIAL_DATES
+        )
         first_text = (first, str(cells[first])) if texts else None
         stand_ins = distinct(cells)[0] if cells.dtype == TEXT and not len(present) else []
         placeholder = next(filter(None, map(str.strip, stand_ins)), None)
@@ -122,7 +126,7 @@ def _all_within(values: np.ndarray, low: float, high: float) -> bool:
     return len(values) > 0 and bool(low <= values.min() and values.max() <= high)
 
 
-def _words(name: str) -> str:
+def name_words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
 
 
@@ -135,6 +139,8 @@ def why_left_out(column: Column, rows: np.ndarray) -> str | None:
     """Why the column is neither numbers nor categories to learn from, judged on `rows` (a mask)."""
     if column.unusable:
         return column.unusable
+    if column.name.startswith(OWN_PREFIX):
+        return "written by jalbounds, and may hold the labels"
     values = column.values[rows]
     present = values[~np.isnan(values)] if column.categories is None else values[values >= 0]
     filled = np.count_nonzero(~np.isnan(column.values) if column.categories is None else column.values >= 0)
@@ -152,7 +158,7 @@ def why_left_out(column: Column, rows: np.ndarray) -> str | None:
     if column.categories is None:
         return _why_not_quantities(column, present)
     kinds = np.unique(present)
-    if _ID_NAME.fullmatch(_words(column.name)) and len(kinds) > _FEW_CATEGORIES:
+    if _ID_NAME.fullmatch(name_words(column.name)) and len(kinds) > _FEW_CATEGORIES:
         return "identifier"
     words = np.median([len(column.categories[kind].split()) for kind in kinds[:100]])
     rarely_repeats = len(kinds) == len(present) or len(kinds) > max(len(present) / 2, _FEW_CATEGORIES)
@@ -166,7 +172,7 @@ def why_left_out(column: Column, rows: np.ndarray) -> str | None:
 def _why_not_quantities(column: Column, present: np.ndarray) -> str | None:
     if np.isinf(present).any() or (present != np.round(present)).any():
         return None
-    name = _words(column.name)
+    name = name_words(column.name)
     if _ID_NAME.fullmatch(name):
         return "identifier"
     whole = column.values[~np.isnan(column.values)]

@@ -112,7 +112,7 @@ class Encoding:
         """The column of `X` for each code, and the number of rows."""
         if (matrix := as_sparse(X)) is not None and not _names(X):
             self._check_width(matrix.shape[-1])
-        names, cells = _columns(X)
+        names, cells = named_cells(X)
         # A model without names calls its columns by their positions, as a frame of an array does.
         if names is None or (self.names is None and set(names) != set(_positions(self.width))):
             self._check_width(len(cells))
@@ -152,7 +152,7 @@ def fit_encoding(
         check_sparse(matrix := as_sparse(X), "X")
         reduction = Reduction.of(matrix if rows is None else scipy.sparse.csr_array(matrix)[rows])
         return Encoding(X.shape[1], None, reduction=reduction), reduction(matrix)
-    names, cells = _columns(X)
+    names, cells = named_cells(X)
     called, rows = names or _positions(len(cells)), np.ones(len(cells[0]), bool) if rows is None else rows
     name, count = collections.Counter(called).most_common(1)[0]
     require(count == 1, f"X has several columns named {name!r}; rename them")
@@ -190,7 +190,7 @@ def _positions(width: int) -> tuple[str, ...]:
     return tuple(map(str, range(width)))
 
 
-def _columns(X: TableLike) -> tuple[tuple[str, ...] | None, list[np.ndarray]]:
+def named_cells(X: TableLike) -> tuple[tuple[str, ...] | None, list[np.ndarray]]:
     """The names, if `X` has any, and each column as numbers or as text."""
     names, matrix = _names(X), as_sparse(X)
     if matrix is not None:

@@ -22,7 +22,7 @@ _MARGIN = 1.1  # For the rounding of distances and of the toll.
 
 
 @pytree
-class Groups:
+class FarGroups:
     """A group is named by the position of the site at its centre. `cap` is 0 if there are no groups."""
 
     of_rows: jax.Array
@@ -31,7 +31,7 @@ class Groups:
     toll: jax.Array
 
 
-def far_groups(pool: Cloud, sites: Cloud) -> Groups:
+def far_groups(pool: Cloud, sites: Cloud) -> FarGroups:
     """The finest such groups that farthest-first centres give, for `gathered` clouds of total weight 1."""
     x, z = pool.points, sites.points
     remainders = [cloud.remainder for cloud in (pool, sites) if cloud.remainder is not None]
@@ -42,11 +42,11 @@ def far_groups(pool: Cloud, sites: Cloud) -> Groups:
     def to_site(points: jax.Array, site: jax.Array) -> jax.Array:
         return safe_norm(points - z[site][None, :], 1)
 
-    def if_balanced(names: list[jax.Array], radius: jax.Array, found: Groups) -> Groups:
+    def if_balanced(names: list[jax.Array], radius: jax.Array, found: FarGroups) -> FarGroups:
         excess, balanced = _excess(pool, sites, names)
         # Every excess can travel by way of the hub.
         toll = _MARGIN * jnp.sum(excess * (to_site(z, hub) + radius))
-        return optax.tree.where(balanced, Groups(names[0], names[1], 2 * _MARGIN * radius, toll), found)
+        return optax.tree.where(balanced, FarGroups(names[0], names[1], 2 * _MARGIN * radius, toll), found)
 
     def add_centre(carry: tuple) -> tuple:
         centre, separation, reach, names, found = carry
@@ -61,7 +61,7 @@ def far_groups(pool: Cloud, sites: Cloud) -> Groups:
 
     zero, names = jnp.zeros(()), [jnp.full(len(points), hub) for points in (x, z)]
     reach = [jnp.full(len(points), jnp.inf, x.dtype) for points in (x, z)]
-    start = hub, zero + jnp.inf, reach, names, Groups(names[0], names[1], zero, zero)
+    start = hub, zero + jnp.inf, reach, names, FarGroups(names[0], names[1], zero, zero)
     return jax.lax.while_loop(lambda carry: carry[1] > _WORTH_SPLITTING * nearest, add_centre, start)[-1]
 
 

@@ -172,18 +172,18 @@ STORED = json.loads(Path(__file__).with_name("draws-format1.json").read_text())
 @pytest.mark.parametrize("stored", STORED, ids=lambda stored: stored["draw"]["kind"])
 def test_a_draw_stored_in_format_1_opens_whole(stored):
     draw = AuditDraw.from_dict(stored["draw"])
-    assert draw.to_dict() == stored["draw"]
+    assert draw.to_dict() == stored["draw"] | {"format": 2, "groups": None, "seed": None}
     assert audit(draw, draw.rows % 9 == 0).bound == pytest.approx(stored["bound"], abs=1e-9)
 
 
 def test_rows_that_were_set_aside_by_their_seed_stay_the_same():
-    assert draw_audit(40, 12, set_aside=True).to_dict() == STORED[1]["draw"]
+    assert draw_audit(40, 12, set_aside=True, seed=0).rows.tolist() == STORED[1]["draw"]["rows"]
 
 
 @pytest.mark.parametrize(
     ("edit", "key"),
     [
-        ({"format": 2}, "format 2"),
+        ({"format": 3}, "format 3"),
         ({"pool_size": "40"}, "pool_size"),
         ({"pool_size": 8}, "pool_size"),
         ({"used": None}, "used"),

@@ -131,7 +131,7 @@ def test_an_open_row_hides_no_answer_behind_it(campaign):
     agreed = campaign.model.predict(X[rows]).astype(object)
     campaign.tell(rows[1:], np.where(np.arange(19) < 5, "other", agreed[1:]))
     abandoned = copy.deepcopy(campaign)._pilot
-    abandoned.give_up()
+    abandoned.give_up("it was abandoned")
     assert abandoned.course.purse < 0.35
     campaign.tell(rows, agreed)
     assert campaign.status().estimate == 0.25
@@ -153,7 +153,9 @@ def test_precision_is_not_audited_while_the_model_flags_nothing():
 def test_a_half_labelled_table_uses_its_labels_for_both_ends():
     campaign = jb.Campaign(X, np.where(np.arange(len(X)) % 2, Y, None), goal=0.12)
     asked, counts = finish(campaign), campaign.status().counts
-    assert campaign.status().stop and len(asked) <= 60 and not any(row % 2 for row in asked)
+    # It asks only for the audit that the rows without a label must pass by themselves.
+    assert campaign.status().stop and set(asked) <= set(campaign._pilot.course.audited)
+    assert len(asked) <= 90 and not any(row % 2 for row in asked)
     assert counts["training"] > 250 and counts["audit"] > len(asked)
 
 
@@ -163,7 +165,7 @@ def test_an_easier_goal_keeps_the_audit_and_a_harder_one_needs_new_rows(campaign
     campaign.goal = 0.2
     assert campaign.status().stop and campaign.status().bound == 0.12 and campaign.model is model
     campaign.goal = 0.11
-    assert not campaign.status().stop and campaign.status().counts["audit"] == 0
+    assert not campaign.status().stop and len(campaign.ask()) and campaign.status().counts["audit"] == 0
 
 
 def test_a_wrong_training_label_is_doubted(campaign):
@@ -211,7 +213,7 @@ def test_a_campaign_of_format_1_opens_in_the_middle_of_its_audit():
         ({"goal": 2, "max_loss": 1}, "every model meets"),
         ({"goal": np.nan}, "must be a positive number"),
         ({"goal": 0.1, "metric": "auc"}, "unknown metric"),
-        ({"goal": 0.1, "y": Y[1:]}, "there are 900 rows"),
+        ({"goal": 0.1, "y": Y[1:]}, "each of the 900 rows"),
         ({"goal": 0.1, "estimator": LogisticRegression}, "must be a scikit-learn estimator"),
     ],
 )
@@ -223,7 +225,7 @@ def test_a_bad_goal_is_named(options, cause):
 @pytest.mark.parametrize(
     ("rows", "labels", "cause"),
     [
-        ([1, 2], ["yes"], "there are 2 rows"),
+        ([1, 2], ["yes"], "each of the 2 rows"),
         ([1, 900], ["yes", "no"], "no row 900"),
         ([1, 1], ["yes", "no"], "given twice"),
         ([0.5], ["yes"], "vector of positions"),

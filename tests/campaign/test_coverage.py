@@ -1,13 +1,43 @@
-"""The quick part of the campaign's coverage benchmark. At a large delta, a few runs tell enough."""
+"""Thousands of audits go through the campaign's own accounting of delta, with the learner left out.
+
+At a delta of 0.25, 500 campaigns tell a rate of 0.31 from it. The controls show what is caught.
+"""
 
 import pytest
 
-from benchmarks.coverage_campaigns import CASES
+from benchmarks.coverage_campaigns import simulate
 
-QUICK = [case for case in CASES if case.problem.split(",")[0] in ("error", "precision")]
+DELTA, ROWS = 0.25, 2000
+GROUPS = "error, in groups of which the large are easy"
 
 
-@pytest.mark.parametrize("case", QUICK[:1] + QUICK[-2:], ids=lambda case: f"{case.form}, {case.problem}")
-def test_the_whole_rule_covers_and_one_that_never_pays_is_caught(case):
-    outcome = case.run(50, 0.3)
-    assert outcome.covers(0.3) != case.must_fail and outcome.failure_rate > 0
+def test_all_audits_of_a_campaign_together_fail_within_delta():
+    outcome, audits = simulate("error", 500, DELTA, ROWS)
+    # The goal is only just out of reach, so a sound rule comes close to delta.
+    assert audits > 2000 and outcome.covers(DELTA) and outcome.failure_rate > DELTA / 2
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        GROUPS,
+        "error, half labelled and right on all of those",
+        "error, given up behind an open row",
+        "precision, a rare class",
+    ],
+)
+def test_so_they_do_where_the_rows_or_the_user_could_mislead(problem):
+    outcome, _ = simulate(problem, 80, DELTA, ROWS)
+    assert outcome.covers(DELTA) and outcome.failure_rate > 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "problem", "runs"),
+    [
+        ("each share of delta spent twice", "error", 200),
+        ("audits that never pay", "error", 50),
+        ("an audit of rows, not groups", GROUPS, 20),
+    ],
+)
+def test_a_fault_in_the_accounting_is_caught(fault, problem, runs):
+    assert not simulate(problem, runs, DELTA, ROWS, fault)[0].covers(DELTA)

@@ -41,6 +41,7 @@ def test_a_workbook_of_text_goes_through_the_installed_next_and_predict(tmp_path
     save_workbook(tmp_path / "t.xlsx", notes=[["by the support desk"]], data=rows)
     campaign = jb.Campaign(pd.DataFrame({"review": texts}), goal=0.1)
     command = "next", "t.xlsx", "--target", "topic", "--goal", "0.1", "--sheet", "s.xlsx", "--batch", "60"
+    command += "--seed", str(campaign.seed)
     while (state := call(*command))["rows"]:
         assert fill_workbook(tmp_path / "s.xlsx", truth) == state["rows"] == campaign.ask(60).tolist()
         campaign.tell(state["rows"], [truth[row] for row in state["rows"]])

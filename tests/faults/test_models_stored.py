@@ -13,7 +13,7 @@ from jalbounds.learner.archive import read_archive
 from jalbounds.loop.models import FIT, KeptModel
 from jalbounds.store import texts
 from jalbounds.tables.columns import read_cells
-from jalbounds.tables.encoding import Encoding, _columns
+from jalbounds.tables.encoding import Encoding, named_cells
 from jalbounds.tables.features import encode
 from tests.faults.encoder import install, write_encoder
 from tests.faults.orders import ORDERS, ROWS
@@ -59,7 +59,7 @@ def test_new_rows_are_checked_against_the_rows_that_the_model_holds():
 
 @pytest.mark.parametrize("cached", [True, False])
 def test_a_table_gets_the_features_of_a_stored_model_only_on_request(cached, tmp_path, monkeypatch):
-    stored, (names, cells) = jb.load(WRITTEN / "model.npz").encoding, _columns(ORDERS)
+    stored, (names, cells) = jb.load(WRITTEN / "model.npz").encoding, named_cells(ORDERS)
     columns, rows = [read_cells(*pair, None) for pair in zip(names, cells, strict=True)], ROWS >= 0
     rows[ANSWERS["reserve"]] = False
 

@@ -71,7 +71,8 @@ def test_any_model_from_a_column_or_a_file(tmp_path):
     audit = as_json("audit", desk.table, "--predictions", "guess")
     errors = sum(row % 10 == 0 for row in rows)
     most = max(count for count in range(121) if stats.hypergeom.cdf(errors, 120, count, 60) > audit["delta"])
-    assert audit["bound"] == pytest.approx((3 + most) / ROWS)
+    # The 30 labels that came with the table are easier, and may not lower the bound.
+    assert audit["bound"] == pytest.approx(max((3 + most) / ROWS, most / 120))
     assert audit["guarantee"] == "certified"
     assert "the table's 150 rows" in audit["subject"]
     path = tmp_path / "guesses.csv"

@@ -196,11 +196,12 @@ def test_every_way_on_from_a_miss_is_paid_for():
     assert 0.999 < spent(1, True) + 4 * spent(2, False) <= 1
 
 
-def test_a_stop_for_a_model_that_always_says_no_has_a_warning(tmp_path):
+def test_a_model_that_always_says_no_gets_no_stop(tmp_path):
     x = np.random.default_rng(0).normal(size=1000).round(3)
     desk = desk_with(tmp_path, x, np.where(np.arange(1000) % 50, "no", "yes"), labelled=100)
-    assert audited(desk, "--goal", 0.05, size=400)["stop"]
-    assert "always predicting 'no', the commonest class, does as well" in run("status", desk.table).err
+    audit = audited(desk, "--goal", 0.05, size=400)["audit"]
+    assert audit["bound"] <= 0.05 and audit["vacuous"] and not audit["stop"]
+    assert "always saying 'no' does as well" in audit["advice"] and "recall" in audit["advice"]
     (tmp_path / "even").mkdir()
     desk = Desk(tmp_path / "even", labelled=20)
     assert audited(desk, "--goal", 0.2, size=ROWS // 3)["stop"] and run("status", desk.table).err == ""

@@ -32,7 +32,7 @@ def test_format_1_keeps_every_entry_through_a_save(stored, name):
     after = json.loads(record.read_text())
     after["audits"] = [{key: audit[key] for key in before["audits"][0]} for audit in after["audits"]]
     after["checks"] = after["checks"][: len(before["checks"])]
-    assert {key: after[key] for key in before} == before | {"format": 3, "goal": 0.5}
+    assert {key: after[key] for key in before} == before | {"format": 4, "goal": 0.5}
     assert as_json("status", stored / f"{name}.csv")["audit"]["target"] == 0.5
 
 
@@ -85,7 +85,7 @@ def test_a_sheet_of_format_1_serves_only_the_loop_that_asked_for_its_rows(stored
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format": 1', '"format": 4', "format 4"),
+        ('"format": 1', '"format": 5', "format 5"),
         ('"format": 1', '"format": "1"', "format"),
         ('"labels"', "", "damaged"),
         ('"rows": 16', '"rows": 2', "beyond `rows`"),
