@@ -102,7 +102,7 @@ def after_selection(losses: np.ndarray, method: str, q: Any, trials: int, delta:
 
 def stopping_rule(trials: int, delta: float) -> Outcome:
     """Ten equally good models meet the same set-aside rows, and the lowest bound is kept."""
-    draw, bounds = draw_audit(2000, 150, set_aside=True), []
+    draw, bounds = draw_audit(2000, 150, set_aside=True, seed=0), []
     for models in np.random.default_rng(0).random((trials, 10, 150)) < 0.15:
         checks = [
             audit(draw, losses, delta=delta, method="binomial", check=t) for t, losses in enumerate(models, 1)
