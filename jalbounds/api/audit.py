@@ -179,7 +179,11 @@ def draw_audit(
     check_count("size", size)
     used = as_positions("used", used, pool_size)
     seed = seed_or_fresh(seed)
-    whole = Groups.of_single_rows(pool_size) if groups is None else stated_groups(groups, pool_size)
+    whole = (
+        Groups.of_single_rows(pool_size)
+        if groups is None or groups is False
+        else stated_groups(groups, pool_size)
+    )
     require(q is None or not whole, "a draw by group is uniform; leave out q or groups")
     left = np.flatnonzero(~whole.with_any_of(used))
     among = whole.among(left)

@@ -12,7 +12,7 @@ from jalbounds.campaign.contenders import Fixed
 from jalbounds.campaign.situation import Situation
 from jalbounds.campaign.skill import Skill, constant_on_audit
 from jalbounds.certify.constant import instead
-from jalbounds.certify.sentences import at_most
+from jalbounds.certify.sentences import at_least, at_most
 from jalbounds.certify.trend import rising_error
 from jalbounds.groups.equal import spaced
 from jalbounds.groups.partition import NO_GROUPS
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from jalbounds.campaign.status import Status
 
 _MOST_TRAINING_ROWS = 2048
-_BEGIN_AGAIN = "begin again with the labels so far (`jalbounds export`, or Campaign(X, campaign.labels))"
+_BEGIN_AGAIN = (
+    "begin a new loop on an export (in Python, a new Campaign with these labels and groups, whose delta adds "
+    "to this one's)"
+)
 
 
 def advice_on(now: Situation, status: "Status") -> str:
@@ -51,8 +54,12 @@ def _next_step(now: Situation, status: "Status") -> str:
         return (
             f"A constant answer would meet the {goal} too, so the audit goes on until the model beats that."
         )
+    if status.ended and not now.groups.split:
+        return f"No row is left that could audit the model, and the {goal} is not certified."
     if status.ended:
         return _on_the_end(now, status)
+    if status.more_labels == 0:
+        return f"No label is missing. Ask for rows again, to audit a model for the {goal}."
     if status.more_labels is not None:
         hope = ", if the model learns well" * (not now.reading and not isinstance(now.outsider, Fixed))
         return f"The {goal} will take roughly {status.more_labels} more labels{hope}."
@@ -81,7 +88,8 @@ def _on_the_end(now: Situation, status: "Status") -> str:
         return f"Every row is labelled{' or skipped' * (not now.told.labelled.all())}, and {missed}"
     return (
         f"The rows that were set aside for audits are used up, and {missed} The {blank:,} rows without a "
-        f"label cannot audit this model. Ease the goal, or bring more rows and {_BEGIN_AGAIN}."
+        "label cannot audit this model, since the picks have left the easy ones, or their groups were "
+        f"seen. Ease the goal, or bring more rows and {_BEGIN_AGAIN}."
     )
 
 
@@ -99,12 +107,10 @@ def _on_the_audit(now: Situation, status: "Status") -> Iterator[str]:
         )
     elif course.notice and not (reading and reading.labels):
         yield course.notice
-    if (earlier := now.certified) and (trial := earlier.course.trial) and now.earlier and not status.stop:
-        level = trial.goal.level
-        yield (
-            f"An earlier model, {now.earlier.name}, stays certified; set its goal (first {level:g}) again "
-            "to use it."
-        )
+    if now.earlier and not status.stop and (kept := now.kept_certificate):
+        goal, bound = kept
+        level = (at_least if goal.is_score else at_most)(bound, 3)
+        yield f"The {goal.name} of {now.earlier.name} stays certified at {level}; state that goal to use it."
     if reading and reading.waits_for_unlabelled(now.limit):
         few = reading.too_few
         failed = f", and their error is {few.estimate:.2g}" if few and few.contradicts(now.limit) else ""
@@ -112,6 +118,8 @@ def _on_the_audit(now: Situation, status: "Status") -> Iterator[str]:
             "The labels that came with the table meet the goal, but they allow no stop by themselves, "
             f"since a column may have been made from them. The rows without a label must pass too{failed}."
         )
+    if course.after_picks and status.stop:
+        yield "An earlier loop picked rows from the whole table, so nothing is claimed of new ones."
     if now.may_know_the_table and not status.vacuous:
         yield (
             "Your model may have learned these rows, so nothing is claimed of new ones. If it never saw this "
@@ -134,7 +142,7 @@ def _on_the_rows(now: Situation, status: "Status") -> Iterator[str]:
         )
     elif groups.matter or groups.column:
         other = f" To name other groups, pass groups= or --group; for none, {NO_GROUPS}." * (
-            not groups.stated and not status.counts["training"]
+            not groups.stated and not status.stop
         )
         yield f"Here {groups}, so an audit takes one row from each group that no model has seen.{other}"
     if now.contender and not now.is_stale and (trend := _trend(now)):

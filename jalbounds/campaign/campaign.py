@@ -13,7 +13,7 @@ from jalbounds.campaign.course import Course
 from jalbounds.campaign.estimators import as_outsider
 from jalbounds.campaign.pilot import Pilot
 from jalbounds.campaign.plan import FEWEST_FOR_TRAINING
-from jalbounds.campaign.saving import read_campaign, restored, save_campaign
+from jalbounds.campaign.saving import SavedModel, read_campaign, restored, save_campaign
 from jalbounds.campaign.status import Status, status_of
 from jalbounds.certify.draws import seed_or_fresh
 from jalbounds.certify.metrics import Goal
@@ -64,6 +64,9 @@ class Campaign:
     >>> campaign.status().stop, campaign.model.predict([[2.0, 0.0]]).tolist()
     (True, ['right'])
     """
+
+    _earlier: SavedModel | None = None
+    """A certified model as it was loaded, which is saved again even if the wrong estimator was passed."""
 
     def __init__(
         self,
@@ -171,13 +174,21 @@ class Campaign:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one file for `load`, with the features, the labels and the model; but not your estimator."""
-        save_campaign(path, self._pilot, self._missing_label)
+        save_campaign(path, self._pilot, self._missing_label, self._earlier)
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike, X: TableLike | None = None, *, estimator: Any = None
+        cls,
+        path: str | os.PathLike,
+        X: TableLike | None = None,
+        *,
+        estimator: Any = None,
+        unseen: bool = False,
     ) -> "Campaign":
-        """Go on where `save` left off. A campaign that had an `estimator` needs that again, and its `X`."""
+        """Go on where `save` left off. A campaign that had an `estimator` needs that again, and its `X`.
+
+        What `unseen` stated holds only for the model that was saved; pass it again for another.
+        """
         saved, course, told = read_campaign(path, X)
         require(estimator is not None or not saved.has_estimator, f"{path} had an estimator; pass it, and X")
         require(X is not None or estimator is None, f"X must be the campaign's own, with {len(saved.x)} rows")
@@ -189,6 +200,8 @@ class Campaign:
         pilot.outsider = _outsider(estimator, X, pilot)
         pilot.contender = restored(saved.model, saved.x, pilot.outsider)
         pilot.earlier = restored(saved.earlier, saved.x, pilot.outsider)
+        same = saved.model is None or (pilot.contender and pilot.contender.identity == saved.model.identity)
+        course.unseen, campaign._earlier = unseen or bool(course.unseen and same), saved.earlier
         campaign._pilot, campaign._missing_label, campaign._advanced = pilot, saved.missing_label, False
         return campaign
 

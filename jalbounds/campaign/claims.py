@@ -11,7 +11,7 @@ from jalbounds.certify import premises
 from jalbounds.certify.certificate import Subject, new_rows
 from jalbounds.certify.premises import Premise
 
-_SHOWN_CLASSES = 12
+_SHOWN_CLASSES, _BET = 12, 0.9
 
 
 def subject_of(now: Situation) -> Subject:
@@ -36,7 +36,7 @@ def _scope(now: Situation) -> str:
     only_unlabelled = bool(course.given) and not now.trusts_given
     if not _is_of_this_table(now):
         if not groups.split:
-            return f"new rows like those that are in no group here ({groups.basis})"
+            return "new rows like those of the table's that share their group with no other"
         return new_rows("those that came without a label" if only_unlabelled else "the table's", groups.basis)
     which = " that came without a label" * only_unlabelled
     # Picks take the hard rows from the pool, and the reserve then stands for nothing but itself.
@@ -69,12 +69,17 @@ def premises_of(now: Situation) -> list[Premise]:
 def share_of_other_classes(now: Situation) -> float:
     """An upper bound on the share of rows in classes that the balanced error leaves out.
 
-    The audit has met none, and `n` rows in a run miss a share `p` with the chance `(1 − p)^n`.
+    It bets that each row is of a known class. A row that was skipped, or whose label has changed, may not be.
     """
     reading = now.reading
-    assert reading and reading.tests[0].members is not None
-    rows = int(reading.tests[0].members.sum())
-    return -math.expm1((math.log(FOR_OTHER_CLASSES) - reading.nats) / max(rows, 1))
+    assert reading
+    test = reading.tests[0]
+    assert test.members is not None
+    known = int(test.members.sum())
+    needed = reading.nats - math.log(FOR_OTHER_CLASSES)
+    needed -= (np.count_nonzero(test.weights) - known) * math.log1p(-_BET)
+    odds = math.expm1(min(needed / max(known, 1), 50)) / _BET
+    return odds / (1 + odds)
 
 
 def _of_the_range(now: Situation, limit: float) -> Premise:

@@ -13,7 +13,7 @@ from jalbounds.campaign.contenders import Fixed
 from jalbounds.campaign.course import FOR_OTHER_CLASSES, Certified, Key, PastTrial, Trial
 from jalbounds.campaign.situation import Situation
 from jalbounds.campaign.skill import Skill
-from jalbounds.campaign.trials import read_trial
+from jalbounds.campaign.trials import Reading, read_trial
 from jalbounds.digests import digest
 from jalbounds.learner.picking import fill_batch
 from jalbounds.learner.shortlist import Pool
@@ -52,7 +52,8 @@ class Pilot(Situation):
         if self.is_settled:
             return []
         rows = list(dict.fromkeys(self.open_in_audit + self.open))[:size]
-        if wanted := size - len(rows):
+        # An audit of another goal only waits for its open rows, and does not grow.
+        if (wanted := size - len(rows)) and not self._misfit():
             rows += self.reach(wanted) if self.course.trial else self.pick(wanted)
         # The rows that an audit passes on its way may have labels, and be enough.
         if self.course.trial and (not rows or self.is_settled):
@@ -129,7 +130,8 @@ class Pilot(Situation):
             kept = read_trial(course, self.told, self.counted, closing=True).kept
             course.purse = min(course.purse + trial.stake * kept, 1.0)
         first = {row: course.first.pop(row) for row in course.audited if row in course.first}
-        if trial.met or (reading and reading.certifies(reading.limit) and not course.certified):
+        met = trial.met or (reading and reading.certifies(reading.limit) and not course.certified)
+        if met and not (reading and self._has_better_certificate(trial, reading)):
             course.certified = Certified(trial, appraisal, course.released, first)
             self.earlier = None if self.is_stale else self.contender
         if first:
@@ -148,6 +150,14 @@ class Pilot(Situation):
             course.past.append(PastTrial(appraisal.model, len(self.training), found, weight * appraisal.risk))
         if self.is_stale:
             course.appraisal, self.contender, self.is_stale = None, None, False
+
+    def _has_better_certificate(self, trial: Trial, reading: Reading) -> bool:
+        """Than `reading`, which may have met only an easy goal that the user looked at."""
+        kept = self.kept_certificate
+        if kept is None or not kept[0].is_like(trial.goal):
+            return False
+        bound = trial.goal.shown(reading.bound, self.appraisal.scale)
+        return kept[1] > bound if trial.goal.is_score else kept[1] < bound
 
     def _recover(self) -> None:
         """Find out whether the models in hand are those on record."""

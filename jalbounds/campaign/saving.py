@@ -84,11 +84,16 @@ def _to_version_2(fields: dict[str, Any]) -> None:
 CAMPAIGN = Format("jalbounds campaign", 2, ((2, _to_version_2),))
 
 
-def save_campaign(path: str | os.PathLike, now: Situation, missing_label: Mark) -> None:
+def save_campaign(
+    path: str | os.PathLike, now: Situation, missing_label: Mark, earlier: SavedModel | None
+) -> None:
     """It trains nothing, so no estimator's failure can keep the labels from being saved."""
     course, labels = msgspec.json.encode(now.course).decode(), json.dumps(now.told.labels.tolist())
     parts = now.told.skipped, np.asarray(missing_label).item(), now.x, now.encoding, now.groups, now.dates
-    models = (_saved(one, len(now.x)) if one else None for one in (now.contender, now.earlier))
+    models = (
+        _saved(now.contender, len(now.x)) if now.contender else None,
+        _saved(now.earlier, len(now.x)) if now.earlier else earlier,
+    )
     write_archive(path, SavedCampaign(course, labels, *parts, now.outsider is not None, *models), CAMPAIGN)
 
 

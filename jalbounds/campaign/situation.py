@@ -3,7 +3,6 @@
 import dataclasses
 import math
 
-import msgspec
 import numpy as np
 
 from jalbounds.campaign import plan
@@ -102,7 +101,7 @@ class Situation:
     def reading(self) -> Reading | None:
         """The running audit's, if it is of the model in hand and of the goal's metric, at any level."""
         trial, goal = self.course.trial, self.course.goal
-        if trial is None or self.is_stale or msgspec.structs.replace(trial.goal, level=goal.level) != goal:
+        if trial is None or self.is_stale or not trial.goal.is_like(goal):
             return None
         # A round reads it a dozen times, and these lists only grow while one audit runs.
         sizes = len(trial.predictions), len(self.course.first), len(self.course.asked)
@@ -139,6 +138,14 @@ class Situation:
         if course is None or self.earlier is None:
             return None
         return dataclasses.replace(self, course=course, contender=self.earlier, earlier=None, is_stale=False)
+
+    @property
+    def kept_certificate(self) -> tuple[Goal, float] | None:
+        """That audit's goal, and its bound in the metric's own terms. None if corrections have undone it."""
+        if (then := self.certified) is None or then.course.trial is None:
+            return None
+        goal, risk = then.course.trial.goal, read_trial(then.course, self.told, then.counted).bound
+        return (goal, goal.shown(risk, then.appraisal.scale)) if risk < 1 else None
 
     @property
     def shown(self) -> "Situation":

@@ -100,7 +100,9 @@ def status_of(whole: Situation) -> Status:
     known = course.appraisal and not now.is_stale and (audited or not isinstance(now.outsider, Fixed))
     met, counts = skill is Skill.SHOWN, _counts(whole)
     runs = reading and course.trial and course.trial.goal == goal
-    left = len(now.ahead) + len(now.trainable) * (not runs)
+    # An audit that no longer fits hands its rows over to training, once more are asked for.
+    free = ~now.told.answered & ~now.groups.kept_with(course.held[len(course.audited) :])
+    left = bool(now.ahead) or (not runs and bool(free.any()))
     ended = skill in (Skill.SHOWN, Skill.NONE) or not (left or counts["open"])
     more = 0 if met else None if ended else _more_labels(now)
     status = Status(

@@ -68,6 +68,10 @@ class Goal(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         plain = "mean absolute error" if self.task == "regression" else "error rate"
         return plain if self.metric == "error" else "balanced error"
 
+    def is_like(self, other: "Goal") -> bool:
+        """Whether the two differ at most in their level."""
+        return msgspec.structs.replace(self, level=other.level) == other
+
     def limit(self, scale: float) -> float:
         """The goal as a risk, where `scale` is the largest loss."""
         return 1 - self.level if self.is_score else self.level / scale

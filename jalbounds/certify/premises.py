@@ -152,6 +152,9 @@ STATED_RANGE = _stated(
 RANGE_SEEN = _assumed("no label lies outside {:.6g} to {:.6g}, the range seen")
 RANGE_REFUTED = _unproved("the range {:.6g} to {:.6g} is refuted: labels run from {:.6g} to {:.6g}")
 SHARED_NOISE = _unproved("{}, so their labels are not independent")
+SEEN_GROUPS = _assumed(
+    "the groups that audit are as good as new, though their categories and text shaped the features"
+)
 REAL_LABEL = _assumed("{} is a real label{}")
 
 # Audits.

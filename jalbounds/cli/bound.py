@@ -50,6 +50,7 @@ def bound(
 ) -> None:
     """Bound the risk of a model of the labelled rows, term by term."""
     from jalbounds.api.evaluate import evaluate
+    from jalbounds.certify import premises
     from jalbounds.certify.certificate import restated
     from jalbounds.cli.opening import Options, open_study
     from jalbounds.loop.history import of_training_labels
@@ -86,7 +87,11 @@ def bound(
             y_range=y_range,
             seed=seed,
         )
-    report = restated(report, report.certificate.assuming(*of_training_labels(study)))
+    assumed = of_training_labels(study)
+    by_group = premises.SAME_POPULATION in report.certificate.premises
+    if by_group and any(code.indicated is not None or code.text for code in features.codes):
+        assumed.append(premises.SEEN_GROUPS)
+    report = restated(report, report.certificate.assuming(*assumed))
     if model:
         dataclasses.replace(report.model, encoding=study.encoding).save(model)
     aside = f"\nThe pool is the table without the {(~pool).sum()} rows set aside." if not pool.all() else ""

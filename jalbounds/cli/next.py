@@ -79,10 +79,14 @@ def next_(
 
     stated = Options(task, goal, max_loss, None, missing, ignore, predictions, worksheet, encoder, embeddings)
     stated = dataclasses.replace(stated, measure=metric or "", positive=positive, certifies_predictions=True)
-    stated = dataclasses.replace(stated, group=group, classes=classes, unseen=unseen)
+    stated = dataclasses.replace(stated, group=group, classes=classes)
     with changing_study(file, target, loop, stated, may_begin=True) as study:
         check_sheet_path(study, sheet)
         goal_of(study)
+        if unseen:
+            given = given_predictions(study)
+            require(given is not None, "--unseen speaks of your own model; name it with --predictions")
+            study.record.unseen = given.digest if given else None
         course, begins, receipt = study.record.campaign, not study.in_loop, Receipt()
         require(not course or delta in (None, course.delta), "--delta cannot change once `next` has begun")
         if study.in_loop and sheet.exists():

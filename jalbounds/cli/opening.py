@@ -47,7 +47,6 @@ class Options:
     """Whether `predictions` become the campaign's model."""
     group: str | None = None
     classes: Sequence[str] | None = None
-    unseen: bool = False
 
 
 @contextlib.contextmanager
@@ -133,7 +132,6 @@ def _restated(record: Record, stated: Options) -> Record:
             "classes": stated_classes([one for one in names if one.strip()]),
             "task": "classification",
         }
-    changes["unseen"] = stated.unseen
     if stated.max_loss:
         if (stated.task or record.task) == "classification":
             raise ValueError("--max-loss is for regression; leave it out, or pass --task regression")
@@ -165,9 +163,6 @@ def _with_sources(record: Record, stated: Options, table: Table) -> Record:
         "embeddings": stated.embeddings and relative(stated.embeddings),
         "predictions": relative(source) if source and not table.positions(source) else source,
     }
-    if source is not None and (changes["predictions"] or None) != record.predictions:
-        # What was stated of one model says nothing of another.
-        record = msgspec.structs.replace(record, unseen=stated.unseen)
     return msgspec.structs.replace(
         record, **{key: value or None for key, value in changes.items() if value is not None}
     )

@@ -17,8 +17,10 @@ _FEWEST_PROBES, _MOST_PROBES, _SMALLEST_BLOCK, _ROUNDS = 256, 1024, 256, 6
 
 _RADII = 2.0 ** (np.arange(-32, 1) / 4)
 """From 1/256 to 1. Four steps double a radius."""
-_WIDEST, _WIDEST_FOR_FEW, _FEW = 0.13, 0.43, 12
+_WIDEST, _WIDEST_FOR_FEW, _FEW = 0.155, 0.43, 12
 """Wider clusters of many rows are more likely the table's classes than copies."""
+_WIDEST_FOR_TEXT, _SLIP, _MOST_TEXTS = 0.6, 0.5, 0.7
+_TIGHT, _LARGEST_TIGHT_SHARE = 0.07, 1 / 7
 _LARGEST_SHARE, _EMPTY_RING, _FEWEST_ISOLATED = 1 / 12, 0.4, 16
 
 
@@ -29,10 +31,26 @@ def near_copies(x: Matrix, basis: str, *, is_text: bool = False) -> Groups:
         return Groups.of_single_rows(len(x))
     rng = np.random.default_rng(0)
     points = _points(x, first, rng, each_column=not is_text)
-    radius = _gap(points, _WIDEST_FOR_FEW if is_text else _WIDEST)
+    radius = _gap(points, is_text=is_text)
     if radius is None:
         return Groups.of_single_rows(len(x))
-    return Groups.of(_linked(points, radius, rng)[equal_to], basis)
+    return Groups.of(linked(points, radius, rng)[equal_to], basis)
+
+
+def nearest_rows(x: Matrix, apart: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows, and the nearest other row of each. With codes in `apart`, the nearest with another code."""
+    rng = np.random.default_rng(0)
+    points = _points(x, np.arange(len(x)), rng, each_column=True)
+    # Of rows that are equally near, any is as likely, whatever the table's order.
+    order, codes = rng.permutation(len(x)), np.arange(len(x)) if apart is None else apart
+    probes, step = rng.permutation(len(x))[:_FEWEST_PROBES], _CELLS_AT_ONCE // _FEWEST_PROBES
+    least, nearest = np.full(len(probes), np.inf), probes.copy()
+    for rows in (order[start : start + step] for start in range(0, len(x), step)):
+        squares = _squared_distances(points[probes], points[rows])
+        squares[codes[probes, None] == codes[None, rows]] = np.inf
+        nearest = np.where(squares.min(axis=1) < least, rows[squares.argmin(axis=1)], nearest)
+        least = np.minimum(least, squares.min(axis=1))
+    return probes, nearest
 
 
 def _points(x: Matrix, rows: np.ndarray, rng: np.random.Generator, *, each_column: bool) -> np.ndarray:
@@ -69,7 +87,7 @@ def _squared_distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return found
 
 
-def _gap(points: np.ndarray, widest: float) -> float | None:
+def _gap(points: np.ndarray, *, is_text: bool) -> float | None:
     """A distance that near copies lie within and other rows beyond; None if there is no such distance."""
     count = int(np.clip(_PAIRS_A_ROUND // 4 // len(points), _FEWEST_PROBES, _MOST_PROBES))
     probes = points[spaced(np.arange(len(points)), count)]
@@ -77,22 +95,26 @@ def _gap(points: np.ndarray, widest: float) -> float | None:
     for start in range(0, len(points), step):
         squares = _squared_distances(probes, points[start : start + step])
         near = np.flatnonzero(squares < _RADII[-2] ** 2)
-        ring = np.ceil(2 * np.log2(np.maximum(squares.ravel()[near] / np.float32(_RADII[0] ** 2), 1)))
-        rings += np.bincount(near // squares.shape[1] * len(_RADII) + ring.astype(int), minlength=len(rings))
+        steps = np.ceil(2 * np.log2(np.maximum(squares.ravel()[near] / np.float32(_RADII[0] ** 2), 1)))
+        rings += np.bincount(near // squares.shape[1] * len(_RADII) + steps.astype(int), minlength=len(rings))
     # Each probe is its own nearest row.
     within = np.maximum(np.cumsum(rings.reshape(len(probes), -1), axis=1) - 1, 0)
-    inner, outer, radii = within[:, :-4], within[:, 4:], _RADII[:-4]
+    # Texts have many dimensions, in which a narrower ring would be as full.
+    ring, widest = (2, _WIDEST_FOR_TEXT) if is_text else (4, _WIDEST)
+    inner, outer, radii = within[:, :-ring], within[:, ring:], _RADII[:-ring]
     allowed = (radii <= widest) | ((radii <= _WIDEST_FOR_FEW) & (inner <= _FEW))
     isolated = (inner > 0) & (outer - inner <= _EMPTY_RING * inner) & allowed
-    isolated &= inner <= _LARGEST_SHARE * len(points)
-    margins = isolated.sum(axis=0) - 2 * ((outer > 0) & ~isolated).sum(axis=0)
+    isolated &= inner <= np.where(radii <= _TIGHT, _LARGEST_TIGHT_SHARE, _LARGEST_SHARE) * len(points)
+    margins = isolated.sum(axis=0) - (1 if is_text else 2) * ((outer > 0) & ~isolated).sum(axis=0)
     if margins.max() < _FEWEST_ISOLATED:
-        return None
+        # A slip moves a short text far and a long one little, which leaves no one ring empty.
+        near, wider = within[:, _RADII <= _SLIP][:, -1], within[:, _RADII <= _WIDEST_FOR_TEXT][:, -1]
+        return _SLIP if is_text and np.mean((near > 0) & (wider <= _FEW)) > _MOST_TEXTS else None
     # Of the radii that do about as well, the middle one leaves the most room on both sides.
-    return float(np.median(radii[margins >= 0.9 * margins.max()]) * 2**0.5)
+    return float(np.median(radii[margins >= 0.9 * margins.max()]) * 2 ** (ring / 8))
 
 
-def _linked(points: np.ndarray, radius: float, rng: np.random.Generator) -> np.ndarray:
+def linked(points: np.ndarray, radius: float, rng: np.random.Generator) -> np.ndarray:
     """The components of the rows within `radius` of each other.
 
     Each round sorts the rows by their sides of random planes, and compares them within blocks of that order.

@@ -27,8 +27,8 @@ class Groups:
     """Whether the user named the groups. Otherwise they were found."""
     column: str | None = None
     """The column that names the groups, if one does. It says nothing of a new group, so it is no feature."""
-    split: bool = True
-    """False if rows were set aside before these groups were known, so that a group may lie on both sides."""
+    drawn_by: np.ndarray | None = None
+    """If rows were set aside before these groups were known: the codes of those that it went by."""
 
     @classmethod
     def of(cls, keys: np.ndarray, basis: str, *, stated: bool = False, column: str | None = None) -> "Groups":
@@ -65,13 +65,14 @@ class Groups:
         touched[self.codes[np.asarray(rows, int)]] = True
         return touched[self.codes]
 
+    @property
+    def split(self) -> bool:
+        """Whether each group lies on one side only."""
+        return self.drawn_by is None
+
     def kept_with(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
-        """A mask of the rows that are set aside along with `rows`."""
-        if self and self.split:
-            return self.with_any_of(rows)
-        mask = np.zeros(len(self.codes), bool)
-        mask[np.asarray(rows, int)] = True
-        return mask
+        """A mask of the rows that were set aside along with `rows`."""
+        return (self if self.drawn_by is None else Groups(self.drawn_by)).with_any_of(rows)
 
     @property
     def countable(self) -> np.ndarray:
@@ -106,9 +107,10 @@ class Groups:
         """Those of a table that holds only these rows."""
         return Groups.of(self.codes[rows], self.basis, stated=self.stated, column=self.column)
 
-    def found_late(self) -> "Groups":
-        """These groups, for a table whose rows were set aside one by one."""
-        return dataclasses.replace(self, split=not self)
+    def found_late(self, drawn_by: np.ndarray | None = None) -> "Groups":
+        """These groups, where rows were set aside by smaller ones: by default one by one."""
+        drawn_by = np.arange(len(self.codes)) if drawn_by is None else drawn_by
+        return dataclasses.replace(self, drawn_by=None if np.array_equal(drawn_by, self.codes) else drawn_by)
 
     def check_enough(self) -> None:
         """Refuse groups that are too few to certify anything."""

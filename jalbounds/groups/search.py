@@ -7,10 +7,12 @@ import numpy as np
 import scipy.sparse
 
 from jalbounds.checks import require, warn
-from jalbounds.groups.equal import columns_that_repeat_together, exact_copies, spaced
+from jalbounds.groups.equal import exact_copies, spaced
 from jalbounds.groups.identifiers import by_column, by_identifier, counts_repeats, gaps_in
-from jalbounds.groups.near import near_copies
+from jalbounds.groups.near import near_copies, nearest_rows
 from jalbounds.groups.partition import Groups
+from jalbounds.groups.shared import only, with_shared_cells
+from jalbounds.groups.texts import folded, text_copies
 from jalbounds.inputs.arrays import TableLike, count_rows, to_numpy
 from jalbounds.inputs.classes import label_key
 from jalbounds.inputs.large import LargeMatrix, Matrix, is_large
@@ -24,8 +26,9 @@ GROUP = f"{OWN_PREFIX}group"
 """The column in which an export carries its loop's groups."""
 
 _COPIES = "copies and near copies of a row"
-_SURVEYED, _MANY_VALUES, _HASHED_COLUMNS, _FEW_ENTRIES = 8192, 0.4, 64, 3
-_MOST_COMMON_ROWS, _COMMON_SHARE, _COMMON_SIZE, _NOTABLE_SHARE = 3, 0.01, 10, 0.1
+_SURVEYED, _MANY_VALUES, _FEW_ENTRIES = 8192, 0.4, 3
+_USUAL_VALUE = 0.1
+_MOST_COMMON_ROWS, _COMMON_SHARE, _COMMON_SIZE, _NOTABLE_SHARE = 20, 0.01, 10, 0.1
 
 
 def groups_of(X: TableLike, groups: TableLike | str | bool | None) -> Groups:
@@ -37,9 +40,9 @@ def groups_of(X: TableLike, groups: TableLike | str | bool | None) -> Groups:
         return _found_in(X)
     if groups is False or (isinstance(groups, str) and not groups):
         return Groups.of_single_rows(rows, stated=True)
-    if not isinstance(groups, str):
+    if not isinstance(groups, str | int):
         return stated_groups(groups, rows)
-    named = [column for column in columns_of(X) or () if column.name == groups]
+    named = [column for column in [*(columns_of(X) or ()), *_index_columns(X)] if column.name == str(groups)]
     require(bool(named), f"groups names the column {groups!r}, which X does not have")
     return stated_column(named[0])
 
@@ -87,37 +90,47 @@ def stated_column(column: Column) -> Groups:
 
 def find_in_columns(columns: Sequence[Column], rows: int, others: Sequence[Column] = ()) -> Groups:
     """In named columns, with categories and text. The `others` are no features, but may be identifiers."""
-    groups = _without_common_rows(by_identifier([*columns, *others], rows))
+    groups, every, cells = Groups.of_single_rows(rows), np.ones(rows, bool), {}
     for exported in (column for column in (*columns, *others) if column.name == GROUP):
-        groups = groups.joined(by_column(exported))
-    every, cells = np.ones(rows, bool), []
-    for column in (entry for one in columns if not counts_repeats(one) for entry in one.entries or [one]):
-        reason = why_left_out(column, every)
+        groups = by_column(exported)
+    entries = [entry for one in columns if not counts_repeats(one) for entry in one.entries or [one]]
+    reasons = [why_left_out(column, every) for column in entries]
+    for at, (column, reason) in enumerate(zip(entries, reasons, strict=True)):
         if reason == FREE_TEXT and gaps_in(column).mean() < 0.5:
-            groups = groups.joined(_in_text(column))
+            groups = groups.joined(_without_common_rows(text_copies(column)))
         if column.categories is not None and reason in (None, FREE_TEXT):
             # In random order, so that neighbours in the alphabet are not near each other.
-            cells.append(np.random.default_rng(0).permutation(len(column.categories) + 1)[column.values])
+            cells[at] = np.random.default_rng(0).permutation(len(column.categories) + 1)[column.values]
         elif reason is None:
-            cells.append(column.values)
-    return groups.joined(find_in_matrix(np.column_stack(cells))) if cells else groups
+            cells[at] = column.values
+    x = np.column_stack(list(cells.values())) if cells else np.zeros((rows, 0))
+
+    @functools.cache
+    def among(kept: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        return nearest_rows(only(x, np.array(kept)))
+
+    def nearest(without: Column | None, apart: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
+        kept = tuple(place for place, at in enumerate(cells) if entries[at] is not without)
+        if len(kept) < 2:
+            return None
+        return among(kept) if apart is None else nearest_rows(only(x, np.array(kept)), apart)
+
+    texts = {id(column) for column, reason in zip(entries, reasons, strict=True) if reason == FREE_TEXT}
+    candidates = [
+        one for one in (*columns, *others) if id(one) not in texts and not one.name.startswith(OWN_PREFIX)
+    ]
+    groups = by_identifier(candidates, rows, nearest).joined(groups)
+    return groups.joined(find_in_matrix(x)) if cells else groups
 
 
 def find_in_matrix(x: Matrix) -> Groups:
     """In numbers alone. The rows are read a block at a time."""
-    sample = x[spaced(np.arange(len(x)), _SURVEYED)]
-    groups = exact_copies(x, _COPIES)
-    if len(together := columns_that_repeat_together(sample)):
-        groups = groups.joined(exact_copies(_only(x, together), _COPIES))
+    groups = with_shared_cells(x, exact_copies(x, _COPIES), _COPIES)
     # Noise gives a measurement many values, while a count or a category may differ freely between copies.
+    sample = x[spaced(np.arange(len(x)), _SURVEYED)]
     varied = np.flatnonzero([len(np.unique(column)) > _MANY_VALUES * len(sample) for column in sample.T])
-    measured = _only(x, varied) if max(2, x.shape[1] / 2) <= len(varied) < x.shape[1] else x
-    return _without_common_rows(groups.joined(near_copies(measured, _COPIES)))
-
-
-def _only(x: Matrix, columns: np.ndarray) -> LargeMatrix:
-    large = x if isinstance(x, LargeMatrix) else LargeMatrix(x, x.shape[1])
-    return large.then(lambda rows: rows[:, columns])
+    measured = only(x, varied) if max(2, x.shape[1] / 2) <= len(varied) < x.shape[1] else x
+    return _without_common_rows(groups.joined(near_copies(measured, _COPIES)), x)
 
 
 def _found_in(X: TableLike) -> Groups:
@@ -125,47 +138,39 @@ def _found_in(X: TableLike) -> Groups:
         return _in_sparse(as_sparse(X))
     columns = columns_of(X)
     if columns is not None:
-        return find_in_columns(columns, count_rows(X))
+        return find_in_columns(columns, count_rows(X), _index_columns(X))
     matrix = as_sparse(X)
     x = X if is_large(X) else to_numpy(X) if matrix is None else matrix.toarray()
     return find_in_matrix(LargeMatrix(x, x.shape[1]))
 
 
-def _in_text(column: Column) -> Groups:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    basis = f"copies and near copies of a text in {column.name!r}"
-    words = TfidfVectorizer(token_pattern=r"\w+|^", binary=True).fit_transform(column.categories)
-    kinds = near_copies(_folded(words), basis, is_text=True).codes
-    keys = np.where(gaps_in(column), -1 - np.arange(len(column.values)), kinds[column.values])
-    return _without_common_rows(Groups.of(keys, basis))
+def _index_columns(X: TableLike) -> list[Column]:
+    """The named levels of a pandas index, which often hold the identifier."""
+    names = [name for name in getattr(getattr(X, "index", None), "names", ()) if name is not None]
+    return (columns_of(X.index.to_frame(index=False)[names]) or []) if names else []
 
 
 def _in_sparse(matrix: scipy.sparse.sparray) -> Groups:
     check_sparse(matrix, "X")
     rows = scipy.sparse.csr_array(matrix, dtype=float)
-    codes = find_in_matrix(_folded(rows)).codes
+    codes = find_in_matrix(folded(rows)).codes
     # A row of a few indicators is a few categories, which independent draws repeat.
     few = (rows != 0).sum(axis=1) <= _FEW_ENTRIES
     return Groups.of(np.where(few, -1 - np.arange(len(codes)), codes), _COPIES)
 
 
-def _folded(rows: scipy.sparse.sparray) -> np.ndarray:
-    """A few dense columns that keep the distances of a wide matrix: its own, added up with random signs."""
-    rng, width = np.random.default_rng(0), rows.shape[1]
-    # Each goes to several, so that no two columns end up as one.
-    places = np.repeat(np.arange(width), 4), rng.integers(_HASHED_COLUMNS, size=4 * width)
-    folding = scipy.sparse.csr_array((rng.choice([-1.0, 1.0], 4 * width), places), (width, _HASHED_COLUMNS))
-    return (rows @ folding).astype(np.float32).toarray()
+def _without_common_rows(groups: Groups, x: Matrix | None = None) -> Groups:
+    """A stock text or a row of defaults that stands far more often than any other will come again and again.
 
-
-def _without_common_rows(groups: Groups) -> Groups:
-    """One row that stands far more often than any other, such as all zeros, will come again and again.
-
-    To count it once would hide a large part of the error on new rows.
+    To count it once would hide a large part of the error on new rows. A row of `x` with values of its own is
+    more likely one large subject.
     """
     sizes, rows = groups.sizes, len(groups.codes)
     common = np.flatnonzero(sizes >= max(_COMMON_SHARE * rows, _COMMON_SIZE * np.median(sizes)))
+    if x is not None and len(common) <= _MOST_COMMON_ROWS:
+        others = x[spaced(np.flatnonzero(~np.isin(groups.codes, common)), _SURVEYED)]
+        firsts = x[np.array([np.argmax(groups.codes == one) for one in common], int)]
+        common = common[np.array([_holds_defaults(row, others) for row in firsts], bool)]
     if not 0 < len(common) <= _MOST_COMMON_ROWS:
         return groups
     apart = np.isin(groups.codes, common)
@@ -175,3 +180,9 @@ def _without_common_rows(groups: Groups) -> Groups:
             "count as independent draws; if they are copies, name the groups with groups= or --group"
         )
     return Groups.of(np.where(apart, -1 - np.arange(rows), groups.codes), groups.basis, column=groups.column)
+
+
+def _holds_defaults(row: np.ndarray, others: np.ndarray) -> bool:
+    """Whether most of its cells are 0, empty, or a value that the other rows often have."""
+    is_usual = (others == row[None]).sum(axis=0) > _USUAL_VALUE * len(others)
+    return bool(np.mean((row == 0) | np.isnan(row) | is_usual) >= 0.5)

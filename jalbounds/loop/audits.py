@@ -119,12 +119,13 @@ def _scope(study: Study, stored: StoredAudit, draw: Draws, worst: Draws, stated:
         return f"the table's {len(study.table)} rows, and on the {draw.unused} of them that had no label,"
     if draw.kind != stored.kind and not len(draw.used):
         each = f", one from each group ({study.groups.basis})" * stored.by_group
+        each += " and in no group" * (len(draw.rows) < len(stored.asked))
         whole = not study.picked and len(draw.rows) == len(stored.asked)
         return f"this table's rows{each}" if whole else f"this table's random rows that are set aside{each}"
     if draw.kind != "set-aside":
         return stated.replace("pool", "table")
     if len(draw.rows) < len(stored.asked):
-        return f"new rows like those that are in no group here ({study.groups.basis})"
+        return "new rows like those of the table's that share their group with no other"
     return population(study.groups.basis * stored.by_group)
 
 
@@ -155,6 +156,8 @@ def _next_deltas(study: Study, delta: float) -> dict[str, float]:
 def _as_draw(study: Study, rows: StoredAudit, model: Predictor) -> tuple[Draws, list[Premise]]:
     """The draw, and why it can certify this model no longer, if so."""
     draw, groups = rows.draws(study.groups), study.groups
+    if rows.by_group and not groups.split:
+        return draw, [premises.SPLIT_GROUPS(str(groups))]
     if is_leftover(study, rows):
         # Count the labelled rows too, so that the figure speaks of the whole table.
         used = np.flatnonzero(study.for_training)

@@ -5,6 +5,7 @@ import numpy as np
 from jalbounds.checks import require
 from jalbounds.groups.partition import Groups
 from jalbounds.groups.search import stated_column
+from jalbounds.loop.stored_campaign import begin_campaign
 from jalbounds.loop.study import Study
 from jalbounds.tables.columns import read_column
 
@@ -28,23 +29,22 @@ def search_again(study: Study) -> None:
 
 
 def _change(study: Study, new: Groups) -> None:
-    record, course = study.record, study.record.campaign
-    untouched = course and not (record.labels or course.trial or course.released)
-    if untouched and not np.array_equal(study.groups.codes, new.codes):
+    record, course, audit, old = study.record, study.record.campaign, study.record.audit, study.groups
+    if course and not (record.labels or course.released or set(course.audited) & set(course.first)):
         # No label has been spent, so the rows can be set aside afresh.
-        record.campaign = None
-    if record.campaign is None and record.audit is None:
+        if not np.array_equal(old.codes, new.codes):
+            record.campaign = None
+            study.set_groups(new)
+            return begin_campaign(study, course.delta, course.seed - study.checks)
+    elif not (course or (audit and audit.by_group)):
         return study.set_groups(new)
-    old = study.groups
-    if np.array_equal(old.codes, new.codes):
-        return study.set_groups(new if old.split else new.found_late())
-    if old.split if record.campaign else record.audit and record.audit.by_group:
-        new = new.joined(old)
+    drawn = old if old.drawn_by is None else Groups.of(old.drawn_by, "the groups that rows were set aside by")
+    if not np.array_equal(drawn.codes, new.codes):
+        new = new.joined(drawn)
         require(
-            new.count < old.count,
-            f"{old}, and rows were set aside by those, so they cannot be made smaller now. Hand in any "
-            "labels without --group, run `jalbounds export`, and begin a new loop on the export",
+            new.count < drawn.count,
+            f"rows were set aside by {drawn.count:,} groups, so those cannot be made smaller now. Hand in "
+            "any labels without --group, run `jalbounds export`, and begin a new loop on the export with "
+            "--group",
         )
-    if record.audit:
-        record.audit.by_group = False
-    return study.set_groups(new.found_late())
+    return study.set_groups(new.found_late(drawn.codes))

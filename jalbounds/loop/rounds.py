@@ -61,6 +61,8 @@ def _audit_seed(study: Study, seed: int | None) -> int:
 def is_leftover(study: Study, audit: StoredAudit) -> bool:
     """Whether the rows were set aside from only those that had no label, and so stand for no others."""
     whole = study.groups.count if audit.by_group else len(study.table)
+    if audit.by_group and not study.groups.split:
+        return False
     return audit.kind == "set-aside" and round(1 / audit.probability) < whole
 
 
@@ -147,13 +149,14 @@ def _is_outdated(study: Study, audit: StoredAudit) -> bool:
 
 def _is_fresh(study: Study, audit: StoredAudit) -> bool:
     untouched = study.still_open(audit.rows) == audit.rows
-    return audit.kind == "uniform" and untouched and not _is_outdated(study, audit)
+    return audit.kind == "uniform" and untouched and study.groups.split and not _is_outdated(study, audit)
 
 
 def _begin_audit(study: Study, size: int, seed: int | None) -> StoredAudit:
     record, used = study.record, study.used
     if used.all():
         raise ValueError(f"no unlabelled rows are left to draw an audit from{study.ledger.hint()}")
+    study.set_groups(dataclasses.replace(study.groups, drawn_by=None))
     codes = study.groups.codes if study.groups.matter else None
     draw = draw_audit(len(study.table), size, used=used, groups=codes, seed=_audit_seed(study, seed))
     rows, so_far = draw.rows.tolist(), (len(record.replaced), len(record.checks))
@@ -166,6 +169,10 @@ def _begin_audit(study: Study, size: int, seed: int | None) -> StoredAudit:
 def _draw_more(study: Study, audit: StoredAudit, size: int, seed: int | None) -> list[int]:
     if _is_outdated(study, audit):
         raise ValueError("training went on after this audit was drawn, so it cannot grow; pass --fresh")
+    if audit.by_group and not study.groups.split:
+        raise ValueError(
+            "the groups have changed since this audit was drawn, so it cannot grow; pass --fresh"
+        )
     taken, codes = audit.used + audit.rows, study.groups.codes if audit.by_group else None
     return draw_audit(
         len(study.table), size, used=taken, groups=codes, seed=_audit_seed(study, seed)

@@ -39,10 +39,8 @@ def given_predictions(study: Study) -> Predictor | None:
 
 def begin_campaign(study: Study, delta: float, seed: int | None) -> None:
     """After checks of an earlier loop, it gets only the shares of δ that their rule keeps for new rows."""
-    record, checks, groups = study.record, study.checks, dataclasses.replace(study.groups, split=True)
-    after_picks = bool(
-        record.batches or (record.labels and not record.audits)
-    ) or "adaptive" in study.exported(PICKED)
+    record, checks, groups = study.record, study.checks, dataclasses.replace(study.groups, drawn_by=None)
+    after_picks = bool(record.batches) or "adaptive" in study.exported(PICKED)
     seed = seed_or_fresh(seed) + checks
     course = Course.begin(goal_of(study), study.labelled, groups, delta, seed, after_picks=after_picks)
     course.asked = study.still_open(record.asked)
@@ -70,7 +68,8 @@ class StoredCampaign:
         given, course.goal = given_predictions(study), goal_of(study)
         if given and course.goal.task is None:
             course.goal = msgspec.structs.replace(course.goal, task=given.task)
-        record.task, course.classes, course.unseen = course.goal.task, record.classes, record.unseen
+        record.task, course.classes = course.goal.task, record.classes
+        course.unseen = given is not None and given.digest == record.unseen
         # Rows from `query` are open too.
         course.asked = list(dict.fromkeys(course.asked + study.still_open(study.picked)))
         told = Told(

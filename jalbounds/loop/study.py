@@ -101,7 +101,7 @@ class Study:
         if course:
             return self.groups.kept_with(course.held)
         return (
-            self.groups.with_any_of(audit.rows)
+            self.groups.kept_with(audit.rows)
             if audit and audit.by_group
             else self.mask(audit.rows if audit else [])
         )

@@ -19,7 +19,7 @@ FORMAT = 4
 _FORMAT_3_KEYS = dict.fromkeys(
     ("worksheet", "encoder", "embeddings", "predictions", "measure", "positive", "campaign")
 )
-_FORMAT_4_KEYS = {"groups": None, "classes": None, "unseen": False, "fit": None}
+_FORMAT_4_KEYS = {"groups": None, "classes": None, "unseen": None, "fit": None}
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Label = Annotated[str, msgspec.Meta(pattern=r"\S")]
@@ -83,16 +83,18 @@ class StoredGroups(_Strict):
     basis: str
     stated: bool
     column: str | None
-    split: bool
+    drawn_by: list[Position] | None
 
     @classmethod
     def of(cls, groups: Groups) -> "StoredGroups":
+        drawn_by = None if groups.drawn_by is None else groups.drawn_by.tolist()
         return cls(
-            groups.codes.tolist() if groups else [], groups.basis, groups.stated, groups.column, groups.split
+            groups.codes.tolist() if groups else [], groups.basis, groups.stated, groups.column, drawn_by
         )
 
     def read(self, rows: int) -> Groups:
-        return Groups(np.array(self.codes or range(rows)), self.basis, self.stated, self.column, self.split)
+        drawn_by = None if self.drawn_by is None else np.array(self.drawn_by)
+        return Groups(np.array(self.codes or range(rows)), self.basis, self.stated, self.column, drawn_by)
 
 
 class Inheritance(_Strict):
@@ -152,7 +154,8 @@ class Record(_Strict):
     groups: StoredGroups | None
     """None until they are first needed."""
     classes: list[str] | None
-    unseen: bool
+    unseen: str | None
+    """A digest of the predictions whose model, as the user has stated, never saw the table."""
     fit: tuple[str, str] | None
     """Without a campaign: digests of what the model was last trained on, and of that model."""
 
@@ -169,9 +172,9 @@ class Record(_Strict):
         }
         for key, rows in named.items():
             require(all(0 <= row < self.rows for row in rows), f"`{key}` names a row beyond `rows`")
-        codes = self.groups.codes if self.groups else []
-        require(len(codes) in (0, self.rows), "`groups` needs one entry for each row")
-        require(max(codes, default=-1) + 1 == len(set(codes)), "`groups` skips a number")
+        for codes in filter(None, (self.groups.codes, self.groups.drawn_by) if self.groups else ()):
+            require(len(codes) == self.rows, "`groups` needs one entry for each row")
+            require(max(codes) + 1 == len(set(codes)), "`groups` skips a number")
         require(len(self.discounts) == len(self.checks), "`discounts` needs one entry for each of `checks`")
 
     @property

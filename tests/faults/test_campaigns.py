@@ -202,3 +202,39 @@ def test_campaigns_that_the_last_release_saved_open_whole():
     spelled = jb.Campaign.load(RELEASED / "stops" / "spelled.npz", X, estimator=LogisticRegression())
     assert spelled.status().counts["audit"] == 10 and spelled.status().estimate == 1
     assert finish(spelled, Y, 20).stop and spelled.status().counts["training"] == 60
+
+
+def test_a_look_at_an_easy_goal_does_not_replace_a_better_certificate():
+    campaign = jb.Campaign(X, goal=0.1)
+    finish(campaign, Y, 60)
+    campaign.goal = 0.04
+    finish(campaign, Y, 30, most=30)
+    for goal in (0.45, 0.03):
+        campaign.goal = goal
+        campaign.status()
+    assert len(campaign.ask()) and "stays certified at 0.1;" in campaign.status().advice
+    campaign.goal = 0.1
+    assert campaign.status().stop
+
+
+def test_an_audit_for_an_old_goal_does_not_grow_while_a_row_is_open():
+    campaign = jb.Campaign(X, goal=0.1)
+    finish(campaign, Y, 60, most=60)
+    rows = campaign.ask(10)
+    campaign.tell(rows[1:], Y[rows[1:]])
+    campaign.goal = 0.05
+    assert campaign.ask(30).tolist() == [rows[0]]
+
+
+def test_a_kept_certificate_survives_a_load_with_the_wrong_estimator(tmp_path):
+    right, path = LogisticRegression(), tmp_path / "c.npz"
+    finish(campaign := jb.Campaign(X, goal=0.1, estimator=right), Y, 60)
+    campaign.goal = 0.05
+    campaign.ask()
+    campaign.save(path)
+    wrong = jb.Campaign.load(path, X, estimator=DecisionTreeClassifier(min_samples_leaf=60))
+    wrong.status()
+    wrong.save(path)
+    campaign = jb.Campaign.load(path, X, estimator=right)
+    campaign.goal = 0.1
+    assert campaign.status().stop

@@ -181,9 +181,24 @@ def kinds_of_copies():
     yield "sparse", scipy.sparse.csr_array(np.where(rng.random((60, 500)) < 0.05, 1.0, 0)[who]), who
     yield "a category and noise", frame(subjects(60, 20, 0.02)[0], site=np.array(list("abc"))[who % 3]), who
     yield "an identifier in words", frame(rng.normal(size=x.shape), Subject=[f"S-{at}" for at in who]), who
+    x, _, who = subjects(60, 20, 0, columns=20)
+    yield "a few cells emptied", np.where(rng.random(x.shape) < 0.01, np.nan, x), who
+    orders = rng.random(len(who)), rng.integers(3, size=len(who))
+    yield "customers and their orders", np.column_stack([rng.integers(6, size=(60, 10))[who], *orders]), who
+    x, _, who = subjects(60, 20, 0.35, columns=8)
+    yield "an identifier by any name", frame(x, Kundennummer=who + 100), who
+    yield "an identifier in the index", frame(x, patient_id=who).set_index("patient_id"), who
+    yield "the identifier that matters", frame(x, item_id=who, user_id=rng.integers(40, size=1200)), who
+    who = np.sort(who)
+    yield "an identifier on first rows", frame(x, patient_id=np.where(np.arange(1200) % 20, np.nan, who)), who
+    yield "few large subjects", *subjects(10, 100, 0.02)[::2]
     x, _, who = subjects(3000, 2, 0.05, columns=100)
     yield "pairs in wide rows of any scale", x * 10.0 ** rng.integers(-9, 9, size=100), who
-    words, who = rng.choice([f"w{at}" for at in range(2000)], (100, 20)), np.repeat(np.arange(100), 4)
+    words, who = (
+        rng.choice(["".join(word) for word in rng.choice(list("abcdefghijklmnop"), (2000, 6))], (100, 20)),
+        np.repeat(np.arange(100), 4),
+    )
+    yield "numbered texts", [f"[#{at}] {' '.join(words[one])}" for at, one in enumerate(who)], who
     yield "edited texts", [" ".join(np.delete(words[one], rng.integers(20))) for one in who], who
 
 
@@ -211,6 +226,13 @@ def independent_rows():
         "shops and annotators",
         frame(common, shop=rng.choice(200, 2000).astype(str), annotator_id=np.arange(2000) % 40),
     )
+    yield "a foreign key", frame(x := rng.normal(size=(2000, 2)), category_id=rng.integers(20, size=2000))
+    yield "a rounded total", frame(x, total=(4 * x.sum(axis=1)).round())
+    yield "six default rows", np.vstack([rng.normal(size=(600, 8)), np.eye(8)[np.arange(60) % 6]])
+    yield (
+        "forms with numbers",
+        [f"the order {at} has been {'sent' if at % 2 else 'lost'} today" for at in range(500)],
+    )
     yield "reviews", reviews(1000)[0]
     yield from ((load.__name__, load().data) for load in (load_breast_cancer, load_digits, load_iris))
 
@@ -218,3 +240,51 @@ def independent_rows():
 @pytest.mark.parametrize("X", [pytest.param(X, id=name) for name, X in independent_rows()])
 def test_independent_rows_form_no_groups(X):
     assert jb.find_groups(X).tolist() == list(range(len(X)))
+
+
+def test_heavy_users_stay_groups_and_a_placeholder_is_none():
+    who = np.append(np.repeat(np.arange(1, 301), 5), np.repeat([301, 302, 0], 120))
+    x = np.random.default_rng(0).normal(size=(303, 6))[who]
+    found = jb.find_groups(frame(x + np.random.default_rng(1).normal(size=x.shape), user_id=who))
+    assert len(set(found[who > 300])) == 2 and len(set(found[who == 0])) == 120
+    assert len(set(jb.find_groups(x))) == 303
+
+
+def test_regrouping_before_the_first_label_keeps_delta_and_the_seed(tmp_path):
+    x, y, who = subjects(80, 4, 0.35)
+    loop = Loop(tmp_path, frame(x, patient_id=who, ward=who // 2, guess=y), y)
+    loop.next(
+        "--goal", 0.2, "--delta", 0.001, "--seed", 7, "--predictions", "guess", "--group", "ward", batch=5
+    )
+    assert loop("status", "--group", "patient_id")["groups"] == 80
+    course = json.loads(loop.record.read_text())["campaign"]
+    assert (course["delta"], course["seed"]) == (0.001, 7)
+
+
+def test_a_late_join_can_be_undone_but_not_turned_into_no_groups(tmp_path):
+    x, y, who = subjects(200, 3, 0.35, coin=False)
+    loop = Loop(tmp_path, frame(x, patient_id=who, ward=who // 2), y)
+    assert loop.finish("--goal", 0.2, "--ignore", "ward", batch=60)["stop"]
+    assert not loop("status", "--group", "ward")["stop"]
+    assert "export" in refusal("status", loop.table, "--group", "")
+    assert loop("status", "--group", "patient_id")["stop"]
+
+
+def test_a_late_audit_by_group_certifies_nothing_once_the_groups_change(tmp_path):
+    who = np.append(np.arange(200), np.repeat([200, 201], 100))
+    x, y = easy(400)
+    loop = Loop(tmp_path, frame(x, g=who, site=who // 2, guess=np.where(who < 200, y, "fox")), y)
+    loop("audit", "--target", "y", "--group", "g", "--goal", 0.2, "--sheet", loop.sheet, "--batch", 60)
+    loop.fill()
+    loop("label", loop.sheet)
+    assert "202 groups" in loop("audit", "--predictions", "guess")["subject"]
+    assert loop("audit", "--predictions", "guess", "--group", "site")["guarantee"] == "indicative"
+
+
+def test_a_bound_by_group_on_encoded_categories_says_that_it_saw_them(tmp_path):
+    x, y, who = subjects(80, 4, 0.02, coin=False)
+    words = {}
+    for name, table in {"a.csv": frame(x), "b.csv": frame(x, kind=np.array(list("abc"))[who % 3])}.items():
+        words[name] = Loop(tmp_path, table, y, 320, name)("bound", "--target", "y", "--design", "sampled")
+    assert [one["guarantee"] for one in words.values()] == ["certified", "conditional"]
+    assert "new group" in words["a.csv"]["subject"]

@@ -104,7 +104,7 @@ def test_the_user_may_state_that_their_model_never_saw_the_table(tmp_path):
     (x, y), elsewhere = easy(400), FrozenEstimator(LogisticRegression().fit(*easy(100, 1)))
     status = finish(jb.Campaign(x, goal=0.1, estimator=elsewhere, unseen=True), y, 20)
     assert status.stop and "new rows" in status.subject and status.counts["training"] == 0
-    loop = Loop(tmp_path, frame(x, guess=y, other=y), y)
+    loop = Loop(tmp_path, frame(x, guess=y, other=np.append(y[:-1], "fox")), y)
     assert "this table's rows" in loop.finish("--goal", 0.1, "--predictions", "guess")["subject"]
     assert "new rows" in loop.next("--unseen")["subject"]
     assert "new rows" not in loop.next("--predictions", "other")["subject"]
@@ -215,3 +215,26 @@ def test_an_audit_that_is_given_up_is_announced_and_so_is_the_end_of_the_reserve
     said = run("status", loop.table).out
     assert "No row is left" not in said and "300 rows without a label" in said and "export" in said
     assert len(json.loads(loop.record.read_text())["labels"]) == 300
+
+
+def test_rows_that_are_skipped_may_be_of_other_classes():
+    x, y = easy(1500)
+    y = np.where(np.arange(1500) % 7, y, None)
+    status = finish(jb.Campaign(x, goal=0.45, metric="balanced-error"), y, 200)
+    assert status.stop and float(re.search(r"at most (0\.\d+) of the rows", status.advice)[1]) > 1 / 7
+
+
+def test_what_was_stated_of_one_model_does_not_pass_to_the_next(tmp_path):
+    x, y = easy(400)
+    loop, file = Loop(tmp_path, frame(x), y), tmp_path / "p.csv"
+    pd.DataFrame({"prediction": y}).to_csv(file, index=False)
+    assert "new rows" in loop.finish("--goal", 0.2, "--predictions", file, "--unseen", batch=40)["subject"]
+    pd.DataFrame({"prediction": np.append(y[:-1], "fox")}).to_csv(file, index=False)
+    state = loop.finish(batch=40)
+    assert state["stop"] and "new rows" not in state["subject"]
+
+    first, second = (FrozenEstimator(LogisticRegression().fit(x, labels)) for labels in (y, y[::-1]))
+    finish(campaign := jb.Campaign(x, goal=0.2, estimator=first, unseen=True), y, 40)
+    campaign.save(saved := tmp_path / "c.npz")
+    assert "new rows" in jb.Campaign.load(saved, x, estimator=first).status().subject
+    assert "new rows" not in jb.Campaign.load(saved, x, estimator=second).status().subject
