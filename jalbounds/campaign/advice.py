@@ -134,13 +134,13 @@ def _on_the_audit(now: Situation, status: "Status") -> Iterator[str]:
 
 def _on_the_rows(now: Situation, status: "Status") -> Iterator[str]:
     groups = now.groups
-    if not groups.split:
+    if not groups.split and not status.stop:
         yield (
             f"Now {groups}, which was not known when rows were set aside. A model that has seen a group "
             "cannot be judged on it, so those rows do not count, and a stop that rested on them is "
             f"withdrawn. To audit by group, {_BEGIN_AGAIN}. If the rows are independent, {NO_GROUPS}."
         )
-    elif groups.matter or groups.column:
+    elif groups.split and (groups.matter or groups.column):
         other = f" To name other groups, pass groups= or --group; for none, {NO_GROUPS}." * (
             not groups.stated and not status.stop
         )

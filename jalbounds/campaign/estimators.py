@@ -8,7 +8,7 @@ import numpy as np
 
 from jalbounds.campaign.contenders import Contender, Fixed, Outsider, Refitted
 from jalbounds.checks import require
-from jalbounds.inputs.arrays import TableLike
+from jalbounds.inputs.arrays import TableLike, count_rows
 
 _OF_THE_LABELS = re.compile(r"(?i)\b(class(es)?|class_weight|labels?|targets?|priors?|y)\b")
 
@@ -30,8 +30,9 @@ def as_outsider(estimator: Any, X: TableLike, seed: int, rows: np.ndarray) -> Ou
     outsider = Refitted(estimator, X.tocsr() if hasattr(X, "tocsr") else X, any(map(_is_fitted, parts)))
     made_up = np.arange(len(rows)) % 2
     first, second = (_tried(outsider, rows, labels.astype(object)) for labels in (made_up, 1 - made_up))
-    if first and second and first.identity == second.identity and len(set(first.predict(rows).tolist())) > 1:
-        # No label changes it, so it was finished elsewhere.
+    same = first is not None and second is not None and first.identity == second.identity
+    # No label changes it, so it was finished elsewhere; unless it gives one answer, as a baseline does.
+    if first and same and len(set(first.predict(np.arange(count_rows(X))).tolist())) > 1:
         return Fixed(first)
     return outsider
 

@@ -101,8 +101,9 @@ def status_of(whole: Situation) -> Status:
     met, counts = skill is Skill.SHOWN, _counts(whole)
     runs = reading and course.trial and course.trial.goal == goal
     # An audit that no longer fits hands its rows over to training, once more are asked for.
-    free = ~now.told.answered & ~now.groups.kept_with(course.held[len(course.audited) :])
-    left = bool(now.ahead) or (not runs and bool(free.any()))
+    left = bool(now.ahead) or (
+        len(now.trainable) > 0 if course.trial is None else not (runs or now.told.answered.all())
+    )
     ended = skill in (Skill.SHOWN, Skill.NONE) or not (left or counts["open"])
     more = 0 if met else None if ended else _more_labels(now)
     status = Status(

@@ -61,7 +61,12 @@ def by_identifier(columns: Sequence[Column], rows: int, nearest: Nearest) -> Gro
     unnamed = []
     for column in columns:
         name, values = name_words(column.name), column.values[~gaps_in(column)]
-        if column.is_date or column.entries or not len(values) or (values % 1).any():
+        if (
+            column.is_date
+            or column.entries
+            or not len(values)
+            or not (np.isfinite(values) & (values == np.floor(values))).all()
+        ):
             continue
         is_person = bool(_OF_PERSON.fullmatch(name))
         is_named = is_person or bool(_OF_THING.fullmatch(name))

@@ -60,7 +60,7 @@ def columns_of(X: TableLike) -> list[Column] | None:
     if is_reduced(X) or is_large(X):
         return None
     names, cells = named_cells(X)
-    if names is None and all(column.dtype != TEXT for column in cells):
+    if names is None and not _index_names(X) and all(column.dtype != TEXT for column in cells):
         return None
     return [read_cells(*pair, None) for pair in zip(names or map(str, range(len(cells))), cells, strict=True)]
 
@@ -144,9 +144,13 @@ def _found_in(X: TableLike) -> Groups:
     return find_in_matrix(LargeMatrix(x, x.shape[1]))
 
 
+def _index_names(X: TableLike) -> list[str]:
+    return [name for name in getattr(getattr(X, "index", None), "names", ()) if name is not None]
+
+
 def _index_columns(X: TableLike) -> list[Column]:
     """The named levels of a pandas index, which often hold the identifier."""
-    names = [name for name in getattr(getattr(X, "index", None), "names", ()) if name is not None]
+    names = _index_names(X)
     return (columns_of(X.index.to_frame(index=False)[names]) or []) if names else []
 
 
