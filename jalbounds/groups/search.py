@@ -103,7 +103,7 @@ def find_in_columns(columns: Sequence[Column], rows: int, others: Sequence[Colum
             cells[at] = np.random.default_rng(0).permutation(len(column.categories) + 1)[column.values]
         elif reason is None:
             cells[at] = column.values
-    x = np.column_stack(list(cells.values())) if cells else np.zeros((rows, 0))
+    x = _side_by_side(list(cells.values()), rows)
 
     @functools.cache
     def among(kept: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -131,6 +131,16 @@ def find_in_matrix(x: Matrix) -> Groups:
     varied = np.flatnonzero([len(np.unique(column)) > _MANY_VALUES * len(sample) for column in sample.T])
     measured = only(x, varied) if max(2, x.shape[1] / 2) <= len(varied) < x.shape[1] else x
     return _without_common_rows(groups.joined(near_copies(measured, _COPIES)), x)
+
+
+def _side_by_side(columns: list[np.ndarray], rows: int) -> LargeMatrix:
+    """A matrix of these columns, of which only the rows that are read get copied."""
+
+    def gather(positions: np.ndarray) -> np.ndarray:
+        at = positions[:, 0].astype(int)
+        return np.column_stack([column[at].astype(float) for column in columns])
+
+    return LargeMatrix(np.arange(rows)[:, None], len(columns), (gather,))
 
 
 def _found_in(X: TableLike) -> Groups:

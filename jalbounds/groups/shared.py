@@ -79,17 +79,20 @@ def _with_stragglers(
         hash_rows(cells := only(x, columns)), return_index=True, return_inverse=True
     )
     sizes = np.sqrt(weights[columns] / (2 * _PLACES_A_CELL * weights[columns].sum()))
-    parts = []
-    for rows in np.array_split(first, -(-len(first) * len(columns) // 2**20)):
+    points, step = (
+        np.empty((len(first), _DIMENSIONS), np.float32),
+        2**20 // max(len(columns), _DIMENSIONS) + 1,
+    )
+    for start in range(0, len(first), step):
+        rows = first[start : start + step]
         # Each value stands for a direction of its own, so that a distance counts the cells that differ.
-        bits, points = hash_cells(block := cells[rows]), np.zeros(len(rows) * _DIMENSIONS)
+        bits, sums = hash_cells(block := cells[rows]), np.zeros(len(rows) * _DIMENSIONS)
         starts = np.arange(len(rows))[:, None] * _DIMENSIONS
         for shift in range(0, 16 * _PLACES_A_CELL, 16):
             drawn = (bits >> np.uint64(shift)).astype(np.uint16).astype(int)
             signed = np.where(drawn & _DIMENSIONS, sizes[None], -sizes[None]) * ~np.isnan(block)
-            points += np.bincount((starts + drawn % _DIMENSIONS).ravel(), signed.ravel(), len(points))
-        parts.append(points.reshape(len(rows), -1).astype(np.float32))
-    points = np.concatenate(parts)
+            sums += np.bincount((starts + drawn % _DIMENSIONS).ravel(), signed.ravel(), len(sums))
+        points[start : start + step] = sums.reshape(len(rows), -1)
     # Common values are shared by strangers too, so the usual distance is less than 1.
     points -= points.mean(axis=0, keepdims=True)
     points /= np.sqrt(2 * np.einsum("ij,ij->", points, points) / len(points)) or 1.0
