@@ -2,7 +2,10 @@
 
 import contextvars
 import functools
+import itertools
 import numbers
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Collection
 from types import ModuleType
@@ -44,8 +47,10 @@ def namespace(*values: Tree) -> ModuleType:
 
 
 def warn(message: str) -> None:
-    """Warn of something in the user's data, on behalf of the caller's caller."""
-    warnings.warn(message, stacklevel=3)
+    """Warn of something in the user's data, at the line of theirs that led here."""
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = sum(1 for _ in itertools.takewhile(lambda name: name.startswith("jalbounds."), frames))
+    warnings.warn(message, stacklevel=ours + 1)
 
 
 def require(condition: bool | np.bool_ | Array, message: str | Callable[[], str]) -> None:

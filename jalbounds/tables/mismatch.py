@@ -17,6 +17,7 @@ from jalbounds.tables.usual import FEWEST_KNOWN, Usual
 
 # Fewer new rows say too little about a whole column.
 _FEWEST_NEW = 5
+_WIDTHS_FOR_STARK, _ODD_BY_CHANCE, _NEAR_ZERO = 20, 0.015, 0.03
 _WIDTHS_FOR_FAULT, _MOST_NAMED = 3, 5
 
 
@@ -29,6 +30,8 @@ class Mismatch:
     """What is wrong with each column that differs as a whole."""
     odd: dict[str, np.ndarray]
     """For each column that has any, the rows whose value is unlike all of the table's."""
+    is_stark: bool
+    """Whether an odd value is one that no long tail explains."""
 
     @property
     def odd_rows(self) -> np.ndarray:
@@ -51,7 +54,7 @@ class Mismatch:
             if not allowed:
                 raise ValueError(f"{said}. Correct that or, to predict all the same, pass {option}")
             warn(f"{said}. The predictions may be far off")
-        elif self.odd:
+        elif self.is_stark or len(self.odd_rows) > _ODD_BY_CHANCE * self.rows:
             name, rows = min(self.odd.items(), key=lambda pair: pair[1][0])
             warn(
                 f"{len(self.odd_rows):,} of {self.rows:,} rows hold a value unlike any in the model's table, "
@@ -61,7 +64,7 @@ class Mismatch:
 
 def compare(columns: Sequence[Column], usuals: Sequence[Usual | None]) -> Mismatch:
     """Each new column, beside what the model's table held."""
-    faults, odd, spreads = {}, {}, list[Spread]()
+    faults, odd, spreads, is_stark = {}, {}, list[Spread](), False
     # Values near the largest float overflow, and then compare as they should.
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         for column, usual in zip(columns, usuals, strict=True):
@@ -80,7 +83,19 @@ def compare(columns: Sequence[Column], usuals: Sequence[Usual | None]) -> Mismat
                 faults[column.name] = fault
             if strange.any():
                 odd[column.name] = np.flatnonzero(strange)
-        return Mismatch(len(columns[0].values) if columns else 0, faults | slips(spreads), odd)
+                is_stark |= column.categories is not None or _is_stark(column.values[strange], usual)
+        return Mismatch(len(columns[0].values) if columns else 0, faults | slips(spreads), odd, is_stark)
+
+
+def _is_stark(odd: np.ndarray, usual: Usual) -> bool:
+    """A column that comes near 0 gives a still smaller value now and then, and that is no slip."""
+    sizes, margin = np.abs(usual.quantiles), _WIDTHS_FOR_STARK * (usual.high - usual.low)
+    tiny = (
+        (odd != 0)
+        & (np.abs(odd) < sizes.min() / _WIDTHS_FOR_STARK)
+        & (sizes.min() > _NEAR_ZERO * sizes.max())
+    )
+    return bool((tiny | (odd < usual.low - margin) | (odd > usual.high + margin)).any())
 
 
 def _far_off(values: np.ndarray, usual: Usual) -> str | None:

@@ -118,3 +118,15 @@ def test_the_command_refuses_goes_on_with_a_flag_and_marks_odd_rows(tmp_path):
     pd.concat([NEW[:148], KILOGRAMS[148:]]).to_csv(new, index=False)
     assert as_json("predict", table, new, marked := tmp_path / "marked.csv")["odd_rows"] == 2
     assert [row["jalbounds_odd"] for row in read_rows(marked)] == [""] * 148 + ["grams"] * 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_odd_tail_of_an_ordinary_sample_gets_no_warning():
+    x = np.random.default_rng(0).normal(size=(600, 2))
+    model, new = jb.learn(x[:300], x[:300, 0] > 0), x[300:].copy()
+    new[7, 1] = 12
+    model.predict(new)
+    new[7, 1] = 1200
+    with pytest.warns(UserWarning, match="row 7") as caught:
+        model.predict(new)
+    assert caught[0].filename == __file__
