@@ -1,5 +1,6 @@
 """Coverage of PAC-Bayes, of audits, and of the forms that `evaluate` builds from them."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -141,7 +142,8 @@ def sorted_table(trials: int, delta: float) -> Outcome:
         evaluate(np.zeros((2000, 1)), np.where(labelled, y, np.nan), design="sampled", delta=delta)
         for labelled in (rng.permutation(2000) < 110 for _ in range(trials))
     ]
-    return of_reports(reports, y)
+    # No model beats a constant here, so the bound is held against a coin.
+    return dataclasses.replace(of_reports(reports, y), trivial=0.5)
 
 
 CASES = [

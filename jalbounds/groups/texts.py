@@ -50,4 +50,4 @@ def folded(rows: scipy.sparse.sparray) -> np.ndarray:
     # Each goes to several, so that no two columns end up as one.
     places = np.repeat(np.arange(width), 4), rng.integers(_HASHED_COLUMNS, size=4 * width)
     folding = scipy.sparse.csr_array((rng.choice([-1.0, 1.0], 4 * width), places), (width, _HASHED_COLUMNS))
-    return (rows @ folding).astype(np.float32).toarray()
+    return ((rows @ folding) @ np.eye(_HASHED_COLUMNS)).astype(np.float32)

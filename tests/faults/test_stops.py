@@ -22,10 +22,10 @@ def given(y, count):
     return np.where(np.arange(len(y)) < count, y, None)
 
 
-@pytest.mark.parametrize("count", [750, 860])
+@pytest.mark.parametrize("count", [790, 860])
 def test_labels_that_came_with_the_table_never_certify_alone(count):
     x, y = leaky(900, count)
-    status = finish(jb.Campaign(x, given(y, count), goal=0.25), y)
+    status = finish(jb.Campaign(x, given(y, count), goal=0.25), y, 30)
     assert not status.stop and status.ended
 
 

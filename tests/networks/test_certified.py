@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import jalbounds as jb
+from jalbounds.groups.partition import Groups
 from jalbounds.networks import certifying, prior
 from jalbounds.networks.split import Split
 from jalbounds.optimize.certified import Evidence, Minibatch
@@ -105,7 +106,7 @@ def test_labels_of_pure_noise_give_a_vacuous_bound():
 def test_a_split_keeps_the_rows_apart_and_the_budget(seed):
     rng = np.random.default_rng(seed)
     rows, budget = (int(10 ** rng.uniform(0.7, 5)) for _ in range(2))
-    split = Split.of(rows, budget, rng)
+    split = Split.of(Groups.of_single_rows(rows), budget, rng)
     assert sorted([*split.training, *split.certifying]) == list(range(rows))
     assert split.prior_labels + split.certifying_labels == min(rows, budget)
     assert split.prior_labels <= len(split.training) and 0 < split.certifying_labels <= len(split.certifying)
