@@ -30,8 +30,6 @@ class Mismatch:
     """What is wrong with each column that differs as a whole."""
     odd: dict[str, np.ndarray]
     """For each column that has any, the rows whose value is unlike all of the table's."""
-    is_stark: bool
-    """Whether an odd value is one that no long tail explains."""
 
     @property
     def odd_rows(self) -> np.ndarray:
@@ -54,7 +52,7 @@ class Mismatch:
             if not allowed:
                 raise ValueError(f"{said}. Correct that or, to predict all the same, pass {option}")
             warn(f"{said}. The predictions may be far off")
-        elif self.is_stark or len(self.odd_rows) > _ODD_BY_CHANCE * self.rows:
+        elif self.odd:
             name, rows = min(self.odd.items(), key=lambda pair: pair[1][0])
             warn(
                 f"{len(self.odd_rows):,} of {self.rows:,} rows hold a value unlike any in the model's table, "
@@ -84,7 +82,10 @@ def compare(columns: Sequence[Column], usuals: Sequence[Usual | None]) -> Mismat
             if strange.any():
                 odd[column.name] = np.flatnonzero(strange)
                 is_stark |= column.categories is not None or _is_stark(column.values[strange], usual)
-        return Mismatch(len(columns[0].values) if columns else 0, faults | slips(spreads), odd, is_stark)
+        found = Mismatch(len(columns[0].values) if columns else 0, faults | slips(spreads), odd)
+    # Any sample has a few rows in a column's long tail.
+    by_chance = not is_stark and len(found.odd_rows) <= _ODD_BY_CHANCE * found.rows
+    return dataclasses.replace(found, odd={}) if by_chance else found
 
 
 def _is_stark(odd: np.ndarray, usual: Usual) -> bool:
