@@ -94,7 +94,7 @@ def _is_stark(odd: np.ndarray, usual: Usual) -> bool:
     tiny = (
         (odd != 0)
         & (np.abs(odd) < sizes.min() / _WIDTHS_FOR_STARK)
-        & (sizes.min() > _NEAR_ZERO * sizes.max())
+        & (sizes.min() > _NEAR_ZERO * np.median(sizes))
     )
     return bool((tiny | (odd < usual.low - margin) | (odd > usual.high + margin)).any())
 
