@@ -35,11 +35,7 @@ class FittedSetting:
         """A class or a quantity for each row, as the labels gave them."""
         encoding = self.pool.encoding
         assert encoding is not None
-        x = encoding(X)
-        if encoding.reduction is None:
-            encoding.compared(encoding.columns(X)[0]).report(
-                "X", "allow_mismatch=True", allowed=allow_mismatch
-            )
+        x = encoding.checked(X, allow_mismatch=allow_mismatch)
         return self.pool.in_user_units(self.on_core(self.scaling(x)))
 
     def on_core(self, x: np.ndarray) -> jax.Array:

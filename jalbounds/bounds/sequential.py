@@ -1,7 +1,7 @@
 """Test "the risk is at least `limit`" by betting on one audit row after another.
 
-Each function gives the log of the capital after each row, from a capital of 1. If the risk is at least
-`limit`, the capital is at most a supermartingale, and it grows with `limit`. This is NumPy in float64.
+Each `_capital` function gives the log of the capital after each row, from a capital of 1. If the risk is at
+least `limit`, the capital is at most a supermartingale, and it grows with `limit`. This is NumPy in float64.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,13 @@ import numpy as np
 _BISECTIONS = 24
 ROUNDING = 1e-9
 """Covers rounding in a sum of log-capitals."""
+
+
+def bernoulli_kl(rate: np.ndarray | float, other: np.ndarray | float) -> np.ndarray:
+    """kl(rate ‖ other): what the best constant bet against `other` earns a row, on losses of 0 and 1."""
+    from scipy.special import rel_entr
+
+    return rel_entr(rate, other) + rel_entr(1 - rate, 1 - other)
 
 
 def ratio_capital(

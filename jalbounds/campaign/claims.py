@@ -8,7 +8,7 @@ from jalbounds.campaign.contenders import Fixed
 from jalbounds.campaign.course import FOR_OTHER_CLASSES
 from jalbounds.campaign.situation import Situation
 from jalbounds.certify import premises
-from jalbounds.certify.certificate import Subject, new_rows
+from jalbounds.certify.certificate import SINGLE_ROWS, Subject, new_rows
 from jalbounds.certify.premises import Premise
 
 _SHOWN_CLASSES, _BET = 12, 0.9
@@ -36,7 +36,7 @@ def _scope(now: Situation) -> str:
     only_unlabelled = bool(course.given) and not now.trusts_given
     if not _is_of_this_table(now):
         if not groups.split:
-            return "new rows like those of the table's that share their group with no other"
+            return SINGLE_ROWS
         return new_rows("those that came without a label" if only_unlabelled else "the table's", groups.basis)
     which = " that came without a label" * only_unlabelled
     # Picks take the hard rows from the pool, and the reserve then stands for nothing but itself.

@@ -222,11 +222,13 @@ def upgrade_course(fields: dict[str, Any]) -> dict[str, Any]:
     trial, purse = fields["trial"], fields["purse"]
     if trial and trial["goal"]["metric"] == "balanced-error":
         purse = max(purse - FOR_OTHER_CLASSES * trial["stake"], 0.0)
-    added: dict[str, Any] = {
+    return fields | {
         "uniform": len(fields["reserve"]),
+        "given_share": len(fields["given"]) / max(len(fields["reserve"]), 1),
         "certified": None,
         "notice": None,
         "classes": None,
+        "unseen": False,
+        "purse": purse,
+        "trial": trial and trial | {"met": False},
     }
-    added["given_share"] = len(fields["given"]) / max(len(fields["reserve"]), 1)
-    return fields | added | {"unseen": False, "purse": purse, "trial": trial and trial | {"met": False}}

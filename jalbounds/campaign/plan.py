@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from jalbounds.bounds.sequential import bernoulli_kl
 from jalbounds.campaign.course import PastTrial, Trial
 
 STAKE, PROBE_STAKE = 0.65, 0.3
@@ -121,11 +122,9 @@ def balanced_bets(risks: np.ndarray, limit: float, members: np.ndarray) -> tuple
 
 def growth(risk: np.ndarray | float, limit: np.ndarray | float, rates: bool) -> np.ndarray:
     """The log-capital that a row of weight 1 earns on average."""
-    from scipy.special import rel_entr
-
     risk = np.minimum(risk, limit)
     if rates:
-        return rel_entr(risk, limit) + rel_entr(1 - risk, 1 - limit)
+        return bernoulli_kl(risk, limit)
     gap = limit - risk
     square = risk**2 + gap**2 + 1e-300
     bet = np.minimum(gap / square, _LARGEST_BET / np.maximum(1 - limit, 1e-12))

@@ -6,7 +6,13 @@ import math
 
 import numpy as np
 
-from jalbounds.bounds.sequential import ROUNDING, balanced_capital, least_certified, ratio_capital
+from jalbounds.bounds.sequential import (
+    ROUNDING,
+    balanced_capital,
+    bernoulli_kl,
+    least_certified,
+    ratio_capital,
+)
 from jalbounds.campaign import plan
 from jalbounds.campaign.answers import Told, keys
 from jalbounds.campaign.course import Course
@@ -42,7 +48,9 @@ class Bets:
         return bool(self.capital(limit).max() >= nats + ROUNDING)
 
     def contradicts(self, limit: float) -> bool:
-        return self.estimate > limit and self.weight * _divergence(self.estimate, limit) > _CONTRADICTION
+        return (
+            self.estimate > limit and self.weight * float(bernoulli_kl(self.estimate, limit)) > _CONTRADICTION
+        )
 
     @property
     def is_complete(self) -> bool:
@@ -181,9 +189,3 @@ def _bets(course: Course, told: Told, rows: np.ndarray, predicted: np.ndarray, h
 
 def _mean(losses: np.ndarray, weights: np.ndarray) -> float:
     return float(losses @ weights / weights.sum()) if weights.any() else math.nan
-
-
-def _divergence(rate: float, other: float) -> float:
-    from scipy.special import rel_entr
-
-    return float(rel_entr(rate, other) + rel_entr(1 - rate, 1 - other))

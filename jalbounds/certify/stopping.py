@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from jalbounds.bounds.audit import METHODS
+from jalbounds.bounds.sequential import bernoulli_kl
 from jalbounds.checks import check_choice, check_count, check_delta, check_positive, require
 
 _MOST_LABELS = 10**7
@@ -96,7 +97,7 @@ def _fewest(target: float, expected: float, delta: float, power: float, method: 
 def _succeeds(
     sizes: np.ndarray, target: float, expected: float, delta: float, power: float, method: str
 ) -> np.ndarray:
-    from scipy import special, stats
+    from scipy import stats
 
     errors = stats.binom.ppf(power, sizes, expected)
     if method == "binomial":
@@ -104,5 +105,5 @@ def _succeeds(
     # The best constant bet earns kl(mean ‖ target) a draw. Bets that must learn their size, keep a
     # reserve and, in the anytime form, allow for every horizon, earn less.
     mean = np.minimum(errors / sizes, target)
-    earned = sizes * (special.rel_entr(mean, target) + special.rel_entr(1 - mean, 1 - target))
+    earned = sizes * bernoulli_kl(mean, target)
     return earned * (0.75 if method == "betting" else 0.55) >= -math.log(delta)

@@ -78,8 +78,14 @@ def next_(
     from jalbounds.sheets.sheet import SKIP, check_sheet_path, issue_sheet, replaceable_sheet
 
     stated = Options(task, goal, max_loss, None, missing, ignore, predictions, worksheet, encoder, embeddings)
-    stated = dataclasses.replace(stated, measure=metric or "", positive=positive, certifies_predictions=True)
-    stated = dataclasses.replace(stated, group=group, classes=classes)
+    stated = dataclasses.replace(
+        stated,
+        measure=metric or "",
+        positive=positive,
+        certifies_predictions=True,
+        group=group,
+        classes=classes,
+    )
     with changing_study(file, target, loop, stated, may_begin=True) as study:
         check_sheet_path(study, sheet)
         goal_of(study)

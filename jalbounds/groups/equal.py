@@ -4,8 +4,9 @@ import numpy as np
 
 from jalbounds.groups.partition import Groups
 from jalbounds.inputs.large import Matrix, in_blocks
+from jalbounds.inputs.scaling import surveyed
 
-_SURVEYED, _TESTED, _MOST_COLUMNS = 8192, 512, 64
+_TESTED, _MOST_COLUMNS = 512, 64
 _CORRELATION, _SURPRISE = 3.0, 1e-3
 """Columns are not independent, so a row may be this many times as common as their product says."""
 _USUAL_INDICATOR = 0.65
@@ -49,7 +50,7 @@ def _as_common_as_their_values(x: Matrix, rows: np.ndarray, counts: np.ndarray) 
     """Whether each of `rows` would occur `counts` times if the columns were drawn independently."""
     from scipy.special import gammainc
 
-    sample = np.nan_to_num(x[spaced(np.arange(len(x)), _SURVEYED)].astype(float), nan=np.inf)
+    sample = np.nan_to_num(surveyed(x).astype(float), nan=np.inf)
     sample, rows = np.sort(sample, axis=0), np.nan_to_num(rows.astype(float), nan=np.inf)
     own, expected = counts * len(sample) / len(x), np.full(len(rows), _CORRELATION * len(x))
     for column, values in zip(sample.T, rows.T, strict=True):

@@ -40,14 +40,10 @@ def counts_repeats(column: Column) -> bool:
     return bool(_OF_REPEAT.fullmatch(name_words(column.name)))
 
 
-def gaps_in(column: Column) -> np.ndarray:
-    return np.isnan(column.values) if column.categories is None else column.values < 0
-
-
 def by_column(column: Column, *, stated: bool = False) -> Groups:
     """Rows with one value belong together. A row with an empty cell stands alone."""
     codes = np.unique(column.values, return_inverse=True)[1]
-    keys = np.where(gaps_in(column), -1 - np.arange(len(codes)), codes)
+    keys = np.where(column.gaps, -1 - np.arange(len(codes)), codes)
     return Groups.of(keys, f"rows with the same {column.name!r}", stated=stated, column=column.name)
 
 
@@ -60,7 +56,7 @@ def by_identifier(columns: Sequence[Column], rows: int, nearest: Nearest) -> Gro
     found: list[tuple[bool, bool, bool, int, int, Groups]] = []
     unnamed = []
     for column in columns:
-        name, values = name_words(column.name), column.values[~gaps_in(column)]
+        name, values = name_words(column.name), column.values[~column.gaps]
         if (
             column.is_date
             or column.entries
@@ -123,7 +119,7 @@ def _holds_codes(column: Column) -> bool:
 
 def _tidied(column: Column) -> Column:
     """An identifier that stands only on each group's first row is filled down. A placeholder is a gap."""
-    gaps, values, names = gaps_in(column), column.values.astype(float), column.categories
+    gaps, values, names = column.gaps, column.values.astype(float), column.categories
     kinds, counts = np.unique(values[~gaps], return_counts=True)
     if counts.max() == 1 and gaps.mean() >= 0.5 and not gaps[0]:
         return dataclasses.replace(column, values=values[~gaps][np.cumsum(~gaps) - 1])

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from jalbounds.checks import require, warn
 from jalbounds.groups.equal import exact_copies, spaced
-from jalbounds.groups.identifiers import by_column, by_identifier, counts_repeats, gaps_in
+from jalbounds.groups.identifiers import by_column, by_identifier, counts_repeats
 from jalbounds.groups.near import near_copies, nearest_rows
 from jalbounds.groups.partition import Groups
 from jalbounds.groups.shared import only, with_shared_cells
@@ -17,6 +17,7 @@ from jalbounds.inputs.arrays import TableLike, count_rows, to_numpy
 from jalbounds.inputs.classes import label_key
 from jalbounds.inputs.large import LargeMatrix, Matrix, is_large
 from jalbounds.inputs.missing import is_missing
+from jalbounds.inputs.scaling import surveyed
 from jalbounds.inputs.sparse import as_sparse, check_sparse, is_reduced
 from jalbounds.tables.cells import TEXT
 from jalbounds.tables.columns import FREE_TEXT, OWN_PREFIX, Column, read_cells, why_left_out
@@ -26,7 +27,7 @@ GROUP = f"{OWN_PREFIX}group"
 """The column in which an export carries its loop's groups."""
 
 _COPIES = "copies and near copies of a row"
-_SURVEYED, _MANY_VALUES, _FEW_ENTRIES = 8192, 0.4, 3
+_MOST_COMPARED, _MANY_VALUES, _FEW_ENTRIES = 8192, 0.4, 3
 _USUAL_VALUE = 0.1
 _MOST_COMMON_ROWS, _COMMON_SHARE, _COMMON_SIZE, _NOTABLE_SHARE = 20, 0.01, 10, 0.1
 
@@ -80,7 +81,7 @@ def stated_groups(groups: TableLike, rows: int) -> Groups:
 
 
 def stated_column(column: Column) -> Groups:
-    empty = gaps_in(column)
+    empty = column.gaps
     require(
         not empty.any(),
         f"the group column {column.name!r} has no value in row {empty.argmax()}; give every row a group",
@@ -96,7 +97,7 @@ def find_in_columns(columns: Sequence[Column], rows: int, others: Sequence[Colum
     entries = [entry for one in columns if not counts_repeats(one) for entry in one.entries or [one]]
     reasons = [why_left_out(column, every) for column in entries]
     for at, (column, reason) in enumerate(zip(entries, reasons, strict=True)):
-        if reason == FREE_TEXT and gaps_in(column).mean() < 0.5:
+        if reason == FREE_TEXT and column.gaps.mean() < 0.5:
             groups = groups.joined(_without_common_rows(text_copies(column)))
         if column.categories is not None and reason in (None, FREE_TEXT):
             # In random order, so that neighbours in the alphabet are not near each other.
@@ -127,7 +128,7 @@ def find_in_matrix(x: Matrix) -> Groups:
     """In numbers alone. The rows are read a block at a time."""
     groups = with_shared_cells(x, exact_copies(x, _COPIES), _COPIES)
     # Noise gives a measurement many values, while a count or a category may differ freely between copies.
-    sample = x[spaced(np.arange(len(x)), _SURVEYED)]
+    sample = surveyed(x)
     varied = np.flatnonzero([len(np.unique(column)) > _MANY_VALUES * len(sample) for column in sample.T])
     measured = only(x, varied) if max(2, x.shape[1] / 2) <= len(varied) < x.shape[1] else x
     return _without_common_rows(groups.joined(near_copies(measured, _COPIES)), x)
@@ -182,7 +183,7 @@ def _without_common_rows(groups: Groups, x: Matrix | None = None) -> Groups:
     sizes, rows = groups.sizes, len(groups.codes)
     common = np.flatnonzero(sizes >= max(_COMMON_SHARE * rows, _COMMON_SIZE * np.median(sizes)))
     if x is not None and len(common) <= _MOST_COMMON_ROWS:
-        others = x[spaced(np.flatnonzero(~np.isin(groups.codes, common)), _SURVEYED)]
+        others = x[spaced(np.flatnonzero(~np.isin(groups.codes, common)), _MOST_COMPARED)]
         firsts = x[np.array([np.argmax(groups.codes == one) for one in common], int)]
         common = common[np.array([_holds_defaults(row, others) for row in firsts], bool)]
     if not 0 < len(common) <= _MOST_COMMON_ROWS:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from jalbounds.groups.equal import exact_copies, hash_cells, hash_rows, spaced
+from jalbounds.groups.equal import exact_copies, hash_cells, hash_rows
 from jalbounds.groups.near import linked
 from jalbounds.groups.partition import Groups
 from jalbounds.inputs.large import LargeMatrix, Matrix, in_blocks
+from jalbounds.inputs.scaling import surveyed
 
 _SHARED = "rows that are equal in most columns"
-_SURVEYED, _COMPARISONS, _FEWEST_PROBES, _MOST_PROBES = 8192, 2**28, 16, 128
+_COMPARISONS, _FEWEST_PROBES, _MOST_PROBES = 2**28, 16, 128
 _STEADY, _STEADY_COLUMNS, _FEWEST_COLUMNS = 0.85, 0.6, 3
 _MOST_LEVELS, _SLACK = 30, 1.25
 _CLOSE, _RADIUS, _DIMENSIONS, _PLACES_A_CELL = 0.75, 0.4, 64, 2
@@ -22,7 +23,7 @@ def only(x: Matrix, columns: np.ndarray) -> LargeMatrix:
 
 def with_shared_cells(x: Matrix, copies: Groups, basis: str) -> Groups:
     """`copies`, joined with the rows that are equal in the columns that stay the same among close rows."""
-    sample = x[spaced(np.arange(len(x)), _SURVEYED)]
+    sample = surveyed(x)
     counts = [np.unique(column, return_counts=True)[1] for column in sample.T]
     # What it tells that two rows agree in a column, in nats.
     weights = np.array([-np.log(np.sum((some / len(sample)) ** 2)) for some in counts])

@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse
 
 from jalbounds.groups.equal import hash_rows
-from jalbounds.groups.identifiers import gaps_in
 from jalbounds.groups.near import near_copies
 from jalbounds.groups.partition import Groups
 from jalbounds.tables.columns import Column
@@ -27,7 +26,7 @@ def text_copies(column: Column) -> Groups:
         found += _alike(texts, basis, token_pattern=r"\w+")
         found += _alike(texts, basis, analyzer="char_wb", ngram_range=(3, 3))
     codes = functools.reduce(Groups.joined, found).codes[column.values]
-    return Groups.of(np.where(gaps_in(column), -1 - np.arange(len(codes)), codes), basis)
+    return Groups.of(np.where(column.gaps, -1 - np.arange(len(codes)), codes), basis)
 
 
 def _alike(texts: list[str], basis: str, **terms: object) -> list[Groups]:

@@ -67,15 +67,14 @@ class LearnedModel:
 
     def _features(self, X: TableLike, allow_mismatch: bool) -> Matrix:
         encoding = self.encoding
-        large = LargeMatrix.of(X, "X", gaps=True) if is_large(X) else None
-        if encoding.reduction is not None:
-            return large.then(encoding) if large else encoding(X)
-        columns, rows = encoding.columns(surveyed(large) if large else X)
-        # Faulty cells are named before any difference is.
-        x = large.then(encoding) if large else encoding.features(columns, rows)
-        found = encoding.compared(columns)
-        found = dataclasses.replace(found, odd={}) if large else found
-        found.report("X", "allow_mismatch=True", allowed=allow_mismatch)
+        if not is_large(X):
+            return encoding.checked(X, allow_mismatch=allow_mismatch)
+        large = LargeMatrix.of(X, "X", gaps=True)
+        x = large.then(encoding)
+        if encoding.reduction is None:
+            # A sample shows a whole column's fault, but not which rows are odd.
+            found = dataclasses.replace(encoding.compared(encoding.columns(surveyed(large))[0]), odd={})
+            found.report("X", "allow_mismatch=True", allowed=allow_mismatch)
         return x
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from jalbounds.api.audit import audit
 from jalbounds.certify import premises
 from jalbounds.certify.audit import Audit, decision
-from jalbounds.certify.certificate import METRICS, Subject, population, restated
+from jalbounds.certify.certificate import METRICS, SINGLE_ROWS, Subject, population, restated
 from jalbounds.certify.constant import Constant
 from jalbounds.certify.draws import Draws
 from jalbounds.certify.premises import Premise
@@ -125,7 +125,7 @@ def _scope(study: Study, stored: StoredAudit, draw: Draws, worst: Draws, stated:
     if draw.kind != "set-aside":
         return stated.replace("pool", "table")
     if len(draw.rows) < len(stored.asked):
-        return "new rows like those of the table's that share their group with no other"
+        return SINGLE_ROWS
     return population(study.groups.basis * stored.by_group)
 
 

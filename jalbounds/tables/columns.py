@@ -53,6 +53,11 @@ class Column:
     escaped: "Column | None" = None
     """The column with a workbook's escapes left in, of which a loop's record may hold the digest."""
 
+    @property
+    def gaps(self) -> np.ndarray:
+        """A mask of the rows without a value."""
+        return np.isnan(self.values) if self.categories is None else self.values < 0
+
 
 def read_column(table: Table, position: int) -> Column:
     """Read a column as numbers if nearly all of it is, else as categories."""
@@ -141,9 +146,8 @@ def why_left_out(column: Column, rows: np.ndarray) -> str | None:
         return column.unusable
     if column.name.startswith(OWN_PREFIX):
         return "written by jalbounds, and may hold the labels"
-    values = column.values[rows]
-    present = values[~np.isnan(values)] if column.categories is None else values[values >= 0]
-    filled = np.count_nonzero(~np.isnan(column.values) if column.categories is None else column.values >= 0)
+    values, has_value = column.values[rows], ~column.gaps
+    present, filled = values[has_value[rows]], np.count_nonzero(has_value)
     few = f"filled in only {filled:,} row{'s' if filled > 1 else ''}"
     if not filled:
         return f"only marks for no value, such as {column.placeholder!r}" if column.placeholder else "empty"

@@ -108,6 +108,16 @@ class Encoding:
             return self.reduction(matrix)
         return self.features(*self.columns(X))
 
+    def checked(self, X: TableLike, *, allow_mismatch: bool) -> np.ndarray:
+        """The features of new rows, which are refused if they do not match this encoding's table."""
+        if self.reduction is not None:
+            return self(X)
+        columns, rows = self.columns(X)
+        # Faulty cells are named before any difference is.
+        x = self.features(columns, rows)
+        self.compared(columns).report("X", "allow_mismatch=True", allowed=allow_mismatch)
+        return x
+
     def columns(self, X: TableLike) -> tuple[list[Column], int]:
         """The column of `X` for each code, and the number of rows."""
         if (matrix := as_sparse(X)) is not None and not _names(X):

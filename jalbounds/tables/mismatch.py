@@ -69,12 +69,13 @@ def compare(columns: Sequence[Column], usuals: Sequence[Usual | None]) -> Mismat
             if usual is None or usual.rows < FEWEST_KNOWN:
                 continue
             if column.categories is None:
-                empty, strange = np.isnan(column.values), usual.far(column.values, 1)
+                strange = usual.far(column.values, 1)
                 spreads += filter(None, [Spread.of(column.name, column.values, usual)])
                 fault = _far_off(column.values, usual) if strange.any() else None
             else:
-                empty, unknown = column.values < 0, usual.unknown(column)
+                unknown = usual.unknown(column)
                 strange, fault = unknown & (usual.is_closed), _spelled_otherwise(column, unknown, usual)
+            empty = column.gaps
             if len(empty) >= _FEWEST_NEW and empty.mean() >= max(0.8, usual.empty + 0.6):
                 fault = f"is empty in {empty.mean():.0%} of the rows, against {usual.empty:.0%} in the table"
             if fault:
