@@ -19,7 +19,7 @@ from flax import linen
 import jalbounds as jb
 from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.integrations.networks import from_linen
-from jalbounds.optimize.certified import fit_rule
+from jalbounds.learning.networks import fit_rule
 
 DELTA, REPLAYS = 0.05, 1000
 

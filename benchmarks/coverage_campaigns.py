@@ -22,7 +22,7 @@ from jalbounds.campaign.pilot import Pilot
 from jalbounds.campaign.situation import unseen
 from jalbounds.campaign.trials import Reading, read_trial
 from jalbounds.certify.metrics import Goal
-from jalbounds.groups.partition import Groups
+from jalbounds.data.groups.partition import Groups
 
 ROWS, BATCH, SHORTFALL = 4000, 150, 0.002
 

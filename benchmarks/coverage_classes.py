@@ -25,8 +25,8 @@ from benchmarks.coverage_problems import (
 )
 from jalbounds.api.bound import bound, bound_over_radii
 from jalbounds.api.envelope import envelope_bound
-from jalbounds.ipm.measures import MMD
-from jalbounds.models.catalogue import setting
+from jalbounds.core.ipm.measures import MMD
+from jalbounds.core.models.catalogue import setting
 
 CLASSIFIER = setting("svm-clipped-hinge", radius=2.0, bias_radius=0.25)
 REGRESSOR = setting("linear-l1", radius=0.3, bias_radius=0.05)

@@ -12,7 +12,7 @@ from benchmarks.coverage_problems import LINE, ROWS, TABLES, Case, Outcome, chan
 from jalbounds.api.audit import audit, draw_audit
 from jalbounds.api.evaluate import evaluate
 from jalbounds.api.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
-from jalbounds.bounds.audit import audit_bound
+from jalbounds.core.bounds.audit import audit_bound
 
 # Posterior means (weight, bias). The first is the prior's, which leaves the bound no slack for KL.
 POSTERIORS = np.array([6.0, 0.0]) + np.vstack([np.zeros(2), np.random.default_rng(1).normal(size=(19, 2))])

@@ -13,7 +13,7 @@ from jax.scipy.special import ndtr
 
 import jalbounds as jb
 from benchmarks.coverage_problems import LINE, ROWS, Case, Outcome, chance_of_one
-from jalbounds.optimize.certified import fit_rule
+from jalbounds.learning.networks import fit_rule
 
 PASSED, LABELS, DRAWS = 800, 200, 10
 PRIOR = jb.GaussianPrior(np.float32(20 * LINE), 1.0)

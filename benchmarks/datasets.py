@@ -5,7 +5,7 @@ import pathlib
 
 import numpy as np
 
-from jalbounds.experiments.replay import Dataset, pool_and_test
+from jalbounds.integrations.experiments.replay import Dataset, pool_and_test
 
 _MOST_CLASSES = 10
 _MOST_ROWS = 10_000

@@ -5,7 +5,7 @@ from skactiveml import pool as peers
 from skactiveml.classifier import SklearnClassifier
 from sklearn.linear_model import LogisticRegression
 
-from jalbounds.experiments.replay import Dataset, Strategy
+from jalbounds.integrations.experiments.replay import Dataset, Strategy
 
 
 def peer_strategies(pool: Dataset, seed: int) -> dict[str, Strategy]:

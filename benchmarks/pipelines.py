@@ -12,15 +12,22 @@ from sklearn import ensemble, svm
 
 import jalbounds as jb
 from benchmarks.peers import greedy_sampling, peer_strategies
-from jalbounds.experiments.baselines import usual_strategies
-from jalbounds.experiments.replay import Dataset, error_of, judged_error, learned_error, replay, simple_judge
-from jalbounds.learner.geometry import Geometry
-from jalbounds.learner.picking import fill_batch
-from jalbounds.learner.shortlist import Pool
-from jalbounds.learner.training import train
-from jalbounds.models.mixture import Mixture
-from jalbounds.optimize.local import fit_query
-from jalbounds.shifts.variance import Outlooks
+from jalbounds.api.learner.geometry import Geometry
+from jalbounds.api.learner.picking import fill_batch
+from jalbounds.api.learner.shortlist import Pool
+from jalbounds.api.learner.training import train
+from jalbounds.core.models.mixture import Mixture
+from jalbounds.core.optimize.local import fit_query
+from jalbounds.core.shifts.variance import Outlooks
+from jalbounds.integrations.experiments.baselines import usual_strategies
+from jalbounds.integrations.experiments.replay import (
+    Dataset,
+    error_of,
+    judged_error,
+    learned_error,
+    replay,
+    simple_judge,
+)
 
 OURS, BASELINE, JUDGED = "jalbounds", "random picks, judge", "our picks, judge"
 SHARE, PAPER = "share of the greedy gain", "the paper's bound"

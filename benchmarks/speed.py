@@ -16,9 +16,9 @@ import ot
 import jalbounds as jb
 from benchmarks.datasets import clusters
 from benchmarks.report import print_header, print_machine, print_row
-from jalbounds.transport.blocks import map_rows
-from jalbounds.transport.distances import distances
-from jalbounds.transport.sinkhorn import sinkhorn_solver
+from jalbounds.core.transport.blocks import map_rows
+from jalbounds.core.transport.distances import distances
+from jalbounds.core.transport.sinkhorn import sinkhorn_solver
 
 
 def once(work: Callable[[], object]) -> float:

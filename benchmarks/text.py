@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jalbounds as jb
 from benchmarks.report import print_header, print_machine, print_row
-from jalbounds.tables.encoding import fit_encoding
+from jalbounds.data.features.encoding import fit_encoding
 
 LABELS, BATCH, TIMED_TEXTS = 350, 50, 20_000
 

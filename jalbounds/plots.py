@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jalbounds.certify.certificate import Bound
-from jalbounds.checks import check_length, check_points, check_weights, require
-from jalbounds.experiments.compare import Comparison
-from jalbounds.inputs.arrays import TableLike, as_features, to_numpy
-from jalbounds.terms.terms import TERMS
-from jalbounds.transport.distances import cast_clouds
-from jalbounds.transport.kantorovich import optimal_plan
+from jalbounds.core.checks import check_length, check_points, check_weights, require
+from jalbounds.core.terms.terms import TERMS
+from jalbounds.core.transport.distances import cast_clouds
+from jalbounds.core.transport.kantorovich import optimal_plan
+from jalbounds.data.arrays import TableLike, as_features, to_numpy
+from jalbounds.integrations.experiments.compare import Comparison
 
 __all__ = ["learning_curves", "query_distribution", "terms", "transport_plan"]
 

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jalbounds.checks import checked, require
+from jalbounds.core.checks import checked, require
 
 
 @checked

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jalbounds import programs
-from jalbounds.terms.terms import Terms
+from jalbounds.api import programs
+from jalbounds.core.terms.terms import Terms
 
 X = np.array([[4.0, 2.0], [2.0, 10.0]])
 

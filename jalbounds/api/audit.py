@@ -4,18 +4,18 @@ import hashlib
 
 import numpy as np
 
-from jalbounds.bounds.audit import METHODS, checked_losses, mean_bound
 from jalbounds.certify import premises
 from jalbounds.certify.audit import Audit, advised_on_a_miss, decision, size_needed
 from jalbounds.certify.certificate import Certificate, Subject, population
 from jalbounds.certify.draws import AuditDraw, Draws, seed_or_fresh
 from jalbounds.certify.premises import Premise
 from jalbounds.certify.stopping import delta_for_check
-from jalbounds.checks import check_choice, check_count, check_weights, require
-from jalbounds.groups.partition import Groups
-from jalbounds.groups.search import groups_of, stated_groups
-from jalbounds.inputs.arrays import TableLike, as_positions, to_numpy
-from jalbounds.terms.terms import Terms
+from jalbounds.core.bounds.audit import METHODS, checked_losses, mean_bound
+from jalbounds.core.checks import check_choice, check_count, check_weights, require
+from jalbounds.core.terms.terms import Terms
+from jalbounds.data.arrays import TableLike, as_positions, to_numpy
+from jalbounds.data.groups.partition import Groups
+from jalbounds.data.groups.search import groups_of, stated_groups
 
 _BY_GROUPS = "as given to the draw"
 

@@ -9,19 +9,30 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jalbounds.bounds.paper import theorem_1, theorem_2
-from jalbounds.bounds.repaired import chosen_bound, noise_free_bound, on_population, rounded_up, sampled_bound
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import POPULATION, Bound, Certificate, Subject
 from jalbounds.certify.premises import Premise
 from jalbounds.certify.refute import repeats_premises, shift_premises
-from jalbounds.checks import as_array, check_choice, check_delta, check_weights, checked, require, widen
-from jalbounds.ipm.measures import Measure, as_measure, checked_smoothness
-from jalbounds.models.setting import RADIUS_TOLERANCE, Setting, loss_shape
-from jalbounds.numerics import as_float
-from jalbounds.pytrees import Array, ArrayLike, Params, Scalar
-from jalbounds.terms.complexity import Complexity, climbed_rademacher, jensen_rademacher, sampled_rademacher
-from jalbounds.terms.labelled import gather
+from jalbounds.core.bounds.paper import theorem_1, theorem_2
+from jalbounds.core.bounds.repaired import (
+    chosen_bound,
+    noise_free_bound,
+    on_population,
+    rounded_up,
+    sampled_bound,
+)
+from jalbounds.core.checks import as_array, check_choice, check_delta, check_weights, checked, require, widen
+from jalbounds.core.ipm.measures import Measure, as_measure, checked_smoothness
+from jalbounds.core.models.setting import RADIUS_TOLERANCE, Setting, loss_shape
+from jalbounds.core.numerics import as_float
+from jalbounds.core.pytrees import Array, ArrayLike, Params, Scalar
+from jalbounds.core.terms.complexity import (
+    Complexity,
+    climbed_rademacher,
+    jensen_rademacher,
+    sampled_rademacher,
+)
+from jalbounds.core.terms.labelled import gather
 
 FORMS = ("published", "passive", "repaired")
 
@@ -70,7 +81,7 @@ def bound(
     Returns: a `Bound`: the four terms, their `total`, the `guarantee` word and its `assumptions`.
     Raises: ValueError for rows, labels or `params` outside the setting, or options that do not go together.
 
-    >>> from jalbounds.models.catalogue import setting
+    >>> from jalbounds.core.models.catalogue import setting
     >>> x = jnp.linspace(-1, 1, 1000)[:, None]
     >>> labelled = jax.random.permutation(jax.random.key(0), 1000) < 500
     >>> data = (setting("logistic-log"), {"w": jnp.array([0.5])}, x, x[:, 0] > 0, labelled)
@@ -181,7 +192,7 @@ def bound_over_radii(
     Returns: that `Bound`, with all of `delta` spent.
     Raises: ValueError as `bound` does, and if no setting holds the model.
 
-    >>> from jalbounds.models.catalogue import setting
+    >>> from jalbounds.core.models.catalogue import setting
     >>> radii = [setting("logistic-log", radius=radius) for radius in (1.0, 3.0)]
     >>> round(float(bound_over_radii(radii, {"w": jnp.array([2.0])}, [[1.0]], [1], [True]).trivial), 2)
     3.05

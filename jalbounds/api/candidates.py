@@ -7,16 +7,16 @@ import jax
 import numpy as np
 
 from jalbounds.api.labelled_pool import LabelledPool
+from jalbounds.api.learner.geometry import Geometry
+from jalbounds.api.learner.machine import Machine
+from jalbounds.api.learner.model import LearnedModel
+from jalbounds.api.learner.training import train
 from jalbounds.certify.premises import Premise
-from jalbounds.inputs.arrays import TableLike
-from jalbounds.learner.geometry import Geometry
-from jalbounds.learner.learned import LearnedModel
-from jalbounds.learner.machine import Machine
-from jalbounds.learner.training import train
-from jalbounds.models.setting import Setting
-from jalbounds.pytrees import Array, Params, Scalar
-from jalbounds.terms.terms import Terms
-from jalbounds.transport.blocks import map_rows
+from jalbounds.core.models.setting import Setting
+from jalbounds.core.pytrees import Array, Params, Scalar
+from jalbounds.core.terms.terms import Terms
+from jalbounds.core.transport.blocks import map_rows
+from jalbounds.data.arrays import TableLike
 
 LEARNED = "the learned model"
 

@@ -8,26 +8,33 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jalbounds import checks
+from jalbounds.api.networks import certifying, scoring
+from jalbounds.api.networks.journal import Stage, open_journal, restored
+from jalbounds.api.networks.labels import Labeller
+from jalbounds.api.networks.prior import (
+    Optimizer,
+    Recipe,
+    adamw_for,
+    default_steps,
+    first_network,
+    learn_prior,
+)
+from jalbounds.api.networks.rows import HostRows
+from jalbounds.api.networks.run import Run, Seeds
+from jalbounds.api.networks.split import Split, check_budget
 from jalbounds.api.weighted import weighted_pac_bayes
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate, Subject, population
 from jalbounds.certify.constant import Constant
-from jalbounds.checks import require
-from jalbounds.groups.partition import Groups
-from jalbounds.groups.search import groups_of
-from jalbounds.inputs.arrays import TableLike
-from jalbounds.inputs.classes import MAX_CLASSES
-from jalbounds.models.hypothesis import Hypothesis
-from jalbounds.models.network import Network
-from jalbounds.networks import certifying, scoring
-from jalbounds.networks.journal import Stage, open_journal, restored
-from jalbounds.networks.labels import Labeller
-from jalbounds.networks.prior import Optimizer, Recipe, adamw_for, default_steps, first_network, learn_prior
-from jalbounds.networks.rows import HostRows
-from jalbounds.networks.run import Run, Seeds
-from jalbounds.networks.split import Split, check_budget
-from jalbounds.pytrees import ArrayLike, Params, Scalar
+from jalbounds.core import checks
+from jalbounds.core.checks import require
+from jalbounds.core.models.hypothesis import Hypothesis
+from jalbounds.core.models.network import Network
+from jalbounds.core.pytrees import ArrayLike, Params, Scalar
+from jalbounds.data.arrays import TableLike
+from jalbounds.data.groups.partition import Groups
+from jalbounds.data.groups.search import groups_of
+from jalbounds.data.labels.classes import MAX_CLASSES
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,18 +2,18 @@
 
 import jax.numpy as jnp
 
-from jalbounds import checks
-from jalbounds.bounds.envelope import envelope_terms
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate
 from jalbounds.certify.refute import shift_premises
-from jalbounds.checks import as_array, checked, is_concrete, namespace, require, widen
-from jalbounds.ipm.measures import checked_smoothness
-from jalbounds.models.losses import Absolute, Loss
-from jalbounds.numerics import as_float
-from jalbounds.pytrees import ArrayLike, Scalar
-from jalbounds.terms.labelled import gather
-from jalbounds.transport.distances import cast_clouds
+from jalbounds.core import checks
+from jalbounds.core.bounds.envelope import envelope_terms
+from jalbounds.core.checks import as_array, checked, is_concrete, namespace, require, widen
+from jalbounds.core.ipm.measures import checked_smoothness
+from jalbounds.core.models.losses import Absolute, Loss
+from jalbounds.core.numerics import as_float
+from jalbounds.core.pytrees import ArrayLike, Scalar
+from jalbounds.core.terms.labelled import gather
+from jalbounds.core.transport.distances import cast_clouds
 
 
 @checked

@@ -14,25 +14,25 @@ from jalbounds.api.candidates import LEARNED, Candidate, FittedSetting, distance
 from jalbounds.api.envelope import envelope_bound
 from jalbounds.api.holdout import group_holdout, holdout
 from jalbounds.api.labelled_pool import LabelledPool, feature_scaling, fit_labelled, named_setting, read_pool
+from jalbounds.api.learner.geometry import Geometry
+from jalbounds.api.learner.model import LearnedModel
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import METRICS, Certificate, Subject, new_rows
 from jalbounds.certify.constant import Constant
 from jalbounds.certify.draws import Draws
 from jalbounds.certify.refute import repeats_premises
 from jalbounds.certify.report import Figure, Report, advise, terms_in_units
-from jalbounds.checks import check_delta, require
-from jalbounds.groups.search import groups_of, without_column
-from jalbounds.inputs.arrays import TableLike, to_numpy
-from jalbounds.inputs.missing import Mark
-from jalbounds.inputs.scaling import moderate
-from jalbounds.ipm.measures import Repaired, checked_smoothness
-from jalbounds.learner.geometry import Geometry
-from jalbounds.learner.learned import LearnedModel
-from jalbounds.models import losses
-from jalbounds.models.setting import Setting
-from jalbounds.numerics import rounding_error
-from jalbounds.terms.labelled import gather
-from jalbounds.terms.terms import Terms
+from jalbounds.core.checks import check_delta, require
+from jalbounds.core.ipm.measures import Repaired, checked_smoothness
+from jalbounds.core.models import losses
+from jalbounds.core.models.setting import Setting
+from jalbounds.core.numerics import rounding_error
+from jalbounds.core.terms.labelled import gather
+from jalbounds.core.terms.terms import Terms
+from jalbounds.data.arrays import TableLike, to_numpy
+from jalbounds.data.features.scaling import moderate
+from jalbounds.data.groups.search import groups_of, without_column
+from jalbounds.data.labels.missing import Mark
 
 _RADII = (0.3, 1.0, 3.0)
 _FEWEST_TO_SPLIT = 6

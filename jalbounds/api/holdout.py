@@ -11,21 +11,21 @@ import numpy as np
 
 from jalbounds.api.candidates import Candidate, distance, fitted, learned
 from jalbounds.api.labelled_pool import LabelledPool
-from jalbounds.bounds.audit import audit_bound
+from jalbounds.api.learner.geometry import Geometry
+from jalbounds.api.learner.machine import Machine
+from jalbounds.api.learner.training import basis_of
 from jalbounds.certify.draws import Draws
-from jalbounds.checks import require
-from jalbounds.groups.partition import Groups
-from jalbounds.inputs.arrays import TableLike
-from jalbounds.ipm.divergences import total_variation
-from jalbounds.ipm.measures import MEASURES, Divergence, LossShape
-from jalbounds.learner.geometry import Geometry
-from jalbounds.learner.machine import Machine
-from jalbounds.learner.training import basis_of
-from jalbounds.models.posterior import Covariance
-from jalbounds.numerics import normalise, rounding_error
-from jalbounds.pytrees import Scalar
-from jalbounds.tables.encoding import fit_encoding
-from jalbounds.terms.terms import Terms
+from jalbounds.core.bounds.audit import audit_bound
+from jalbounds.core.checks import require
+from jalbounds.core.ipm.divergences import total_variation
+from jalbounds.core.ipm.measures import MEASURES, Divergence, LossShape
+from jalbounds.core.models.posterior import Covariance
+from jalbounds.core.numerics import normalise, rounding_error
+from jalbounds.core.pytrees import Scalar
+from jalbounds.core.terms.terms import Terms
+from jalbounds.data.arrays import TableLike
+from jalbounds.data.features.encoding import fit_encoding
+from jalbounds.data.groups.partition import Groups
 
 # How far retraining moves the model towards that of all labels. The price grows evenly; the gain levels off.
 _RETRAINED_SHARE = 0.4

@@ -9,21 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jalbounds import checks
-from jalbounds.bounds.objectives import SoftTerms, pac_bayes_objective, rademacher_objective
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate
-from jalbounds.checks import as_array, checked, is_concrete, require, widen
-from jalbounds.ipm.measures import Kantorovich, Measure, as_measure
-from jalbounds.models.hypothesis import Unflattened
-from jalbounds.models.linear import Linear
-from jalbounds.models.setting import Setting
-from jalbounds.numerics import as_float, bucket, take
-from jalbounds.optimize.joint import Data, JointState, Parts, advance, begin, finish
-from jalbounds.pytrees import Array, ArrayLike, Params, Scalar, pytree
-from jalbounds.queries.kinds import Query, Slots, Softmax
-from jalbounds.shifts.soft import SoftShift
-from jalbounds.shifts.transport import Measured, Transport
+from jalbounds.core import checks
+from jalbounds.core.bounds.objectives import SoftTerms, pac_bayes_objective, rademacher_objective
+from jalbounds.core.checks import as_array, checked, is_concrete, require, widen
+from jalbounds.core.ipm.measures import Kantorovich, Measure, as_measure
+from jalbounds.core.models.hypothesis import Unflattened
+from jalbounds.core.models.linear import Linear
+from jalbounds.core.models.setting import Setting
+from jalbounds.core.numerics import as_float, bucket, take
+from jalbounds.core.optimize.joint import Data, JointState, Parts, advance, begin, finish
+from jalbounds.core.pytrees import Array, ArrayLike, Params, Scalar, pytree
+from jalbounds.core.queries.kinds import Query, Slots, Softmax
+from jalbounds.core.shifts.soft import SoftShift
+from jalbounds.core.shifts.transport import Measured, Transport
 
 _TRACED_CAPACITY = 2048
 _KINDS = {"slots": Slots, "softmax": Softmax}

@@ -9,19 +9,19 @@ import numpy as np
 
 from jalbounds.certify import premises
 from jalbounds.certify.premises import Premise
-from jalbounds.checks import check_positive, require
-from jalbounds.inputs.arrays import TableLike
-from jalbounds.inputs.missing import Mark
-from jalbounds.inputs.scaling import RowMap, Scale, clipped_on, taming_map
-from jalbounds.inputs.sparse import MOST_COLUMNS, is_reduced
-from jalbounds.inputs.targets import Targets, as_targets, exact_array
-from jalbounds.models import catalogue
-from jalbounds.models.gaussian import GaussianSum
-from jalbounds.models.setting import Setting
-from jalbounds.models.training import fit
-from jalbounds.pytrees import Array, Params
-from jalbounds.tables.encoding import Encoding, numeric_encoding
-from jalbounds.terms.labelled import gather
+from jalbounds.core.checks import check_positive, require
+from jalbounds.core.models import catalogue
+from jalbounds.core.models.gaussian import GaussianSum
+from jalbounds.core.models.setting import Setting
+from jalbounds.core.models.training import fit
+from jalbounds.core.pytrees import Array, Params
+from jalbounds.core.terms.labelled import gather
+from jalbounds.data.arrays import TableLike
+from jalbounds.data.features.encoding import Encoding, numeric_encoding
+from jalbounds.data.features.scaling import RowMap, Scale, clipped_on, taming_map
+from jalbounds.data.features.sparse import MOST_COLUMNS, is_reduced
+from jalbounds.data.labels.missing import Mark
+from jalbounds.data.labels.targets import Targets, as_targets, exact_array
 
 
 @dataclasses.dataclass(frozen=True)

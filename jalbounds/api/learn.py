@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from jalbounds.checks import require
-from jalbounds.inputs.arrays import TableLike
-from jalbounds.inputs.large import LargeMatrix, Matrix, is_large
-from jalbounds.inputs.missing import Mark
-from jalbounds.inputs.scaling import surveyed
-from jalbounds.inputs.targets import as_targets
-from jalbounds.learner.learned import LearnedModel
-from jalbounds.learner.training import train_on_pool
-from jalbounds.tables.encoding import fit_encoding
+from jalbounds.api.learner.model import LearnedModel
+from jalbounds.api.learner.training import train_on_pool
+from jalbounds.core.checks import require
+from jalbounds.data.arrays import TableLike
+from jalbounds.data.features.encoding import fit_encoding
+from jalbounds.data.features.scaling import surveyed
+from jalbounds.data.labels.missing import Mark
+from jalbounds.data.labels.targets import as_targets
+from jalbounds.data.large import LargeMatrix, Matrix, is_large
 
 
 def learn(

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds import checks
-from jalbounds.bounds.local import local_terms
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate, Subject
-from jalbounds.checks import as_array, checked, namespace, require
-from jalbounds.models.mixture import PARTS, Mixture, Points
-from jalbounds.models.posterior import Observed, class_targets
-from jalbounds.numerics import as_float, support
-from jalbounds.pytrees import ArrayLike, Scalar
-from jalbounds.terms.terms import Terms
+from jalbounds.core import checks
+from jalbounds.core.bounds.local import local_terms
+from jalbounds.core.checks import as_array, checked, namespace, require
+from jalbounds.core.models.mixture import PARTS, Mixture, Points
+from jalbounds.core.models.posterior import Observed, class_targets
+from jalbounds.core.numerics import as_float, support
+from jalbounds.core.pytrees import ArrayLike, Scalar
+from jalbounds.core.terms.terms import Terms
 
 _terms = jax.jit(local_terms)
 

@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 
-from jalbounds import checks
-from jalbounds.bounds.pac_bayes import exact_risk_bound, kl_bound, martingale_bound, vote_bound
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate, Subject
 from jalbounds.certify.premises import Premise
-from jalbounds.checks import as_array, checked, require, widen
-from jalbounds.numerics import as_float, clip_rounding
-from jalbounds.pytrees import ArrayLike, Scalar
-from jalbounds.terms.terms import Terms
+from jalbounds.core import checks
+from jalbounds.core.bounds.pac_bayes import exact_risk_bound, kl_bound, martingale_bound, vote_bound
+from jalbounds.core.checks import as_array, checked, require, widen
+from jalbounds.core.numerics import as_float, clip_rounding
+from jalbounds.core.pytrees import ArrayLike, Scalar
+from jalbounds.core.terms.terms import Terms
 
 ROUNDING = 1e-5  # As a share of the range.
 KL_ROUNDING = 5e-4  # In nats. A KL term adds up differences that cancel, one for each parameter.

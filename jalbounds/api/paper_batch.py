@@ -7,10 +7,10 @@ import optax
 from jalbounds.api.joint import joint
 from jalbounds.api.labelled_pool import LabelledPool, named_setting
 from jalbounds.certify.certificate import Bound
-from jalbounds.inputs.scaling import standardise
-from jalbounds.inputs.targets import Targets
-from jalbounds.learner.geometry import some
-from jalbounds.numerics import bucket
+from jalbounds.core.numerics import bucket
+from jalbounds.data.arrays import some
+from jalbounds.data.features.scaling import standardise
+from jalbounds.data.labels.targets import Targets
 
 _STEPS, _CANDIDATES, _SAMPLED_ROWS, _MOST_ROWS = 30, 256, 512, 8192
 _OPTIMIZER = optax.adam(0.2)

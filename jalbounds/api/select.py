@@ -6,20 +6,20 @@ import numbers
 
 import numpy as np
 
+from jalbounds.api.learner import doubts
+from jalbounds.api.learner.picking import fill_batch
+from jalbounds.api.learner.shortlist import Pool
+from jalbounds.api.learner.training import train_on_pool
 from jalbounds.api.local import as_local_bound
 from jalbounds.certify.certificate import Bound
-from jalbounds.checks import check_choice, check_length, require
-from jalbounds.inputs import scaling
-from jalbounds.inputs.arrays import TableLike, as_columns, as_features, as_positions, count_rows, to_numpy
-from jalbounds.inputs.large import LargeMatrix, Matrix, is_large
-from jalbounds.inputs.missing import MINUS_ONE_ADVICE, Mark, is_missing
-from jalbounds.inputs.scaling import geometry_map, surveyed
-from jalbounds.inputs.sparse import is_reduced
-from jalbounds.inputs.targets import Targets, as_labels, as_targets
-from jalbounds.learner import doubts
-from jalbounds.learner.picking import fill_batch
-from jalbounds.learner.shortlist import Pool
-from jalbounds.learner.training import train_on_pool
+from jalbounds.core.checks import check_choice, check_length, require
+from jalbounds.data.arrays import TableLike, as_columns, as_features, as_positions, count_rows, to_numpy
+from jalbounds.data.features import scaling
+from jalbounds.data.features.scaling import geometry_map, surveyed
+from jalbounds.data.features.sparse import is_reduced
+from jalbounds.data.labels.missing import MINUS_ONE_ADVICE, Mark, is_missing
+from jalbounds.data.labels.targets import Targets, as_labels, as_targets
+from jalbounds.data.large import LargeMatrix, Matrix, is_large
 
 
 @dataclasses.dataclass(frozen=True)

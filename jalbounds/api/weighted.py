@@ -3,14 +3,14 @@
 import jax
 import jax.numpy as jnp
 
-from jalbounds import checks
 from jalbounds.api.pac_bayes import KL_ROUNDING, ROUNDING
-from jalbounds.bounds.weighted import Pass, weighted_bound, with_sampled_losses
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import POPULATION, Bound, Certificate, Subject
-from jalbounds.checks import as_array, checked, namespace, require, widen
-from jalbounds.numerics import as_float, clip_rounding
-from jalbounds.pytrees import ArrayLike, Scalar
+from jalbounds.core import checks
+from jalbounds.core.bounds.weighted import Pass, weighted_bound, with_sampled_losses
+from jalbounds.core.checks import as_array, checked, namespace, require, widen
+from jalbounds.core.numerics import as_float, clip_rounding
+from jalbounds.core.pytrees import ArrayLike, Scalar
 
 _exact, _sampled = jax.jit(weighted_bound), jax.jit(with_sampled_losses)
 

@@ -14,8 +14,8 @@ from jalbounds.campaign.skill import Skill, constant_on_audit
 from jalbounds.certify.constant import instead
 from jalbounds.certify.sentences import at_least, at_most
 from jalbounds.certify.trend import rising_error
-from jalbounds.groups.equal import spaced
-from jalbounds.groups.partition import NO_GROUPS
+from jalbounds.data.groups.equal import spaced
+from jalbounds.data.groups.partition import NO_GROUPS
 
 if TYPE_CHECKING:
     from jalbounds.campaign.status import Status

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jalbounds.campaign.course import Key
-from jalbounds.checks import require
-from jalbounds.inputs.classes import check_class_count, label_key
+from jalbounds.core.checks import require
+from jalbounds.data.labels.classes import check_class_count, label_key
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,20 +1,19 @@
 """Train a model, and estimate its risk without an audit, by the learner's view of the pool."""
 
-import dataclasses
-
 import numpy as np
 
+from jalbounds.api.learner.fitting import fit_model
+from jalbounds.api.learner.model import LearnedModel
+from jalbounds.api.learner.training import LeftOut
 from jalbounds.campaign import plan
 from jalbounds.campaign.answers import Told, keys
 from jalbounds.campaign.contenders import Contender, Fixed
 from jalbounds.campaign.course import Appraisal
 from jalbounds.campaign.situation import Situation, unseen
 from jalbounds.certify.metrics import Goal
-from jalbounds.digests import digest
-from jalbounds.inputs.targets import as_targets
-from jalbounds.learner.geometry import some
-from jalbounds.learner.learned import LearnedModel
-from jalbounds.learner.training import LeftOut, train_on_pool
+from jalbounds.data.arrays import some
+from jalbounds.data.digests import digest
+from jalbounds.data.labels.targets import as_targets
 
 _MOST_ROWS, _MOST_DOUBTED = 2048, 5
 _SHARPENING = 0.8
@@ -26,12 +25,11 @@ def fit(now: Situation) -> tuple[tuple[LearnedModel, LeftOut] | None, Contender 
     learned, pool, rows, task = None, now.pool, now.training, now.course.goal.task
     if len(rows):
         targets = as_targets(now.told.labels[pool], len(pool), task, np.nan)
-        rng, seen = np.random.default_rng(now.course.seed), targets.y[targets.labelled]
-        trained = train_on_pool(now.x[pool], targets, rng, each_column=now.encoding.each_column)
-        machine = trained.machine
+        model, left_out = fit_model(now.encoding, now.x[pool], targets, now.course.seed)
         if task == "regression":
-            machine = dataclasses.replace(machine, lowest=float(seen.min()), highest=float(seen.max()))
-        learned = LearnedModel(targets.task, targets.classes, now.encoding, machine), trained.left_out
+            seen = targets.y[targets.labelled]
+            model = model.clipped(float(seen.min()), float(seen.max()))
+        learned = model, left_out
     if now.outsider:
         return learned, now.outsider.fit(rows, now.told.labels[rows])
     return learned, learned and Contender.of_learner(learned[0], now.x)
@@ -96,9 +94,7 @@ def _judged(
         total = each_known * left_out.errors.sum()
         if len(sample):
             apart = contender.predict(sample) - model.named(x[sample])
-            total += (
-                each_other * _MEAN_OF_A_DEVIATION * np.hypot(model.machine.deviations(x[sample]), apart).sum()
-            )
+            total += each_other * _MEAN_OF_A_DEVIATION * np.hypot(model.deviations(x[sample]), apart).sum()
         return min(float(total) / len(pool) / _largest_loss(goal, told), 1.0), 1.0, 1.0
     own, predicted = (
         keys(model.classes),
@@ -109,13 +105,13 @@ def _judged(
     truth = [places[key] for key in keys(told.labels[known])]
     np.add.at(counts, (truth, left_out.predictions), each_known)  # type: ignore[arg-type]
     if len(sample):
-        by_prediction = np.zeros((len(places), len(model.machine.outputs)))
+        by_prediction = np.zeros((len(places), len(model.classes)))
         np.add.at(
             by_prediction,
             [places[key] for key in predicted],
-            _sharpened(model.machine.probabilities(x[sample])),
+            _sharpened(model.probabilities(x[sample])),
         )
-        counts[model.machine.outputs] += each_other * by_prediction.T
+        counts[: len(own)] += each_other * by_prediction.T
     return goal.of_confusion(counts, np.array(list(places), object))
 
 

@@ -17,15 +17,16 @@ from jalbounds.campaign.saving import SavedModel, read_campaign, restored, save_
 from jalbounds.campaign.status import Status, status_of
 from jalbounds.certify.draws import seed_or_fresh
 from jalbounds.certify.metrics import Goal
-from jalbounds.checks import check_choice, check_count, check_delta, require, warn
-from jalbounds.groups.search import columns_of, groups_of, without_column
-from jalbounds.inputs.arrays import TableLike, count_rows, to_numpy
-from jalbounds.inputs.classes import label_key
-from jalbounds.inputs.missing import Mark, is_missing
-from jalbounds.inputs.tags import several_classes, several_classes_message
-from jalbounds.inputs.targets import TASKS, as_labels, as_targets
-from jalbounds.tables.dates import row_dates
-from jalbounds.tables.encoding import fit_encoding
+from jalbounds.core.checks import check_choice, check_count, check_delta, require, warn
+from jalbounds.core.tasks import TASKS
+from jalbounds.data.arrays import TableLike, count_rows, to_numpy
+from jalbounds.data.features.dates import row_dates
+from jalbounds.data.features.encoding import fit_encoding
+from jalbounds.data.groups.search import columns_of, groups_of, without_column
+from jalbounds.data.labels.classes import label_key
+from jalbounds.data.labels.missing import Mark, is_missing
+from jalbounds.data.labels.tags import several_classes, several_classes_message
+from jalbounds.data.labels.targets import as_labels, as_targets
 
 _MOST_TRIED_ROWS = 1000
 

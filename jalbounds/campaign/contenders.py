@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from jalbounds.api.learner.model import LearnedModel
 from jalbounds.campaign.plan import FEWEST_FOR_TRAINING
-from jalbounds.checks import require
-from jalbounds.digests import digest
-from jalbounds.inputs.arrays import TableLike, count_rows
-from jalbounds.inputs.targets import exact_array
-from jalbounds.learner.learned import LearnedModel
+from jalbounds.core.checks import require
+from jalbounds.data.arrays import TableLike, count_rows
+from jalbounds.data.digests import digest
+from jalbounds.data.labels.targets import exact_array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Contender:
 
     @classmethod
     def of_learner(cls, model: LearnedModel, x: np.ndarray) -> "Contender":
-        identity = digest(np.asarray(model.machine.weights))
+        identity = digest(model.weights)
         return cls(model, f"the model {identity[:8]}", identity, lambda rows: model.named(x[rows]))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from jalbounds.certify.draws import Position
 from jalbounds.certify.metrics import Goal
-from jalbounds.checks import require
-from jalbounds.groups.partition import Groups
+from jalbounds.core.checks import require
+from jalbounds.data.groups.partition import Groups
 
 PURSE = 23 / 24
 """The share of δ that a new campaign has. The rest is for a later loop on an export of its table."""

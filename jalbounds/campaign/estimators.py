@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jalbounds.campaign.contenders import Contender, Fixed, Outsider, Refitted
-from jalbounds.checks import require
-from jalbounds.inputs.arrays import TableLike, count_rows
+from jalbounds.core.checks import require
+from jalbounds.data.arrays import TableLike, count_rows
 
 _OF_THE_LABELS = re.compile(r"(?i)\b(class(es)?|class_weight|labels?|targets?|priors?|y)\b")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jalbounds.api.learner.fitting import pick_rows
 from jalbounds.api.select import select
 from jalbounds.campaign import appraisal as appraising
 from jalbounds.campaign import plan
@@ -14,9 +15,7 @@ from jalbounds.campaign.course import FOR_OTHER_CLASSES, Certified, Key, PastTri
 from jalbounds.campaign.situation import Situation
 from jalbounds.campaign.skill import Skill
 from jalbounds.campaign.trials import Reading, read_trial
-from jalbounds.digests import digest
-from jalbounds.learner.picking import fill_batch
-from jalbounds.learner.shortlist import Pool
+from jalbounds.data.digests import digest
 
 _ROWS_AT_ONCE, _FEWEST_TO_ASK = 200, 10
 
@@ -91,10 +90,7 @@ class Pilot(Situation):
             return []
         seed = int(digest(course.seed, len(course.asked)), 16) % 2**31
         if contender and self.outsider is None and course.trial is None:
-            rows = Pool(x, self.told.labelled[pool], open_, np.ones(len(pool)))
-            places = fill_batch(
-                contender.model.machine, rows, size, math.inf, np.random.default_rng(seed)
-            ).rows
+            places = pick_rows(contender.model, x, self.told.labelled[pool], open_, size, seed)
         else:
             steering: dict[str, Any] = {}
             if contender and self.outsider:

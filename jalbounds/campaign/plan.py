@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from jalbounds.bounds.sequential import bernoulli_kl
 from jalbounds.campaign.course import PastTrial, Trial
+from jalbounds.core.bounds.sequential import bernoulli_kl
 
 STAKE, PROBE_STAKE = 0.65, 0.3
 """The share of the purse that an audit takes: one that is expected to succeed, and a probe."""

@@ -8,17 +8,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from jalbounds.api.learner.model import MODEL_SCHEMAS, LearnedModel
 from jalbounds.campaign.answers import Told, keys, respelled
 from jalbounds.campaign.contenders import Contender, Outsider
 from jalbounds.campaign.course import Course, upgrade_course
 from jalbounds.campaign.situation import Situation
-from jalbounds.checks import require
-from jalbounds.groups.partition import Groups
-from jalbounds.inputs.arrays import TableLike, count_rows
-from jalbounds.inputs.missing import Mark
-from jalbounds.learner.archive import Format, read_archive, write_archive
-from jalbounds.learner.learned import LearnedModel
-from jalbounds.tables.encoding import Encoding
+from jalbounds.core.checks import require
+from jalbounds.data.arrays import TableLike, count_rows
+from jalbounds.data.features.encoding import Encoding
+from jalbounds.data.files.archive import Format, Schema, read_archive, write_archive
+from jalbounds.data.groups.partition import Groups
+from jalbounds.data.labels.missing import Mark
 
 _ROUNDING = 1e-9
 
@@ -81,7 +81,49 @@ def _to_version_2(fields: dict[str, Any]) -> None:
     fields |= {"groups": None, "dates": None, "has_estimator": bool(fitted_to), "earlier": None}
 
 
-CAMPAIGN = Format("jalbounds campaign", 2, ((2, _to_version_2),))
+CAMPAIGN = Format(
+    "jalbounds campaign",
+    2,
+    (
+        Schema(
+            SavedCampaign,
+            {
+                "course": "course",
+                "labels": "labels",
+                "skipped": "skipped",
+                "missing_label": "missing_label",
+                "x": "x",
+                "encoding": "encoding",
+                "groups": "groups",
+                "dates": "dates",
+                "has_estimator": "has_estimator",
+                "model": "model",
+                "earlier": "earlier",
+            },
+        ),
+        Schema(
+            SavedModel,
+            {
+                "learned": "learned",
+                "identity": "identity",
+                "fitted_to": "fitted_to",
+                "predicted": "predicted",
+            },
+        ),
+        Schema(
+            Groups,
+            {
+                "codes": "codes",
+                "basis": "basis",
+                "stated": "stated",
+                "column": "column",
+                "drawn_by": "drawn_by",
+            },
+        ),
+        *MODEL_SCHEMAS,
+    ),
+    ((2, _to_version_2),),
+)
 
 
 def save_campaign(
@@ -106,7 +148,7 @@ def _saved(contender: Contender, count: int) -> SavedModel:
 
 def read_campaign(path: str | os.PathLike, X: TableLike | None) -> tuple[SavedCampaign, Course, Told]:
     """Any `X` must hold the campaign's rows in their order, since labels go by position."""
-    saved = read_archive(path, SavedCampaign, CAMPAIGN)
+    saved = read_archive(path, CAMPAIGN)
     if X is not None:
         require(count_rows(X) == len(saved.x), f"X must be the campaign's own, with {len(saved.x)} rows")
         slack = 1e-3 * saved.x.std(axis=0, keepdims=True)

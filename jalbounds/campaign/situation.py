@@ -12,8 +12,8 @@ from jalbounds.campaign.course import Appraisal, Course, Trial
 from jalbounds.campaign.skill import Skill, skill_of
 from jalbounds.campaign.trials import Reading, has_enough_unlabelled, read_trial
 from jalbounds.certify.metrics import Goal
-from jalbounds.groups.partition import Groups
-from jalbounds.tables.encoding import Encoding
+from jalbounds.data.features.encoding import Encoding
+from jalbounds.data.groups.partition import Groups
 
 # Before any label, one row in ten is taken to be positive.
 _USUAL_WEIGHTS = {"error": 1.0, "recall": 0.1, "precision": 0.1, "f1": 0.2, "balanced-error": 0.3}

@@ -15,7 +15,7 @@ from jalbounds.campaign.skill import Skill, constant_on_audit
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Certificate
 from jalbounds.certify.sentences import at_least, at_most, confidence_level, listed, plain_fields
-from jalbounds.terms.terms import Terms
+from jalbounds.core.terms.terms import Terms
 
 _AFFORDABLE_AUDIT, _FEWEST_FOR_A_CONSTANT = 300, 30
 

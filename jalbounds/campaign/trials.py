@@ -6,16 +6,16 @@ import math
 
 import numpy as np
 
-from jalbounds.bounds.sequential import (
+from jalbounds.campaign import plan
+from jalbounds.campaign.answers import Told, keys
+from jalbounds.campaign.course import Course
+from jalbounds.core.bounds.sequential import (
     ROUNDING,
     balanced_capital,
     bernoulli_kl,
     least_certified,
     ratio_capital,
 )
-from jalbounds.campaign import plan
-from jalbounds.campaign.answers import Told, keys
-from jalbounds.campaign.course import Course
 
 _CONTRADICTION = 1.5
 """In nats, how unlikely a few rows must be under the goal to speak against it: about one in twenty."""

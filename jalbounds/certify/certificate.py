@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jalbounds.certify.premises import GUARANTEES, Premise
-from jalbounds.numerics import as_float
-from jalbounds.pytrees import Scalar, T, pytree, static
-from jalbounds.terms.terms import TERMS, Terms
+from jalbounds.core.numerics import as_float
+from jalbounds.core.pytrees import Scalar, T, pytree, static
+from jalbounds.core.terms.terms import TERMS, Terms
 
 
 class Subject(NamedTuple):

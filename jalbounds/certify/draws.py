@@ -9,7 +9,7 @@ import numpy as np
 
 from jalbounds.certify.premises import DESIGNS
 from jalbounds.certify.sentences import plain_fields
-from jalbounds.checks import check_count, require
+from jalbounds.core.checks import check_count, require
 
 _FORMAT = 2
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-from jalbounds.checks import check_choice, require
+from jalbounds.core.checks import check_choice, require
 
 MetricName = Literal["error", "recall", "precision", "f1", "balanced-error"]
 METRIC_NAMES = typing.get_args(MetricName)

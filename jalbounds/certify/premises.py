@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from jalbounds.checks import check_choice
+from jalbounds.core.checks import check_choice
 
 GUARANTEES = ("certified", "conditional", "indicative")
 """From the strongest to the weakest."""

@@ -4,10 +4,10 @@ import numpy as np
 
 from jalbounds.certify import premises
 from jalbounds.certify.premises import Premise
-from jalbounds.checks import is_concrete
-from jalbounds.ipm.measures import Measure, Repaired
-from jalbounds.pytrees import Array, ArrayLike, Scalar
-from jalbounds.terms.labelled import Labelled
+from jalbounds.core.checks import is_concrete
+from jalbounds.core.ipm.measures import Measure, Repaired
+from jalbounds.core.pytrees import Array, ArrayLike, Scalar
+from jalbounds.core.terms.labelled import Labelled
 
 _BLOCK_ROWS = 512
 # How often a true λ may be called refuted by chance, when labels are noisy.

@@ -7,7 +7,7 @@ import numpy as np
 
 from jalbounds.certify.certificate import Certificate
 from jalbounds.certify.sentences import at_most, claim, confidence_level, listed, plain_fields
-from jalbounds.terms.terms import TERMS, Terms
+from jalbounds.core.terms.terms import TERMS, Terms
 
 _MEANINGS = {
     "certified": "proved from the stated design and ranges",

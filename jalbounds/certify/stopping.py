@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from jalbounds.bounds.audit import METHODS
-from jalbounds.bounds.sequential import bernoulli_kl
-from jalbounds.checks import check_choice, check_count, check_delta, check_positive, require
+from jalbounds.core.bounds.audit import METHODS
+from jalbounds.core.bounds.sequential import bernoulli_kl
+from jalbounds.core.checks import check_choice, check_count, check_delta, check_positive, require
 
 _MOST_LABELS = 10**7
 

@@ -30,7 +30,7 @@ def _on_table(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def limited(**options: Any) -> None:
-        from jalbounds.tables.access import limited_to
+        from jalbounds.data.files.access import limited_to
 
         with limited_to(options["file"]):
             command(**options)

@@ -12,8 +12,8 @@ from jalbounds.cli.output import emit
 from jalbounds.progress import progress
 
 if TYPE_CHECKING:
-    from jalbounds.loop.models import Predictor
-    from jalbounds.loop.study import Study
+    from jalbounds.campaign.loop.models import Predictor
+    from jalbounds.campaign.loop.study import Study
 
 _USUAL_SIZE = 100
 
@@ -48,13 +48,13 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Bound a model's error from random rows. Draw them first, with --sheet."""
+    from jalbounds.campaign.loop.audits import note_if_blind
+    from jalbounds.campaign.loop.goals import check_goal
+    from jalbounds.campaign.loop.models import given_model
+    from jalbounds.campaign.loop.rounds import audit_round
+    from jalbounds.campaign.loop.stored_campaign import StoredCampaign
+    from jalbounds.campaign.sheets.sheet import issue_sheet, replaceable_sheet
     from jalbounds.cli.opening import Options, changing_study
-    from jalbounds.loop.audits import note_if_blind
-    from jalbounds.loop.goals import check_goal
-    from jalbounds.loop.models import given_model
-    from jalbounds.loop.rounds import audit_round
-    from jalbounds.loop.stored_campaign import StoredCampaign
-    from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet
 
     if sheet is None and (fresh or batch is not None):
         raise ValueError("--batch and --fresh draw rows; add --sheet FILE.csv to write them to")
@@ -93,11 +93,11 @@ def audit(
 
 
 def _report(study: Study, given: Predictor | None, delta: float, unseen: bool, as_json: bool) -> None:
-    from jalbounds.checks import warn
-    from jalbounds.loop.audits import check_model
-    from jalbounds.loop.models import own_model
-    from jalbounds.loop.standing import of_a_bystander, of_campaign
-    from jalbounds.loop.stored_campaign import StoredCampaign
+    from jalbounds.campaign.loop.audits import check_model
+    from jalbounds.campaign.loop.models import own_model
+    from jalbounds.campaign.loop.standing import of_a_bystander, of_campaign
+    from jalbounds.campaign.loop.stored_campaign import StoredCampaign
+    from jalbounds.core.checks import warn
 
     record, rows = study.record, study.record.audit
     campaign = StoredCampaign.open(study) if record.campaign else None

@@ -14,7 +14,7 @@ from jalbounds.cli.output import emit
 from jalbounds.progress import progress
 
 if TYPE_CHECKING:
-    from jalbounds.loop.study import Study
+    from jalbounds.campaign.loop.study import Study
 
 _DESIGNS = "sampled", "chosen", "noise-free", "adaptive"
 Design = enum.StrEnum("Design", {name: name for name in _DESIGNS})  # type: ignore[misc]
@@ -50,11 +50,11 @@ def bound(
 ) -> None:
     """Bound the risk of a model of the labelled rows, term by term."""
     from jalbounds.api.evaluate import evaluate
+    from jalbounds.campaign.loop.history import of_training_labels
     from jalbounds.certify import premises
     from jalbounds.certify.certificate import restated
     from jalbounds.cli.opening import Options, open_study
-    from jalbounds.loop.history import of_training_labels
-    from jalbounds.models import catalogue
+    from jalbounds.core.models import catalogue
 
     if model and setting:
         raise ValueError("--model saves the learner's model; a setting's is `report.model` in Python")
@@ -101,7 +101,7 @@ def bound(
 
 def _design(study: Study, declared: Design | None) -> str | None:
     """The declared design, unless the record shows it to be false."""
-    from jalbounds.loop.study import PICKED
+    from jalbounds.campaign.loop.study import PICKED
 
     recorded = study.design
     if declared is None:

@@ -25,7 +25,7 @@ def compare(
 ) -> None:
     """Replay active learning on a labelled table. Random picks and other strategies run beside it."""
     from jalbounds.cli.opening import Options, open_study
-    from jalbounds.experiments.compare import compare as replay
+    from jalbounds.integrations.experiments.compare import compare as replay
 
     study = open_study(
         file, target, None, Options(task=task, missing=missing, ignore=ignore, worksheet=worksheet)

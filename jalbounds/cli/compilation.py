@@ -20,7 +20,7 @@ def keep_compilations() -> None:
 
     JAX reads these variables when it is imported, which is later, and only if the command needs it.
     """
-    from jalbounds import programs
+    from jalbounds.api import programs
 
     _spare_gpu_memory()
     if os.environ.get("JALBOUNDS_CACHE", "").lower() == "off" or "JAX_COMPILATION_CACHE_DIR" in os.environ:

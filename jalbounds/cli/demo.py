@@ -9,14 +9,14 @@ from jalbounds.cli import options
 from jalbounds.progress import progress
 
 if TYPE_CHECKING:
-    from jalbounds.experiments.demo import DemoRound
+    from jalbounds.integrations.experiments.demo import DemoRound
 
 
 def demo(figure: options.FigurePath = Path("jalbounds-demo.png"), seed: options.Seed = 0) -> None:
     """Run active learning on real data, print each round and save a figure."""
     from jalbounds.certify.sentences import at_most
-    from jalbounds.experiments.demo import AUDIT_ROWS, OTHER_RUNS, ROUNDS, run_demo
-    from jalbounds.terms.terms import TERMS
+    from jalbounds.core.terms.terms import TERMS
+    from jalbounds.integrations.experiments.demo import AUDIT_ROWS, OTHER_RUNS, ROUNDS, run_demo
 
     print(
         "Active learning on the handwritten digits that ship with scikit-learn.\n"
@@ -50,8 +50,8 @@ def demo(figure: options.FigurePath = Path("jalbounds-demo.png"), seed: options.
 def _draw(rounds: list[DemoRound], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from jalbounds.experiments.demo import AUDIT_ROWS
-    from jalbounds.terms.terms import TERMS
+    from jalbounds.core.terms.terms import TERMS
+    from jalbounds.integrations.experiments.demo import AUDIT_ROWS
 
     canvas = Figure(figsize=(10, 4.4), layout="constrained")
     panels = canvas.subplot_mosaic([["error", "model"], ["error", "query"]], sharex=True)

@@ -14,12 +14,12 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Copy the table, with every label and the model's predictions."""
-    from jalbounds.checks import warn
+    from jalbounds.campaign.loop.models import known_model, own_model
+    from jalbounds.campaign.loop.stored_campaign import StoredCampaign
+    from jalbounds.campaign.loop.study import AUDIT_LABEL
+    from jalbounds.campaign.sheets import export as exporting
     from jalbounds.cli.opening import Options, changing_study
-    from jalbounds.loop.models import known_model, own_model
-    from jalbounds.loop.stored_campaign import StoredCampaign
-    from jalbounds.loop.study import AUDIT_LABEL
-    from jalbounds.sheets import export as exporting
+    from jalbounds.core.checks import warn
 
     exporting.check_new_path(out)
     with changing_study(file, None, loop, Options(missing=missing)) as study, progress("Writing the table"):

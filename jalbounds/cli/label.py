@@ -24,9 +24,9 @@ def label(
     as_json: options.Json = False,
 ) -> None:
     """Take back filled-in sheets, and say how the model stands."""
+    from jalbounds.campaign.loop.standing import standing
+    from jalbounds.campaign.sheets.answers import take_answers
     from jalbounds.cli.opening import Options, changing_study
-    from jalbounds.loop.standing import standing
-    from jalbounds.sheets.answers import take_answers
 
     with changing_study(file, None, loop, Options(task=task, missing=missing)) as study:
         receipt = take_answers(study, sheets, replace=replace, other_loop=other_loop)
@@ -55,10 +55,10 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """Say how the labelling stands, and whether to stop."""
-    from jalbounds.checks import require
+    from jalbounds.campaign.loop.standing import standing
+    from jalbounds.campaign.sheets.sheet import issue_sheet, replaceable_sheet, rows_to_review
     from jalbounds.cli.opening import Options, changing_study
-    from jalbounds.loop.standing import standing
-    from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet, rows_to_review
+    from jalbounds.core.checks import require
 
     stated = Options(
         task=task, goal=goal, max_loss=max_loss, missing=missing, worksheet=worksheet, group=group

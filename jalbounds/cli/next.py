@@ -14,8 +14,8 @@ from jalbounds.cli.output import emit
 from jalbounds.progress import progress
 
 if TYPE_CHECKING:
-    from jalbounds.loop.standing import Standing
-    from jalbounds.loop.study import Study
+    from jalbounds.campaign.loop.standing import Standing
+    from jalbounds.campaign.loop.study import Study
 
 _MEASURES = "error", "recall", "precision", "f1", "balanced-error", "mae"
 Measure = enum.StrEnum("Measure", {name: name for name in _MEASURES})  # type: ignore[misc]
@@ -71,11 +71,11 @@ def next_(
 
     The loop remembers every option but --sheet, --batch and --replace.
     """
-    from jalbounds.checks import require
+    from jalbounds.campaign.loop.stored_campaign import given_predictions, goal_of
+    from jalbounds.campaign.sheets.answers import Receipt, take_answers
+    from jalbounds.campaign.sheets.sheet import SKIP, check_sheet_path, issue_sheet, replaceable_sheet
     from jalbounds.cli.opening import Options, changing_study
-    from jalbounds.loop.stored_campaign import given_predictions, goal_of
-    from jalbounds.sheets.answers import Receipt, take_answers
-    from jalbounds.sheets.sheet import SKIP, check_sheet_path, issue_sheet, replaceable_sheet
+    from jalbounds.core.checks import require
 
     stated = Options(task, goal, max_loss, None, missing, ignore, predictions, worksheet, encoder, embeddings)
     stated = dataclasses.replace(
@@ -121,8 +121,8 @@ def next_(
 
 
 def _round(study: Study, size: int, delta: float, seed: int | None) -> tuple[list[int], Standing]:
-    from jalbounds.loop.standing import of_campaign, standing
-    from jalbounds.loop.stored_campaign import StoredCampaign, begin_campaign
+    from jalbounds.campaign.loop.standing import of_campaign, standing
+    from jalbounds.campaign.loop.stored_campaign import StoredCampaign, begin_campaign
 
     record = study.record
     # An audit that `jalbounds audit` began is finished first, and may be all that the goal needs.

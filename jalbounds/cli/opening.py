@@ -10,18 +10,18 @@ import msgspec
 import numpy as np
 
 from jalbounds.campaign.answers import stated_classes
+from jalbounds.campaign.loop.goals import check_goal
+from jalbounds.campaign.loop.grouping import search_again, state_groups
+from jalbounds.campaign.loop.probabilities import class_columns
+from jalbounds.campaign.loop.study import AUDIT_LABEL, Study
+from jalbounds.campaign.sheets.answers import check_readings
+from jalbounds.campaign.storage.file import RecordFile, locked
+from jalbounds.campaign.storage.record import Record, blank_record
 from jalbounds.certify.metrics import SCORES, Goal
-from jalbounds.checks import require, warn
-from jalbounds.loop.goals import check_goal
-from jalbounds.loop.grouping import search_again, state_groups
-from jalbounds.loop.probabilities import class_columns
-from jalbounds.loop.study import AUDIT_LABEL, Study
-from jalbounds.sheets.answers import check_readings
-from jalbounds.store.file import RecordFile, locked
-from jalbounds.store.record import Record, blank_record
-from jalbounds.tables.cells import as_text
-from jalbounds.tables.read import read_table
-from jalbounds.tables.table import Table, name_key
+from jalbounds.core.checks import require, warn
+from jalbounds.data.cells import as_text
+from jalbounds.data.files.read import read_table
+from jalbounds.data.files.table import Table, name_key
 
 
 @dataclasses.dataclass(frozen=True)

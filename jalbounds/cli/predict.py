@@ -28,14 +28,14 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Label a new file with the loop's model."""
-    from jalbounds.checks import require, warn
+    from jalbounds.campaign.loop.models import known_model
+    from jalbounds.campaign.loop.standing import of_campaign, standing
+    from jalbounds.campaign.loop.stored_campaign import StoredCampaign
+    from jalbounds.campaign.sheets.export import ODD, check_new_path, write_predictions
     from jalbounds.cli.opening import Options, changing_study
-    from jalbounds.loop.models import known_model
-    from jalbounds.loop.standing import of_campaign, standing
-    from jalbounds.loop.stored_campaign import StoredCampaign
-    from jalbounds.sheets.export import ODD, check_new_path, write_predictions
-    from jalbounds.tables.embeddings import read_embeddings
-    from jalbounds.tables.read import read_table
+    from jalbounds.core.checks import require, warn
+    from jalbounds.data.features.embeddings import read_embeddings
+    from jalbounds.data.files.read import read_table
 
     check_new_path(out)
     with changing_study(file, None, loop, Options()) as study, progress("Finding the model"):

@@ -14,8 +14,8 @@ from jalbounds.cli.output import emit
 from jalbounds.progress import progress
 
 if TYPE_CHECKING:
-    from jalbounds.loop.rounds import Round
-    from jalbounds.loop.study import Study
+    from jalbounds.campaign.loop.rounds import Round
+    from jalbounds.campaign.loop.study import Study
 
 _SHOWN_CLASSES = 20
 
@@ -62,9 +62,9 @@ def query(
     """Pick the next rows to label. Without --sheet, nothing is written."""
     import numpy as np
 
+    from jalbounds.campaign.loop.rounds import next_round, random_round, set_aside
+    from jalbounds.campaign.sheets.sheet import issue_sheet, replaceable_sheet
     from jalbounds.cli.opening import Options, changing_study, open_study
-    from jalbounds.loop.rounds import next_round, random_round, set_aside
-    from jalbounds.sheets.sheet import issue_sheet, replaceable_sheet
 
     if sheet is None and (goal is not None or aside is not None):
         raise ValueError("--goal and --set-aside belong to a loop; add --sheet FILE.csv")
@@ -123,7 +123,7 @@ def _listing(picks: Round) -> str:
 
 
 def _instructions(study: Study, sheet: Path, begins: bool) -> str:
-    from jalbounds.sheets.sheet import SKIP
+    from jalbounds.campaign.sheets.sheet import SKIP
 
     aside = f", with {study.in_audit.sum()} rows set aside for audits" if study.in_audit.any() else ""
     start = f"Began a loop in {study.file.path}{aside}.\n"

@@ -6,8 +6,8 @@ from skactiveml.utils import MISSING_LABEL, check_equal_missing_label, check_typ
 from sklearn.base import BaseEstimator, clone
 
 from jalbounds.api.select import select
-from jalbounds.inputs.arrays import TableLike
-from jalbounds.inputs.missing import Mark
+from jalbounds.data.arrays import TableLike
+from jalbounds.data.labels.missing import Mark
 
 __all__ = ["BoundSampling"]
 

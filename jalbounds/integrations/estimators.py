@@ -11,8 +11,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
-from jalbounds.inputs.arrays import TableLike, to_numpy
-from jalbounds.inputs.sparse import as_sparse
+from jalbounds.data.arrays import TableLike, to_numpy
+from jalbounds.data.features.sparse import as_sparse
 
 
 def classifies(estimator: BaseEstimator) -> bool:

@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from jalbounds.api.select import select
-from jalbounds.inputs.arrays import TableLike, count_rows
-from jalbounds.inputs.missing import Mark, is_missing
-from jalbounds.inputs.sparse import as_sparse
-from jalbounds.inputs.targets import as_labels, as_targets
+from jalbounds.data.arrays import TableLike, count_rows
+from jalbounds.data.features.sparse import as_sparse
+from jalbounds.data.labels.missing import Mark, is_missing
+from jalbounds.data.labels.targets import as_labels, as_targets
 from jalbounds.integrations.estimators import classifies, features_of, steering
 
 __all__ = ["bound_sampling"]

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jalbounds.models.hypothesis import STATISTICS, Model
-from jalbounds.models.network import copy_of
-from jalbounds.pytrees import ArrayLike, Params, Tree, pytree
+from jalbounds.core.models.hypothesis import STATISTICS, Model
+from jalbounds.core.models.network import copy_of
+from jalbounds.core.pytrees import ArrayLike, Params, Tree, pytree
 
 __all__ = ["from_equinox", "from_linen", "from_nnx"]
 

@@ -12,10 +12,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from jalbounds.api.learn import learn
-from jalbounds.checks import require
-from jalbounds.inputs.arrays import TableLike
-from jalbounds.inputs.missing import Mark, is_missing
-from jalbounds.inputs.targets import as_labels, exact_array
+from jalbounds.core.checks import require
+from jalbounds.data.arrays import TableLike
+from jalbounds.data.labels.missing import Mark, is_missing
+from jalbounds.data.labels.targets import as_labels, exact_array
 
 __all__ = ["BoundClassifier", "BoundRegressor"]
 

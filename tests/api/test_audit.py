@@ -7,9 +7,9 @@ from scipy import stats
 
 from benchmarks import advice
 from jalbounds.api.audit import audit, draw_audit
-from jalbounds.bounds.audit import audit_bound
 from jalbounds.certify.draws import AuditDraw
 from jalbounds.certify.stopping import delta_for_check, labels_to_certify
+from jalbounds.core.bounds.audit import audit_bound
 
 
 def test_a_draw_avoids_used_rows_extends_and_survives_json():

@@ -10,11 +10,11 @@ from jax.test_util import check_grads
 from scipy.spatial.distance import cdist
 
 from jalbounds.api.bound import bound, bound_over_radii
-from jalbounds.ipm.measures import MMD
-from jalbounds.models.catalogue import SETTINGS, setting
-from jalbounds.models.hypothesis import Model
-from jalbounds.models.losses import Hinge
-from jalbounds.models.setting import Setting
+from jalbounds.core.ipm.measures import MMD
+from jalbounds.core.models.catalogue import SETTINGS, setting
+from jalbounds.core.models.hypothesis import Model
+from jalbounds.core.models.losses import Hinge
+from jalbounds.core.models.setting import Setting
 
 ROWS, LABELS = 40, 12
 KEY = jax.random.key(0)

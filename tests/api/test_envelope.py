@@ -5,9 +5,9 @@ from scipy.spatial.distance import cdist
 
 from jalbounds.api.envelope import envelope_bound
 from jalbounds.certify.refute import shift_premises
-from jalbounds.ipm.measures import Repaired
-from jalbounds.models.losses import Squared
-from jalbounds.terms.labelled import gather
+from jalbounds.core.ipm.measures import Repaired
+from jalbounds.core.models.losses import Squared
+from jalbounds.core.terms.labelled import gather
 
 X = np.random.default_rng(0).uniform(-1, 1, size=(200, 2))
 TRUTH = np.sin(2 * X[:, 0]) / 2

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jalbounds.api.evaluate import evaluate
-from jalbounds.models.catalogue import SETTINGS, setting
+from jalbounds.core.models.catalogue import SETTINGS, setting
 
 ROWS = 600
 RNG = np.random.default_rng(0)

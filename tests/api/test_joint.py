@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer
 
 import jalbounds as jb
-from jalbounds.optimize.joint import prepare
-from jalbounds.terms.terms import TERMS
+from jalbounds.core.optimize.joint import prepare
+from jalbounds.core.terms.terms import TERMS
 
 RAW, CLASSES = (part[:200] for part in load_breast_cancer(return_X_y=True))
 X = (RAW[:, :5] - RAW[:, :5].mean(0)) / RAW[:, :5].std(0)

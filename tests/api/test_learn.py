@@ -6,7 +6,7 @@ import scipy.sparse
 from sklearn.datasets import make_moons
 
 import jalbounds as jb
-from jalbounds.learner import graph, training
+from jalbounds.api.learner import graph, training
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(2, 300, 6))

@@ -7,7 +7,7 @@ from scipy import optimize, special
 
 from jalbounds.api.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
 from jalbounds.certify.certificate import Bound
-from jalbounds.models.gibbs import gaussian_kl, gibbs_losses
+from jalbounds.core.models.gibbs import gaussian_kl, gibbs_losses
 
 
 def exact(risk, kl, m, delta=0.05):

@@ -9,8 +9,8 @@ import scipy.special
 from scipy.spatial.distance import cdist, pdist
 
 import jalbounds as jb
-from jalbounds.learner import picking, shortlist
-from jalbounds.optimize.local import fit_kernel, fit_query
+from jalbounds.api.learner import picking, shortlist
+from jalbounds.core.optimize.local import fit_kernel, fit_query
 
 Z = np.random.default_rng(0).normal(size=(200, 5))
 CLASSES = (Z[:, 0] > 0) + (Z[:, 1] > 0.5).astype(float)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jalbounds.bounds.audit import METHODS, audit_bound
+from jalbounds.core.bounds.audit import METHODS, audit_bound
 
 
 @pytest.mark.parametrize("errors", [0, 1, 17, 59])

@@ -10,8 +10,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern
 
 import jalbounds as jb
-from jalbounds.models.mixture import Mixture, Points
-from jalbounds.models.posterior import Covariance, posterior_mean
+from jalbounds.core.models.mixture import Mixture, Points
+from jalbounds.core.models.posterior import Covariance, posterior_mean
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from jalbounds.bounds.sequential import balanced_capital, ratio_capital
 from jalbounds.certify.metrics import Goal
+from jalbounds.core.bounds.sequential import balanced_capital, ratio_capital
 
 BETS = np.array([0.9, 0.3, 1.1, 0.6, 1.0])
 CELLS = [("1", "1"), ("1", "0"), ("0", "1"), ("0", "0")]

@@ -10,7 +10,7 @@ import pytest
 
 import jalbounds as jb
 from jalbounds.campaign import appraisal
-from jalbounds.store import texts as text_cache
+from jalbounds.campaign.storage import texts as text_cache
 from tests.cli.desk import ROWS, Desk, as_json, read_rows, refusal, run, write_rows
 from tests.cli.reviews import fill_workbook, reviews, save_workbook
 from tests.cli.test_installed import COMMAND
@@ -90,7 +90,7 @@ def done(finished, tmp_path):
 
 
 def test_the_released_commands_work_on_the_same_record(done, monkeypatch):
-    monkeypatch.delattr(appraisal, "train_on_pool")
+    monkeypatch.delattr(appraisal, "fit_model")
     state, status = next_(done), as_json("status", done.table)
     assert status.items() <= state.items() and status["audit"] == as_json("audit", done.table)
     assert status["audit"]["stop"] and status["audit"]["bound"] == 0.15 and done.label()["stop"]

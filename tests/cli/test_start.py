@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from jalbounds import programs
+from jalbounds.api import programs
+from jalbounds.campaign.loop import models
 from jalbounds.certify.metrics import MAE, METRIC_NAMES
 from jalbounds.certify.premises import DESIGNS
 from jalbounds.cli.bound import Design
 from jalbounds.cli.compilation import keep_compilations
 from jalbounds.cli.next import Measure
-from jalbounds.loop import models
 from tests.cli.desk import Desk, as_json
 
 
@@ -43,16 +43,16 @@ def test_kept_programs_pick_the_same_rows_in_a_new_process(tmp_path, monkeypatch
     monkeypatch.setattr(programs, "folder", folder)
     assert as_json(*arguments[:-1])["rows"] == wanted
     written = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
-    code = f"import pathlib, jalbounds.programs as p; p.folder = pathlib.Path({str(folder)!r})"
+    code = f"import pathlib, jalbounds.api.programs as p; p.folder = pathlib.Path({str(folder)!r})"
     command = sys.executable, "-c", f"{code}; from jalbounds.cli import main; main()", *arguments
     assert json.loads(subprocess.check_output(command))["rows"] == wanted
     assert written and written == {file: file.stat().st_mtime_ns for file in folder.iterdir()}
 
 
 def test_status_trains_only_when_a_label_has_changed(tmp_path, monkeypatch):
-    desk, trainings, train = Desk(tmp_path), [], models.train_on_pool
+    desk, trainings, train = Desk(tmp_path), [], models.fit_model
     monkeypatch.setattr(
-        models, "train_on_pool", lambda *given, **more: trainings.append(1) or train(*given, **more)
+        models, "fit_model", lambda *given, **more: trainings.append(1) or train(*given, **more)
     )
     desk.query()
     first = desk.answer()

@@ -6,8 +6,8 @@ import optax
 import pytest
 
 import jalbounds as jb
-from jalbounds.learner import picking, training
-from jalbounds.optimize.local import fit_kernel, fit_query
+from jalbounds.api.learner import picking, training
+from jalbounds.core.optimize.local import fit_kernel, fit_query
 
 X = np.random.default_rng(0).uniform(-0.4, 0.4, (200, 5)).astype(np.float32)
 KNOWN, CLASSES = np.arange(200) < 30, (X[:, 0] > 0).astype(np.float32)

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 import jalbounds as jb
-from jalbounds.experiments.baselines import usual_strategies
+from jalbounds.integrations.experiments.baselines import usual_strategies
 
 X = np.random.default_rng(0).normal(size=(300, 5))
 Y = np.where(X[:, 0] + X[:, 1] > 0, "yes", "no")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from jalbounds.experiments.strategies import score_strategies
+from jalbounds.integrations.experiments.strategies import score_strategies
 
 X = np.random.default_rng(0).normal(size=(40, 2))
 X = (X - X.mean(0)) / X.std(0)

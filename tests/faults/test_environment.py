@@ -15,12 +15,13 @@ from jaxlib import xla_client
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from jalbounds import programs
+from jalbounds.api import programs
 from tests.cli.desk import run
 
 # Set up as every command is, it runs one program for each of two shapes and says how it came by them.
 COMMAND = """
-from jalbounds import cli, programs
+from jalbounds import cli
+from jalbounds.api import programs
 
 @cli.app.command()
 def work():

@@ -103,7 +103,7 @@ def test_files_follow_the_table_and_the_rows_that_are_predicted(desk):
 
 KILLED = """
 import os, pathlib, signal, sys
-from jalbounds.tables.write import write_csv
+from jalbounds.data.files.write import write_csv
 os.replace = lambda *paths: os.kill(os.getpid(), signal.SIGKILL)
 write_csv(pathlib.Path(sys.argv[1]), [["a", "row"]], ",", None)
 """
@@ -159,7 +159,7 @@ def test_a_folder_without_flock_holds_a_loop(desk, no_flock):
 
 
 def test_without_flock_a_second_command_is_kept_out(desk, no_flock, monkeypatch):
-    from jalbounds.store import file
+    from jalbounds.campaign.storage import file
 
     desk.draw_audit(5)
     desk.fill()
@@ -173,7 +173,7 @@ def test_without_flock_a_second_command_is_kept_out(desk, no_flock, monkeypatch)
 
 
 def test_a_folder_without_flock_holds_a_checkpoint(tmp_path, no_flock):
-    from jalbounds.networks.journal import open_journal
+    from jalbounds.api.networks.journal import open_journal
 
     with open_journal(tmp_path, {}) as journal:
         journal.put("labels", {"rows": np.arange(3)})
@@ -184,7 +184,7 @@ def test_a_folder_without_flock_holds_a_checkpoint(tmp_path, no_flock):
 
 
 def test_a_lock_that_only_another_user_may_write_is_waited_for(tmp_path, monkeypatch):
-    from jalbounds.tables.lock import Lock
+    from jalbounds.data.files.lock import Lock
 
     (path := tmp_path / "lock").write_text("theirs")
     opened = os.open

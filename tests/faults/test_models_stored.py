@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import jalbounds as jb
-from jalbounds.learner.archive import read_archive
-from jalbounds.loop.models import FIT, KeptModel
-from jalbounds.store import texts
-from jalbounds.tables.columns import read_cells
-from jalbounds.tables.encoding import Encoding, named_cells
-from jalbounds.tables.features import encode
+from jalbounds.campaign.loop.models import FIT
+from jalbounds.campaign.storage import texts
+from jalbounds.data.features.codes import encode
+from jalbounds.data.features.columns import read_cells
+from jalbounds.data.features.encoding import Encoding, named_cells
+from jalbounds.data.files.archive import read_archive
 from tests.faults.encoder import install, write_encoder
 from tests.faults.orders import ORDERS, ROWS
 
@@ -34,7 +34,7 @@ def test_a_model_keeps_its_predictions_and_its_cut(tmp_path):
 def test_a_campaigns_and_a_loops_model_keep_their_predictions():
     found = jb.Campaign.load(WRITTEN / "campaign.npz").model.predict_proba(ORDERS[:20])
     np.testing.assert_allclose(found[:, 0], ANSWERS["campaign"], atol=1e-4)
-    found = read_archive(WRITTEN / "fit.npz", KeptModel, FIT).model.learned.predict_proba(ORDERS[:20])
+    found = read_archive(WRITTEN / "fit.npz", FIT).model.learned.predict_proba(ORDERS[:20])
     np.testing.assert_allclose(found.max(axis=1), ANSWERS["fit"], atol=1e-3)
 
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import jalbounds as jb
-from jalbounds.inputs.targets import as_targets
+from jalbounds.data.labels.targets import as_targets
 
 X = np.random.default_rng(0).normal(size=(200, 5))
 CLASSES = (X[:, 0] > 0).astype(int)

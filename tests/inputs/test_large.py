@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jalbounds as jb
-from jalbounds.inputs import large
-from jalbounds.learner import shortlist
+from jalbounds.api.learner import shortlist
+from jalbounds.data import large
 
 X = np.random.default_rng(0).normal(size=(400, 5)).astype(np.float32)
 Y = np.where(np.arange(400) < 30, X[:, 0] > 0, np.nan)

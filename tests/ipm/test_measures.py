@@ -4,7 +4,7 @@ import pytest
 from scipy import optimize, special
 from scipy.spatial.distance import cdist
 
-from jalbounds.ipm.measures import MMD, LossShape, as_measure
+from jalbounds.core.ipm.measures import MMD, LossShape, as_measure
 
 DIVERGENCES = {
     "kl": lambda p, q: special.rel_entr(p, q).sum(),

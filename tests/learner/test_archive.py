@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse
 
 import jalbounds as jb
-from jalbounds.learner.archive import Format, read_archive, write_archive
+from jalbounds.data.files.archive import Format, Schema, read_archive, write_archive
 
 WRITTEN = Path(__file__).parent / "format-1"
 ROWS = pd.DataFrame({"size": np.sin(np.arange(40)), "colour": ["red", "green", "blue", None] * 10})
@@ -82,9 +82,22 @@ class Stored:
 
 def test_a_file_goes_through_the_migrations_that_are_newer_than_it(tmp_path):
     steps = tuple((to, lambda fields, to=to: fields["steps"].append(f"to {to}")) for to in (2, 3, 4))
-    write_archive(path := tmp_path / "kept.npz", Stored(("written",)), Format("jalbounds thing", 2))
-    assert read_archive(path, Stored, Format("jalbounds thing", 4, steps)).steps == (
+    schemas = (Schema(Stored, {"steps": "steps"}),)
+    write_archive(path := tmp_path / "kept.npz", Stored(("written",)), Format("jalbounds thing", 2, schemas))
+    assert read_archive(path, Format("jalbounds thing", 4, schemas, steps)).steps == (
         "written",
         "to 3",
         "to 4",
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class Renamed:
+    stages: tuple[str, ...]
+
+
+def test_a_field_can_be_renamed_without_changing_a_file(tmp_path):
+    write_archive(
+        path := tmp_path / "kept.npz", Stored(("a",)), Format("x", 1, (Schema(Stored, {"steps": "steps"}),))
+    )
+    assert read_archive(path, Format("x", 1, (Schema(Renamed, {"steps": "stages"}),))) == Renamed(("a",))

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from jalbounds.loop import rounds
+from jalbounds.campaign.loop import rounds
 from tests.cli.desk import ROWS, Desk, as_json, read_rows, refusal, run, write_rows
 
 CLASSES = ["01", "1", "=cat", "dog, wet", "NA"]

@@ -7,8 +7,8 @@ import optax
 import pytest
 
 import jalbounds as jb
-from jalbounds.ipm.measures import Kantorovich
-from jalbounds.numerics import onto_ball
+from jalbounds.core.ipm.measures import Kantorovich
+from jalbounds.core.numerics import onto_ball
 
 FEATURES, X_MAX, Y_MAX, TRIALS = 3, 2.0, 0.4, 200
 PAPER = {name: jb.setting(name, x_max=X_MAX, y_max=Y_MAX) for name in jb.SETTINGS}

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import jalbounds as jb
-from jalbounds.groups.partition import Groups
-from jalbounds.networks import certifying, prior
-from jalbounds.networks.split import Split
-from jalbounds.optimize.certified import Evidence, Minibatch
+from jalbounds.api.networks import certifying, prior
+from jalbounds.api.networks.split import Split
+from jalbounds.data.groups.partition import Groups
+from jalbounds.learning.networks import Evidence, Minibatch
 from tests.networks.problem import KEY, MODEL, Oracle, X, Y, assert_same, certified, population, score
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jalbounds as jb
-from jalbounds.networks import certifying, prior, scoring
+from jalbounds.api.networks import certifying, prior, scoring
 from tests.networks.problem import MODEL, Interrupted, Oracle, X, assert_same, certified, score
 
 STORED = Path(__file__).parent / "format-1"

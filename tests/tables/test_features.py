@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jalbounds.tables.cells import TEXT, protect, unprotect
-from jalbounds.tables.columns import read_column
-from jalbounds.tables.features import encode
-from jalbounds.tables.table import Table
+from jalbounds.data.cells import TEXT, protect, unprotect
+from jalbounds.data.features.codes import encode
+from jalbounds.data.features.columns import read_column
+from jalbounds.data.files.table import Table
 
 COUNT = np.arange(30)
 

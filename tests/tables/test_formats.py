@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jalbounds.tables.read import read_table
+from jalbounds.data.files.read import read_table
 
 TABLE = b"a,b,y\n1,2,x\n3,4,\n"
 

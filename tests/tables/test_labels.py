@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jalbounds.tables.cells import TEXT
-from jalbounds.tables.labels import column_numbers, infer_task, read_labels, table_labels
-from jalbounds.tables.quantities import parse_quantity
-from jalbounds.tables.table import Table
+from jalbounds.data.cells import TEXT
+from jalbounds.data.files.table import Table
+from jalbounds.data.labels.quantities import parse_quantity
+from jalbounds.data.labels.texts import column_numbers, infer_task, read_labels, table_labels
 
 
 def labels(cells, task=None, mark=None):

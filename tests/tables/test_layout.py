@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 
-from jalbounds.tables.read import read_table
+from jalbounds.data.files.read import read_table
 
 HEADER, ROWS = "size,mass,y\n", "1.5,12,3\n2.5,30,\n3.5,41,4\n"
 

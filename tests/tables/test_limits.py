@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jalbounds.tables import count, delimited, parquet
-from jalbounds.tables import table as limits
-from jalbounds.tables.columns import Column
-from jalbounds.tables.features import encode
-from jalbounds.tables.read import read_table
+from jalbounds.data.features.codes import encode
+from jalbounds.data.features.columns import Column
+from jalbounds.data.files import count, delimited, parquet
+from jalbounds.data.files import table as limits
+from jalbounds.data.files.read import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -117,7 +117,7 @@ def test_parquet_is_refused_before_it_is_fetched(tmp_path, monkeypatch):
 
 
 def test_categories_are_refused_before_they_are_expanded(monkeypatch):
-    monkeypatch.setattr("jalbounds.tables.features.MAX_CELLS", 1_000_000)
+    monkeypatch.setattr("jalbounds.data.features.codes.MAX_CELLS", 1_000_000)
     columns = [Column("c", np.arange(20_000) % 30, [f"k{kind}" for kind in range(30)])] * 20
     tracemalloc.start()
     try:

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from jalbounds.tables import table as limits
-from jalbounds.tables.columns import read_column
-from jalbounds.tables.features import encode
-from jalbounds.tables.read import read_table
+from jalbounds.data.features.codes import encode
+from jalbounds.data.features.columns import read_column
+from jalbounds.data.files import table as limits
+from jalbounds.data.files.read import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

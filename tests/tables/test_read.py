@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jalbounds.tables import table as limits
-from jalbounds.tables.columns import read_column
-from jalbounds.tables.labels import table_labels
-from jalbounds.tables.read import read_table
+from jalbounds.data.features.columns import read_column
+from jalbounds.data.files import table as limits
+from jalbounds.data.files.read import read_table
+from jalbounds.data.labels.texts import table_labels
 
 CLEAN = "size,mass,kind\n1.5,1200,cat\n2.25,30,\n-3.5,41,dog\n4.5,52,\n"
 NUMBERS = [[1.5, 2.25, -3.5, 4.5], [1200, 30, 41, 52]]

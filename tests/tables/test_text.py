@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import jalbounds as jb
-from jalbounds.tables.encoding import fit_encoding
+from jalbounds.data.features.encoding import fit_encoding
 from tests.cli.reviews import reviews
 
 (TEXTS, TOPICS), (NEW_TEXTS, NEW_TOPICS) = reviews(300), reviews(100, 1)

@@ -8,9 +8,9 @@ import openpyxl
 import pytest
 import xlsxwriter
 
-from jalbounds.tables import table as limits
-from jalbounds.tables.labels import label_texts
-from jalbounds.tables.read import read_table
+from jalbounds.data.files import table as limits
+from jalbounds.data.files.read import read_table
+from jalbounds.data.labels.texts import label_texts
 from tests.cli.reviews import save_workbook
 
 ROWS = [["size", "note", "y"], [1.5, "=2+2 is text", "01"], [2, "two\nlines", None], [-3, None, "3-4"]]

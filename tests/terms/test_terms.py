@@ -9,7 +9,7 @@ from sklearn.metrics import hinge_loss, log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jalbounds as jb
-from jalbounds.terms.rademacher import draw_signs
+from jalbounds.core.terms.rademacher import draw_signs
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-0.7, 0.7, (6, 2))

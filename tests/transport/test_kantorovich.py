@@ -6,10 +6,10 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jalbounds as jb
-from jalbounds.transport import newton
-from jalbounds.transport.costs import PointCost, Rows
-from jalbounds.transport.kantorovich import cheapest_sites, optimal_plan, repaired_transport
-from jalbounds.transport.sinkhorn import sinkhorn_solver
+from jalbounds.core.transport import newton
+from jalbounds.core.transport.costs import PointCost, Rows
+from jalbounds.core.transport.kantorovich import cheapest_sites, optimal_plan, repaired_transport
+from jalbounds.core.transport.sinkhorn import sinkhorn_solver
 
 Z = np.random.default_rng(0).normal(size=(200, 5))
 

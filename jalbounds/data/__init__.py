@@ -1,0 +1,1 @@
+"""Users' files, frames and labels, read into arrays."""

@@ -1,0 +1,241 @@
+"""Turn a table in memory into features, and later tables in the same way."""
+
+import collections
+import dataclasses
+import functools
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse
+
+from jalbounds.core.checks import require, warn
+from jalbounds.data.arrays import TableLike, as_features, to_numpy
+from jalbounds.data.cells import TEXT
+from jalbounds.data.digests import digest
+from jalbounds.data.features.balance import Balance
+from jalbounds.data.features.codes import Code, apply_codes, code_of, encode
+from jalbounds.data.features.columns import Column, read_cells
+from jalbounds.data.features.encoders import choose_encoder
+from jalbounds.data.features.mismatch import Mismatch, compare
+from jalbounds.data.features.scaling import surveyed
+from jalbounds.data.features.sparse import Reduction, as_sparse, check_sparse, is_reduced
+from jalbounds.data.features.text import read_text
+from jalbounds.data.features.usual import Usual
+from jalbounds.data.files.table import Table, name_key
+from jalbounds.data.labels.missing import is_missing
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """The columns that a model was shown, and how they became its features."""
+
+    width: int
+    names: tuple[str, ...] | None
+    """None if the columns had no names. A code is then named by its column's position."""
+    codes: tuple[Code, ...] = ()
+    reduction: Reduction | None = None
+    """For a wide sparse matrix, in place of the codes."""
+    balance: Balance | None = None
+
+    @property
+    def each_column(self) -> bool:
+        """Whether each feature has a unit of its own, and so must be scaled by itself."""
+        return self.reduction is None and self.balance is None
+
+    def matches(self, other: "Encoding") -> bool:
+        """Whether both give a row the same features, but for rounding."""
+        own, others = (
+            [
+                (c.name, c.indicated, c.numbered, c.text and digest(c.text.axes, c.text.most_letters))
+                for c in one.codes
+            ]
+            for one in (self, other)
+        )
+        if self.balance is None or other.balance is None:
+            return own == others and self.balance is other.balance
+        one, two = self.balance, other.balance
+        return own == others and np.allclose(
+            [one.unit, one.centre] / one.unit, [two.unit, two.centre] / one.unit, atol=1e-5
+        )
+
+    def with_encoder(self, encoder: str | os.PathLike) -> "Encoding":
+        """The same, with its sentence encoder in another place."""
+        codes, name = list(self.codes), choose_encoder(encoder)
+        require(any(code.text and code.text.encoder for code in codes), "this model has no sentence encoder")
+        for at, code in enumerate(codes):
+            if code.text:
+                (text := dataclasses.replace(code.text, encoder=name)).check_encoder()
+                codes[at] = dataclasses.replace(code, text=text)
+        return dataclasses.replace(self, codes=tuple(codes))
+
+    def compared(self, columns: Sequence[Column]) -> Mismatch:
+        """How the columns of new rows differ from those that shaped this encoding."""
+        return compare(columns, [code.usual for code in self.codes])
+
+    def of_table(self, table: Table, embedding: Sequence[Column] = ()) -> np.ndarray:
+        """The features of a file's rows."""
+        return self.features(self.table_columns(table, embedding), len(table))
+
+    def table_columns(self, table: Table, embedding: Sequence[Column] = ()) -> list[Column]:
+        """A file's column for each code. They may have another order and spelling."""
+        cells = {name_key(column.name): column.values for column in embedding}
+        for position, entries in table.entries.items():
+            cells |= {name_key(f"{table.names[position]}[{at}]"): entry for at, entry in enumerate(entries)}
+        lacking = [
+            c.name for c in self.codes if name_key(c.name) not in cells and not table.positions(c.name)
+        ]
+        if lacking:
+            others = f", nor {len(lacking) - 1} more that it needs" * (len(lacking) > 1)
+            raise ValueError(f"{table.path} does not have the model's column {lacking[0]!r}{others}")
+        columns = []
+        for code in self.codes:
+            found = cells.get(name_key(code.name))
+            found = table.columns[table.find(code.name)] if found is None else found
+            columns.append(dataclasses.replace(code, mark=table.decimal_mark or code.mark).read(found))
+        return columns
+
+    def features(self, columns: list[Column], rows: int) -> np.ndarray:
+        x = apply_codes(self.codes, columns, rows)
+        return self.balance(x) if self.balance else x
+
+    def __call__(self, X: TableLike) -> np.ndarray:
+        if self.reduction is not None:
+            matrix = as_sparse(X)
+            matrix = scipy.sparse.coo_array(to_numpy(X).astype(float)) if matrix is None else matrix
+            check_sparse(matrix, "X")
+            self._check_width(matrix.shape[1])
+            return self.reduction(matrix)
+        return self.features(*self.columns(X))
+
+    def checked(self, X: TableLike, *, allow_mismatch: bool) -> np.ndarray:
+        """The features of new rows, which are refused if they do not match this encoding's table."""
+        if self.reduction is not None:
+            return self(X)
+        columns, rows = self.columns(X)
+        # Faulty cells are named before any difference is.
+        x = self.features(columns, rows)
+        self.compared(columns).report("X", "allow_mismatch=True", allowed=allow_mismatch)
+        return x
+
+    def columns(self, X: TableLike) -> tuple[list[Column], int]:
+        """The column of `X` for each code, and the number of rows."""
+        if (matrix := as_sparse(X)) is not None and not _names(X):
+            self._check_width(matrix.shape[-1])
+        names, cells = named_cells(X)
+        # A model without names calls its columns by their positions, as a frame of an array does.
+        if names is None or (self.names is None and set(names) != set(_positions(self.width))):
+            self._check_width(len(cells))
+            names = self.names or _positions(self.width)
+        repeated = {name for name, count in collections.Counter(names).items() if count > 1}
+        by_name, columns = dict(zip(names, cells, strict=True)), []
+        for code in self.codes:
+            require(code.name not in repeated, f"X has several columns named {code.name!r}; rename them")
+            if code.name not in by_name:
+                own = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+                raise ValueError(f"the model needs the column {code.name!r}, but X has only {own}")
+            columns.append(code.read(by_name[code.name]))
+        return columns, len(cells[0])
+
+    def _check_width(self, width: int) -> None:
+        require(width == self.width, f"the model was fitted to {self.width} columns, but X has {width}")
+
+    def by_column(self, shares: np.ndarray) -> dict[str, float]:
+        """Add up the features' `shares` for each column, the largest first. Components share theirs out."""
+        if self.reduction is not None:
+            each = (self.reduction.axes**2 @ shares)[self.reduction.places]
+            found = dict(zip(map(str, self.reduction.used), each / (each.sum() or 1.0), strict=True))
+        else:
+            parts = np.split(shares, np.cumsum([code.width for code in self.codes]))
+            found = {code.name: part.sum() for code, part in zip(self.codes, parts, strict=False)}
+        return {name: float(found[name]) for name in sorted(found, key=lambda name: -found[name])}
+
+
+def fit_encoding(
+    X: TableLike, rows: np.ndarray | None = None, encoder: str | None = None
+) -> tuple[Encoding, np.ndarray]:
+    """The encoding that the commands would give a file with these cells, and the features of `X`.
+
+    Only the `rows` in this mask shape it.
+    """
+    if is_reduced(X):
+        check_sparse(matrix := as_sparse(X), "X")
+        reduction = Reduction.of(matrix if rows is None else scipy.sparse.csr_array(matrix)[rows])
+        return Encoding(X.shape[1], None, reduction=reduction), reduction(matrix)
+    names, cells = named_cells(X)
+    called, rows = names or _positions(len(cells)), np.ones(len(cells[0]), bool) if rows is None else rows
+    name, count = collections.Counter(called).most_common(1)[0]
+    require(count == 1, f"X has several columns named {name!r}; rename them")
+    if names is None and all(column.dtype != TEXT for column in cells):
+        # A plain matrix holds nothing but features.
+        columns = [Column(name, column) for name, column in zip(called, cells, strict=True)]
+        codes = tuple(code_of(column, rows) for column in columns)
+        return Encoding(len(cells), None, codes), apply_codes(codes, columns, len(rows))
+    columns = [read_cells(*pair, None) for pair in zip(called, cells, strict=True)]
+    features = encode(columns, rows, {}, functools.partial(read_text, encoder=encoder))
+    if dropped := [f"{name} ({why})" for name, why in features.left_out.items() if why != "constant"]:
+        warn(f"these columns are left out: {', '.join(dropped)}")
+    return Encoding(len(cells), names, features.codes, balance=features.balance), features.values
+
+
+def numeric_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
+    """For a table of finite numbers, all of whose columns are features as they stand."""
+    if is_reduced(X):
+        return fit_encoding(X)
+    x, names = as_features(X), _names(X)
+    names = names if names and len(set(names)) == len(names) else None
+    fills = np.median(surveyed(x), axis=0).tolist()
+    parts = zip(names or _positions(len(fills)), fills, x.T, strict=True)
+    codes = tuple(Code(name, fill, usual=Usual.of_numbers(values)) for name, fill, values in parts)
+    return Encoding(len(fills), names, codes), x
+
+
+def _names(X: TableLike) -> tuple[str, ...] | None:
+    keys = list(getattr(X, "column_names", getattr(X, "columns", [])))
+    # A frame that was made from an array has positions for names.
+    return None if keys == list(range(len(keys))) else tuple(map(str, keys))
+
+
+def _positions(width: int) -> tuple[str, ...]:
+    return tuple(map(str, range(width)))
+
+
+def named_cells(X: TableLike) -> tuple[tuple[str, ...] | None, list[np.ndarray]]:
+    """The names, if `X` has any, and each column as numbers or as text."""
+    names, matrix = _names(X), as_sparse(X)
+    if matrix is not None:
+        check_sparse(matrix, "X")
+        columns = list(matrix.toarray().T)
+    elif names:
+        columns = [
+            to_numpy(X.iloc[:, at] if hasattr(X, "iloc") else X[name]) for at, name in enumerate(names)
+        ]
+    else:
+        array = to_numpy(X)
+        if array.ndim == 1 and array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array):
+            array = array[:, None]
+        require(array.ndim == 2, f"X must have shape (rows, features), got shape {array.shape}")
+        columns = list(array.T)
+    require(len(columns) > 0 and len(columns[0]) > 0, "X is empty")
+    if names is None:
+        return None, [_cells(column) for column in columns]
+    entries = [entry for name, column in zip(names, columns, strict=True) for entry in _entries(name, column)]
+    return tuple(name for name, _ in entries), [_cells(column) for _, column in entries]
+
+
+def _entries(name: str, column: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """A list in each row, such as an embedding, is one column for each entry, as in a Parquet file."""
+    if not isinstance(column[0], list | np.ndarray):
+        return [(name, column)]
+    same = all(np.shape(cell) == (len(column[0]),) for cell in column)
+    require(same, f"the lists in column {name!r} must all have one length")
+    return [(f"{name}[{at}]", entry) for at, entry in enumerate(np.array(list(column)).T)]
+
+
+def _cells(column: np.ndarray) -> np.ndarray:
+    require(column.ndim == 1 and column.dtype.kind != "c", "each cell of X must be one real number or text")
+    if column.dtype.kind in "fiub":
+        return column.astype(np.uint8) if column.dtype == bool else column
+    # A column of flags with a gap comes as objects, and must read as the same column without one does.
+    values = [int(cell) if isinstance(cell, bool | np.bool_) else cell for cell in column]
+    return np.where(is_missing(column), "", np.array(list(map(str, values)), dtype=TEXT))

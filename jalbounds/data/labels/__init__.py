@@ -1,0 +1,1 @@
+"""From users' labels to classes or quantities."""

@@ -1,1 +1,0 @@
-"""Users' arrays, frames and labels, as checked and scaled NumPy arrays."""

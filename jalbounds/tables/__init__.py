@@ -1,1 +1,0 @@
-"""Users' files, read into features and labels. Nothing here loads JAX."""
