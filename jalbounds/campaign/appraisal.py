@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from jalbounds.api.learner.fitting import fit_model
+from jalbounds.api.learner.fitting import LeftOut, fit_model
 from jalbounds.api.learner.model import LearnedModel
-from jalbounds.api.learner.training import LeftOut
 from jalbounds.campaign import plan
 from jalbounds.campaign.answers import Told, keys
 from jalbounds.campaign.contenders import Contender, Fixed
