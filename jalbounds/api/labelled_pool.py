@@ -17,7 +17,7 @@ from jalbounds.core.models.training import fit
 from jalbounds.core.pytrees import Array, Params
 from jalbounds.core.terms.labelled import gather
 from jalbounds.data.arrays import TableLike
-from jalbounds.data.features.encoding import Encoding, numeric_encoding
+from jalbounds.data.features.encoding import Encoding, fit_encoding, numeric_encoding
 from jalbounds.data.features.scaling import RowMap, Scale, clipped_on, taming_map
 from jalbounds.data.features.sparse import MOST_COLUMNS, is_reduced
 from jalbounds.data.labels.missing import Mark
@@ -35,6 +35,11 @@ class LabelledPool(Targets):
     range_premises: tuple[Premise, ...] = ()
     own_columns: bool = True
     """False if `x` holds components of a wide sparse matrix, which share one unit."""
+
+    def encoded_by(self, X: TableLike, rows: np.ndarray) -> "LabelledPool":
+        """With features that only the `rows` in this mask have shaped. `X` is the table that was read."""
+        encoding, x = fit_encoding(X, rows) if not self.own_columns else (self.encoding, self.x)
+        return dataclasses.replace(self, encoding=encoding, x=x)
 
     def in_user_units(self, predictions: Array) -> np.ndarray:
         if self.task == "regression":

@@ -81,3 +81,18 @@ def as_columns(values: TableLike, rows: int, name: str, scale: str | None = None
 def some(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
     """All of `rows` or, if there are more than `most`, a random part in order."""
     return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
+
+
+def spaced(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of `rows`, evenly spaced."""
+    return rows[:: max(-(-len(rows) // most), 1)]
+
+
+def check_finite(x: np.ndarray, name: str, *, gaps: bool, first_row: int = 0) -> None:
+    """Refuse infinite values and, unless `gaps` are allowed, NaN."""
+    if (faulty := np.isinf(x) if gaps else ~np.isfinite(x)).any():
+        row, column = np.argwhere(faulty)[0]
+        fault = "NaN" if np.isnan(x[row, column]) else "an infinite value"
+        raise ValueError(
+            f"{name} has {fault} in row {first_row + row}, column {column}; features must be finite"
+        )

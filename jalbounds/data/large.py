@@ -9,10 +9,11 @@ import numpy as np
 
 from jalbounds.core.numerics import bucket, with_auto_axes
 from jalbounds.core.pytrees import Array
-from jalbounds.data.arrays import TableLike, to_numpy
+from jalbounds.data.arrays import TableLike, check_finite, to_numpy
 
 _MOST_SMALL_CELLS, _MOST_SMALL_ROWS = 2**22, 8192
 _CELLS_AT_ONCE = 2**20
+MOST_SURVEYED_ROWS = 8192
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,10 +29,7 @@ class LargeMatrix:
         """Reads every row once, and refuses infinite values and, unless `gaps` are allowed, NaN."""
         matrix, start = cls(with_auto_axes(source), source.shape[1]), 0
         for block in in_blocks(matrix):
-            if (faulty := np.isinf(block) if gaps else ~np.isfinite(block)).any():
-                row, column = np.argwhere(faulty)[0]
-                fault = "NaN" if np.isnan(block[row, column]) else "an infinite value"
-                raise ValueError(f"{name} has {fault} in row {start + row}, column {column}; fix it")
+            check_finite(block, name, gaps=gaps, first_row=start)
             start += len(block)
         return matrix
 
@@ -76,6 +74,11 @@ def in_blocks(x: Matrix) -> Iterator[np.ndarray]:
     """All rows, in order."""
     size = bucket(_CELLS_AT_ONCE // x.shape[1], 512)
     return (x[start : start + size] for start in range(0, len(x), size))
+
+
+def surveyed(x: Matrix) -> np.ndarray:
+    """Evenly spaced rows, few enough to sort."""
+    return x[:: -(-len(x) // MOST_SURVEYED_ROWS)]
 
 
 @jax.jit

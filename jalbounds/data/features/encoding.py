@@ -9,26 +9,27 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse
 
-from jalbounds.core.checks import require, warn
-from jalbounds.data.arrays import TableLike, as_features, to_numpy
-from jalbounds.data.cells import TEXT
+from jalbounds.core.checks import require
+from jalbounds.data.arrays import TableLike, as_features, check_finite, to_numpy
 from jalbounds.data.digests import digest
 from jalbounds.data.features.balance import Balance
-from jalbounds.data.features.codes import Code, apply_codes, code_of, encode
-from jalbounds.data.features.columns import Column, read_cells
+from jalbounds.data.features.codes import Code, apply_codes
+from jalbounds.data.features.columns import Column
 from jalbounds.data.features.encoders import choose_encoder
 from jalbounds.data.features.mismatch import Mismatch, compare
-from jalbounds.data.features.scaling import surveyed
 from jalbounds.data.features.sparse import Reduction, as_sparse, check_sparse, is_reduced
-from jalbounds.data.features.text import read_text
 from jalbounds.data.features.usual import Usual
 from jalbounds.data.files.table import Table, name_key
-from jalbounds.data.labels.missing import is_missing
+from jalbounds.data.frames import frame_names, named_cells, number_matrix, position_names
+from jalbounds.data.large import LargeMatrix, Matrix, is_large, surveyed
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Encoding:
-    """The columns that a model was shown, and how they became its features."""
+    """The columns that a model was shown, and how they became its features.
+
+    It is hashed by its identity, so that it can be static data of a pytree.
+    """
 
     width: int
     names: tuple[str, ...] | None
@@ -106,7 +107,33 @@ class Encoding:
             check_sparse(matrix, "X")
             self._check_width(matrix.shape[1])
             return self.reduction(matrix)
-        return self.features(*self.columns(X))
+        if self.fills is None or (x := self._number_matrix(X)) is None:
+            return self.features(*self.columns(X))
+        check_finite(x, "X", gaps=True)
+        return np.where(gaps, self.fills, x) if (gaps := np.isnan(x)).any() else x
+
+    @functools.cached_property
+    def fills(self) -> np.ndarray | None:
+        """What stands in for each column's gaps, if the features are all columns as they stand."""
+        numbers = [code.name for code in self.codes if code.indicated is None and code.text is None]
+        as_they_stand = self.each_column and tuple(numbers) == (self.names or position_names(self.width))
+        return np.array([code.fill for code in self.codes]) if as_they_stand else None
+
+    def _number_matrix(self, X: TableLike) -> np.ndarray | None:
+        is_array = isinstance(X, np.ndarray) and X.shape[1:] == (self.width,)
+        return number_matrix(X) if is_array else None
+
+    def read(self, X: TableLike, *, allow_mismatch: bool) -> Matrix:
+        """As `checked`, but a large array stays where it lies."""
+        if not is_large(X):
+            return self.checked(X, allow_mismatch=allow_mismatch)
+        large = LargeMatrix.of(X, "X", gaps=True)
+        x = large.then(self)
+        if self.reduction is None:
+            # A sample shows a whole column's fault, but not which rows are odd.
+            found = dataclasses.replace(self.compared(self.columns(surveyed(large))[0]), odd={})
+            found.report("X", "allow_mismatch=True", allowed=allow_mismatch)
+        return x
 
     def checked(self, X: TableLike, *, allow_mismatch: bool) -> np.ndarray:
         """The features of new rows, which are refused if they do not match this encoding's table."""
@@ -120,13 +147,13 @@ class Encoding:
 
     def columns(self, X: TableLike) -> tuple[list[Column], int]:
         """The column of `X` for each code, and the number of rows."""
-        if (matrix := as_sparse(X)) is not None and not _names(X):
+        if (matrix := as_sparse(X)) is not None and not frame_names(X):
             self._check_width(matrix.shape[-1])
         names, cells = named_cells(X)
         # A model without names calls its columns by their positions, as a frame of an array does.
-        if names is None or (self.names is None and set(names) != set(_positions(self.width))):
+        if names is None or (self.names is None and set(names) != set(position_names(self.width))):
             self._check_width(len(cells))
-            names = self.names or _positions(self.width)
+            names = self.names or position_names(self.width)
         repeated = {name for name, count in collections.Counter(names).items() if count > 1}
         by_name, columns = dict(zip(names, cells, strict=True)), []
         for code in self.codes:
@@ -154,88 +181,20 @@ class Encoding:
 def fit_encoding(
     X: TableLike, rows: np.ndarray | None = None, encoder: str | None = None
 ) -> tuple[Encoding, np.ndarray]:
-    """The encoding that the commands would give a file with these cells, and the features of `X`.
+    """The former name of `read_features`."""
+    from jalbounds.data.reader import read_features
 
-    Only the `rows` in this mask shape it.
-    """
-    if is_reduced(X):
-        check_sparse(matrix := as_sparse(X), "X")
-        reduction = Reduction.of(matrix if rows is None else scipy.sparse.csr_array(matrix)[rows])
-        return Encoding(X.shape[1], None, reduction=reduction), reduction(matrix)
-    names, cells = named_cells(X)
-    called, rows = names or _positions(len(cells)), np.ones(len(cells[0]), bool) if rows is None else rows
-    name, count = collections.Counter(called).most_common(1)[0]
-    require(count == 1, f"X has several columns named {name!r}; rename them")
-    if names is None and all(column.dtype != TEXT for column in cells):
-        # A plain matrix holds nothing but features.
-        columns = [Column(name, column) for name, column in zip(called, cells, strict=True)]
-        codes = tuple(code_of(column, rows) for column in columns)
-        return Encoding(len(cells), None, codes), apply_codes(codes, columns, len(rows))
-    columns = [read_cells(*pair, None) for pair in zip(called, cells, strict=True)]
-    features = encode(columns, rows, {}, functools.partial(read_text, encoder=encoder))
-    if dropped := [f"{name} ({why})" for name, why in features.left_out.items() if why != "constant"]:
-        warn(f"these columns are left out: {', '.join(dropped)}")
-    return Encoding(len(cells), names, features.codes, balance=features.balance), features.values
+    encoding, x = read_features(X, rows, encoder=encoder)
+    return encoding, np.array(x[:], float) if encoding.balance is None else x[:]
 
 
 def numeric_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
     """For a table of finite numbers, all of whose columns are features as they stand."""
     if is_reduced(X):
         return fit_encoding(X)
-    x, names = as_features(X), _names(X)
+    x, names = as_features(X), frame_names(X)
     names = names if names and len(set(names)) == len(names) else None
     fills = np.median(surveyed(x), axis=0).tolist()
-    parts = zip(names or _positions(len(fills)), fills, x.T, strict=True)
+    parts = zip(names or position_names(len(fills)), fills, x.T, strict=True)
     codes = tuple(Code(name, fill, usual=Usual.of_numbers(values)) for name, fill, values in parts)
     return Encoding(len(fills), names, codes), x
-
-
-def _names(X: TableLike) -> tuple[str, ...] | None:
-    keys = list(getattr(X, "column_names", getattr(X, "columns", [])))
-    # A frame that was made from an array has positions for names.
-    return None if keys == list(range(len(keys))) else tuple(map(str, keys))
-
-
-def _positions(width: int) -> tuple[str, ...]:
-    return tuple(map(str, range(width)))
-
-
-def named_cells(X: TableLike) -> tuple[tuple[str, ...] | None, list[np.ndarray]]:
-    """The names, if `X` has any, and each column as numbers or as text."""
-    names, matrix = _names(X), as_sparse(X)
-    if matrix is not None:
-        check_sparse(matrix, "X")
-        columns = list(matrix.toarray().T)
-    elif names:
-        columns = [
-            to_numpy(X.iloc[:, at] if hasattr(X, "iloc") else X[name]) for at, name in enumerate(names)
-        ]
-    else:
-        array = to_numpy(X)
-        if array.ndim == 1 and array.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in array):
-            array = array[:, None]
-        require(array.ndim == 2, f"X must have shape (rows, features), got shape {array.shape}")
-        columns = list(array.T)
-    require(len(columns) > 0 and len(columns[0]) > 0, "X is empty")
-    if names is None:
-        return None, [_cells(column) for column in columns]
-    entries = [entry for name, column in zip(names, columns, strict=True) for entry in _entries(name, column)]
-    return tuple(name for name, _ in entries), [_cells(column) for _, column in entries]
-
-
-def _entries(name: str, column: np.ndarray) -> list[tuple[str, np.ndarray]]:
-    """A list in each row, such as an embedding, is one column for each entry, as in a Parquet file."""
-    if not isinstance(column[0], list | np.ndarray):
-        return [(name, column)]
-    same = all(np.shape(cell) == (len(column[0]),) for cell in column)
-    require(same, f"the lists in column {name!r} must all have one length")
-    return [(f"{name}[{at}]", entry) for at, entry in enumerate(np.array(list(column)).T)]
-
-
-def _cells(column: np.ndarray) -> np.ndarray:
-    require(column.ndim == 1 and column.dtype.kind != "c", "each cell of X must be one real number or text")
-    if column.dtype.kind in "fiub":
-        return column.astype(np.uint8) if column.dtype == bool else column
-    # A column of flags with a gap comes as objects, and must read as the same column without one does.
-    values = [int(cell) if isinstance(cell, bool | np.bool_) else cell for cell in column]
-    return np.where(is_missing(column), "", np.array(list(map(str, values)), dtype=TEXT))

@@ -6,12 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jalbounds.data.large import Matrix
+from jalbounds.data.large import surveyed
 
 RowMap = Callable[[np.ndarray], np.ndarray]
 
 _LARGEST_SAFE_EXPONENT, _FARTHEST = 40, 1e30
-_MOST_SURVEYED_ROWS = 8192
 # Wild values are few, and lie beyond a gap this many times as wide as the range of the others.
 _WILD_GAP = 10
 _MOST_WILD = 1 / 8
@@ -72,11 +71,6 @@ def tame(x: np.ndarray, *, each_column: bool = True) -> np.ndarray:
                 tamed = x.copy() if tamed is x else tamed
                 tamed[:, column] = np.clip(x[:, column], least, most)
     return tamed
-
-
-def surveyed(x: Matrix) -> np.ndarray:
-    """Evenly spaced rows, few enough to sort."""
-    return x[:: -(-len(x) // _MOST_SURVEYED_ROWS)]
 
 
 def _ceiling(values: np.ndarray, floor: float) -> float:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jalbounds.data.arrays import spaced
 from jalbounds.data.features.scaling import surveyed
 from jalbounds.data.groups.partition import Groups
 from jalbounds.data.large import Matrix, in_blocks
@@ -24,11 +25,6 @@ def hash_cells(block: np.ndarray) -> np.ndarray:
         bits ^= bits >> np.uint64(32)
         bits *= np.uint64(factor)
     return bits ^ (bits >> np.uint64(29))
-
-
-def spaced(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` of `rows`, evenly spaced."""
-    return rows[:: max(-(-len(rows) // most), 1)]
 
 
 def exact_copies(x: Matrix, basis: str) -> Groups:

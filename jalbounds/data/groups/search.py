@@ -10,9 +10,9 @@ from jalbounds.core.checks import require, warn
 from jalbounds.data.arrays import TableLike, count_rows, to_numpy
 from jalbounds.data.cells import TEXT
 from jalbounds.data.features.columns import FREE_TEXT, OWN_PREFIX, Column, read_cells, why_left_out
-from jalbounds.data.features.encoding import named_cells
 from jalbounds.data.features.scaling import surveyed
 from jalbounds.data.features.sparse import as_sparse, check_sparse, is_reduced
+from jalbounds.data.frames import named_cells
 from jalbounds.data.groups.equal import exact_copies, spaced
 from jalbounds.data.groups.identifiers import by_column, by_identifier, counts_repeats
 from jalbounds.data.groups.near import near_copies, nearest_rows

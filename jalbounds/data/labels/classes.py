@@ -70,3 +70,9 @@ def check_class_count(count: int) -> None:
             f"there are {count:,} different labels, and the limit is {MAX_CLASSES:,} classes; check that "
             "they are the right column (y or --target), and whether they are quantities (task= or --task)"
         )
+
+
+def exact_array(values: list[Any]) -> np.ndarray:
+    """An array of NumPy's own type, or of objects if that type would round an entry."""
+    array = np.array(values)
+    return array if array.tolist() == values else np.array(values, dtype=object)

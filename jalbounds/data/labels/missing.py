@@ -40,12 +40,12 @@ def is_missing(values: np.ndarray, mark: Mark = None) -> np.ndarray:
     return missing
 
 
-def minus_one_may_be_a_mark(labels: np.ndarray, task: str) -> bool:
-    """Whether a column with no other gap looks as if -1 stood for "no label"."""
+def minus_one_may_be_a_mark(labels: np.ndarray, fewest: int) -> bool:
+    """Whether a column with no other gap looks as if -1 stood for "no label". It takes the `fewest`."""
     marked = is_missing(labels, -1)
-    if marked.sum() < (2 if task == "regression" else 1):
+    if marked.sum() < fewest:
         return False
-    others = {_plain(label) for label in np.unique(labels[~marked])}
+    others = {_plain(label) for label in set(labels[~marked].tolist())}
     return others != {1} and not any(isinstance(label, numbers.Real) and label < 0 for label in others)
 
 

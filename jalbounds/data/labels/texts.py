@@ -1,28 +1,22 @@
-"""The one reader of labels: what counts as one, and whether they are classes or quantities.
-
-Labels stay the text that was typed until `read_labels` gives them a meaning.
-"""
+"""A file's column of labels, as it was typed: which of its cells count as a label."""
 
 import dataclasses
-import math
-import re
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from jalbounds.core.checks import warn
+from jalbounds.core.tasks import Task
 from jalbounds.data.cells import PLACEHOLDERS, TEXT, as_text, distinct, is_void, unprotect
 from jalbounds.data.files.table import Table
-from jalbounds.data.labels import quantities
-from jalbounds.data.labels.classes import class_name, fold, label_key, spellings_by_class
+from jalbounds.data.labels import rules
+from jalbounds.data.labels.classes import class_name, fold, label_key
 from jalbounds.data.labels.missing import minus_one_may_be_a_mark
-from jalbounds.data.labels.quantities import Locate, Quantity, parse_quantity
+from jalbounds.data.labels.quantities import Locate
+from jalbounds.data.labels.rules import rule_for
 from jalbounds.data.labels.tags import without_list
-from jalbounds.data.labels.targets import as_targets
 
-_FEW_VALUES = 20
 _MOST_LINES = 20
-_CODE = re.compile(r"0\d+|\d{16,}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +31,7 @@ class Labels:
 
 def same_label(first: str, second: str, task: str | None) -> bool:
     """Whether two typed labels say the same. A spreadsheet may have dropped a fraction's last digits."""
-    one, other = map(parse_quantity, (first, second))
-    if task != "regression" or one is None or other is None:
-        return label_key(first) == label_key(second)
-    tolerance = 0.0 if one.value.is_integer() and other.value.is_integer() else 1e-8
-    close = math.isclose(one.value, other.value, rel_tol=tolerance)
-    return close and quantities.one_unit({one.unit, other.unit})
+    return rule_for(task).same(first, second)
 
 
 def label_texts(table: Table, position: int, missing: Collection[str] | None = None) -> np.ndarray:
@@ -81,7 +70,7 @@ def without_marks(texts: Iterable[str], missing: Collection[str] | None) -> list
 
 
 def table_labels(
-    table: Table, position: int, task: str | None = None, missing: Collection[str] | None = None
+    table: Table, position: int, task: str | Task | None = None, missing: Collection[str] | None = None
 ) -> np.ndarray:
     """`label_texts`, with `NA` settled: it is no class among quantities, or as the only gap in numbers."""
     labels = label_texts(table, position, missing)
@@ -90,14 +79,15 @@ def table_labels(
     if not is_placeholder.any():
         return labels
     others = [text for text in texts if text and fold(text) not in PLACEHOLDERS]
-    if all_numbers(others, task) and ("" not in texts or _are_quantities(_numbers(others, task), task)):
+    rule = rule_for(task)
+    if rule.all_numbers(others) and ("" not in texts or rule.words_are_slips(others)):
         name, spelling = table.names[position], texts[is_placeholder.argmax()]
         warn(f"{spelling!r} in column {name!r} counts as not labelled")
         labels[is_placeholder[codes]] = ""
     return labels
 
 
-def suspected_mark(labels: np.ndarray, task: str | None) -> str | None:
+def suspected_mark(labels: np.ndarray, task: str | Task | None) -> str | None:
     """In a column with no gaps, a label that may be meant as one: R's `NA` or scikit-learn's `-1`."""
     texts, codes = distinct(labels)
     if "" in texts:
@@ -109,28 +99,12 @@ def suspected_mark(labels: np.ndarray, task: str | None) -> str | None:
     if "-1" not in names:
         return None
     seen = np.array(names)[codes]
-    return "-1" if minus_one_may_be_a_mark(seen, task or "classification") else None
+    return "-1" if minus_one_may_be_a_mark(seen, rule_for(task).fewest_marks) else None
 
 
 def all_numbers(texts: Iterable[str], task: str | None = None) -> bool:
     """Whether every one of these labels is a number."""
-    return None not in _numbers(texts, task).values()
-
-
-def _numbers(texts: Iterable[str], task: str | None) -> dict[str, Quantity | None]:
-    """Only where the task says so is `5a` a number with a unit."""
-    parsed = ((text, parse_quantity(text)) for text in texts)
-    return {text: one if one and (one.is_plain or task == "regression") else None for text, one in parsed}
-
-
-def _are_quantities(numbers: dict[str, Quantity | None], task: str | None) -> bool:
-    """Whether these labels are quantities beyond doubt, so that a word among them is a slip."""
-    if task is not None:
-        return task == "regression"
-    values = [one.value for one in numbers.values() if one]
-    fractional = not all(value.is_integer() for value in values)
-    many = len(values) > _FEW_VALUES and not any(map(_CODE.fullmatch, numbers))
-    return len(values) > 0.7 * len(numbers) and (fractional or many)
+    return rule_for(task).all_numbers(texts)
 
 
 def column_numbers(
@@ -141,33 +115,13 @@ def column_numbers(
     *,
     thousands: bool | None = None,
 ) -> np.ndarray:
-    """The value of each label that is a number, else NaN. One that has two readings is refused.
-
-    `marks` are the decimal marks in use around the labels; None for labels that have passed this check.
-    By default, the labels themselves must show whether they separate `thousands`.
-    """
-    texts, codes = distinct(labels)
-    parsed = ((text, parse_quantity(text)) for text in texts if task != "classification")
-    found = {text: one for text, one in parsed if one}
-    values = {text: one.value for text, one in found.items()}
-    if marks is not None and len(found) >= sum(map(bool, texts)) / 2:
-        thousands = quantities.show_thousands(found) if thousands is None else thousands
-        values = quantities.settle_marks(found, marks, locate, thousands=thousands)
-    return np.array([values.get(text, np.nan) for text in texts], float)[codes]
+    return rule_for(task).numbers(labels, marks, locate, thousands=thousands)
 
 
 def infer_task(labels: np.ndarray, numbers: np.ndarray) -> str | None:
     """Whether `labels`, whose `column_numbers` are `numbers`, are classes or quantities."""
-    labels, numbers = labels[labels != ""], numbers[labels != ""]
-    if not len(labels):
-        return None
-    plain = _numbers(distinct(labels)[0], None)
-    if _are_quantities(plain, None) and (len(plain) > _FEW_VALUES or (numbers % 1 > 0).any()):
-        return "regression"
-    few_units = 2 * sum(one is None for one in plain.values()) < len(plain)
-    if np.isnan(numbers).any() or not few_units or any(map(_CODE.fullmatch, plain)):
-        return "classification"
-    return as_targets(numbers, len(numbers), missing_label=np.nan).task
+    known = labels != ""
+    return rules.infer_task(numbers[known], labels[known]).name if known.any() else None
 
 
 def read_labels(
@@ -179,21 +133,4 @@ def read_labels(
     any_unit: Collection[str] = (),
 ) -> Labels:
     """Give `labels` their meaning. Those in `any_unit` were stored without their unit."""
-    texts, codes = distinct(labels)
-    if task == "regression":
-        found = _numbers(filter(None, texts), task)
-        for text, one in found.items():
-            if one is None:
-                raise ValueError(
-                    f"the labels are quantities, but {locate(text)} has {text!r}; correct it, or pass "
-                    "--missing if it means no label, or --task classification if these are classes"
-                )
-        quantities.check_units({t: one for t, one in found.items() if one and t not in any_unit}, locate)
-        return Labels(task, numbers)
-    spellings = spellings_by_class(filter(None, labels.tolist()))
-    spellings = {key: list(map(class_name, group)) for key, group in spellings.items()}
-    for group in map(dict.fromkeys, spellings.values()):
-        if len(group) > 1:
-            warn(f"{' and '.join(map(repr, group))} count as one class")
-    names = [spellings[label_key(text)][0] if text else None for text in texts]
-    return Labels(task, np.array(names, dtype=object)[codes])
+    return Labels(task, rule_for(task).read(labels, numbers, locate, any_unit=any_unit))
