@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,22 +12,25 @@ import optax
 
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate
-from jalbounds.core import checks
-from jalbounds.core.bounds.objectives import SoftTerms, pac_bayes_objective, rademacher_objective
-from jalbounds.core.checks import as_array, checked, is_concrete, require, widen
+from jalbounds.core.bounds.objectives import Data, JointObjective, PacBayesObjective, RademacherObjective
+from jalbounds.core.checks import as_array, check_choice, check_count, checked, is_concrete, require
 from jalbounds.core.ipm.measures import Kantorovich, Measure, as_measure
 from jalbounds.core.models.hypothesis import Unflattened
-from jalbounds.core.models.linear import Linear
 from jalbounds.core.models.setting import Setting
 from jalbounds.core.numerics import as_float, bucket, take
-from jalbounds.core.optimize.joint import Data, JointState, Parts, advance, begin, finish
-from jalbounds.core.pytrees import Array, ArrayLike, Params, Scalar, pytree
+from jalbounds.core.optimize.joint import JointProblem, JointState, SoftTerms, advance, begin, finish
+from jalbounds.core.optimize.sampling import PoolSampling
+from jalbounds.core.pytrees import Array, ArrayLike, Params, T, pytree
 from jalbounds.core.queries.kinds import Query, Slots, Softmax
-from jalbounds.core.shifts.soft import SoftShift
-from jalbounds.core.shifts.transport import Measured, Transport
+from jalbounds.core.queries.sites import LearnedWeights, UniformWeights, Weighting
+from jalbounds.core.shifts.soft import Measured, SoftShift
+from jalbounds.core.shifts.transport import NearestSite, Transport
 
 _TRACED_CAPACITY = 2048
-_KINDS = {"slots": Slots, "softmax": Softmax}
+_TOO_FEW = "too few candidates are left; call init again"
+_QUERIES = {"slots": Slots, "softmax": Softmax}
+_OBJECTIVES = {"rademacher": RademacherObjective(), "pac-bayes": PacBayesObjective()}
+_WEIGHTS = {"uniform": UniformWeights(), "free": LearnedWeights()}
 
 
 @pytree
@@ -41,7 +45,7 @@ class Batch:
 class Joint:
     """The optimiser that `joint` builds. Every method works under `jit`, `vmap` and `lax.scan`."""
 
-    parts: Parts
+    problem: JointProblem
 
     @checked
     def init(
@@ -61,16 +65,15 @@ class Joint:
         the mask is traced. Call `init` again, with `params=state.params`, after labelling a batch.
         The state holds positions in `x`, so the other methods need the same rows in the same order.
         """
-        checks.check_choice("start", start, ("random", "greedy"))
-        greedy_works = isinstance(self.parts.shift, Transport) and self.parts.kind is Slots
+        check_choice("start", start, ("random", "greedy"))
+        greedy_works = isinstance(self.problem.shift, Transport) and self.problem.query is Slots
         require(start == "random" or greedy_works, "a greedy start needs slots and shift='kantorovich'")
         room = bucket(int(as_array(labelled).sum())) if is_concrete(labelled) else _TRACED_CAPACITY
         capacity = min(room if max_labelled is None else max_labelled, len(x))
-        data = self._checked(x, y, labelled, capacity)
-        parts = self._parts_for(x)
+        data, problem = self._checked(x, y, labelled, capacity), self._problem_for(x)
         if params is not None:
-            parts.setting.check_params(params, data[0].shape[1])
-        state = begin(parts, key, data, params, start, capacity)
+            problem.setting.check_params(params, data[0].shape[1])
+        state = begin(problem, key, data, params, start == "greedy", capacity)
         # JAX may read a NumPy array later, by when its owner may have shuffled it in place.
         return jax.block_until_ready(state) if is_concrete(state) else state
 
@@ -85,23 +88,24 @@ class Joint:
         self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, *, steps: int | None = 150
     ) -> tuple[JointState, Bound]:
         """`steps` updates in one compiled loop, which computes the distances once. The terms are stacked."""
-        state, terms = advance(self._parts_for(x), state, self._data(state, x, y, labelled), steps)
-        require(state.allowed.sum() >= self.parts.batch_size, "too few candidates are left; call init again")
+        state, terms = advance(self._problem_for(x), state, self._data(state, x, y, labelled), steps)
+        left = (~take(as_array(labelled), state.setup.candidates)).sum()
+        require(left >= self.problem.batch_size, _TOO_FEW)
         return state, _as_bound(terms)
 
     def round(self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike) -> Batch:
         """Turn the soft query into distinct rows. After a greedy start, the better of the two is kept."""
-        rows, bound = self._priced(state, x, y, labelled, None)
+        rows, bound = self._evaluated(state, x, y, labelled, None)
         return Batch(jnp.where(jnp.isfinite(bound.total), rows, -1), bound)
 
     def evaluate(
         self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, indices: ArrayLike
     ) -> Bound:
         """`J` for the state's model if the distinct unlabelled rows `indices` are queried."""
-        return self._priced(state, x, y, labelled, as_array(indices))[1]
+        return self._evaluated(state, x, y, labelled, as_array(indices))[1]
 
     @checked
-    def _priced(
+    def _evaluated(
         self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, rows: Array | None
     ) -> tuple[jax.Array, Bound]:
         data = self._data(state, x, y, labelled)
@@ -110,29 +114,26 @@ class Joint:
             repeats = (rows[:, None] == rows[None, :]).sum() > len(rows)
             taken = take(as_array(labelled), rows).any()
             require(~(repeats | taken), "indices must be distinct unlabelled rows")
-        found, terms = finish(self._parts_for(x), state, data, rows)
-        require((found >= 0).all(), "too few candidates are left; call init again")
+        found, terms = finish(self._problem_for(x), state, data, rows)
+        require((found >= 0).all(), _TOO_FEW)
         return found, _as_bound(terms)
 
-    def _parts_for(self, x: ArrayLike) -> Parts:
+    def _problem_for(self, x: ArrayLike) -> JointProblem:
         """Distances are between flattened rows. A model with no constants gets them in their own shape."""
-        setting, shape = self.parts.setting, np.shape(x)[1:]
+        setting, shape = self.problem.setting, np.shape(x)[1:]
         if len(shape) < 2 or setting.has_constants(math.prod(shape)):
-            return self.parts
+            return self.problem
         shaped = dataclasses.replace(setting, hypothesis=Unflattened(setting.hypothesis, shape))
-        return dataclasses.replace(self.parts, setting=shaped)
+        return dataclasses.replace(self.problem, setting=shaped)
 
     def _checked(self, x: ArrayLike, y: ArrayLike, labelled: ArrayLike, capacity: int) -> Data:
-        parts, size = self.parts, self.parts.batch_size
-        checks.check_delta(parts.traced_options["delta"])
+        problem, size = self.problem, self.problem.batch_size
         if np.ndim(x) > 2:
             x = (x if isinstance(x, jax.Array) else as_array(x)).reshape(len(x), -1)
-        parts.setting.check_rows(x)
-        parts.setting.check_labels(y, labelled, len(x))
-        smoothness = parts.shift.smoothness if isinstance(parts.shift, Transport) else None
-        for name, values in {"label_smoothness": smoothness, **parts.traced_options}.items():
-            if np.ndim(values):
-                checks.check_length(name, values, len(x))
+        problem.setting.check_rows(x)
+        problem.setting.check_labels(y, labelled, len(x))
+        problem.objective.check(problem.setting, len(x))
+        problem.shift.check(len(x))
         count = as_array(labelled).sum()
         left = len(x) - count
         require(size <= left, lambda: f"cannot pick a batch of {size}: {left} unlabelled rows are left")
@@ -140,12 +141,10 @@ class Joint:
         return as_float(x), as_float(y), as_float(labelled) > 0
 
     def _data(self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike) -> Data:
-        rows = len(state.pool.sketch)
+        rows = state.setup.pool.shape[0]
         require(len(x) == rows, f"the state is for a pool of {rows} rows, got {len(x)}")
-        data = self._checked(x, y, labelled, state.capacity)
-        features = data[0].shape[1]
-        require(features == state.features, f"the state is for {state.features} features, got {features}")
-        state.pool.check(data[0])
+        data = self._checked(x, y, labelled, state.setup.capacity)
+        state.setup.pool.check(data[0])
         return data
 
 
@@ -155,44 +154,35 @@ def joint(
     optimizer: optax.GradientTransformation,
     batch_size: int = 10,
     *,
+    objective: str | JointObjective = "rademacher",
+    shift: str | Measure | SoftShift | None = None,
     query: str | Callable[[jax.Array, int], Query] = "slots",
-    weights: str = "uniform",
-    shift: str | Measure | None = None,
-    objective: str = "rademacher",
-    label_smoothness: ArrayLike | float = 0.0,
-    fitted: bool = False,
-    importance: ArrayLike | None = None,
-    temperature: Scalar = 0.05,
-    delta: Scalar = 0.05,
-    n_signs: int = 64,
-    max_candidates: int = 1024,
-    max_rows: int = 4096,
-    minibatch: int | None = None,
+    weights: str | Weighting = "uniform",
+    sampling: PoolSampling | None = None,
+    **options: Any,
 ) -> Joint:
     """Minimise `J = Σ v·ℓ + Σ v·π·ℓ̃ + shift + 2·Rad + confidence` over the model and the query.
 
-    `ℓ̃` is an unlabelled row's worst loss over labels. `J` is an objective, so its word is `indicative`.
+    `ℓ̃` is an unlabelled row's worst loss over labels. `J` proves nothing, so its guarantee is `indicative`.
 
     Args:
         setting, batch_size: the class and its loss, and how many rows to pick.
         optimizer: any optax optimiser. It sees the pytree `{"params": ..., "query": ...}`.
-        query: `"slots"`, one softmax for each row of the batch, or `"softmax"`, one for all draws. The
-            plain softmax tends to passive sampling. Or a function from `(allowed, batch_size)` to a `Query`.
-        weights: `"uniform"`, as in the paper's empirical risk, or `"free"`.
-        shift: a measure of shift or its name, in place of the setting's. Total variation cannot tell
-            batches apart; `"kantorovich"` can.
-        objective: `"rademacher"`, or `"pac-bayes"` for the error rate of a randomised linear classifier.
-        label_smoothness: a finite λ for the transport cost `(L + ρ_y·λ_i)·d_ij`; one number or one a row.
-        fitted: scale the shift by the model's own constants, not by its class's.
-        importance: for PAC-Bayes after adaptive draws, each row's `p/q_t` when it was drawn.
-        temperature: smooths the transport, relative to the mean cost to the nearest site.
-        delta, n_signs: for the confidence term, and the sign vectors that each step draws.
-        max_candidates: the slots range over a shortlist of at most this many rows.
-        max_rows: steps estimate the transport from this many weighted rows. `round` reads them all.
-        minibatch: each step scores only this many of the labelled rows, drawn afresh. `round` scores all.
+        objective: a `RademacherObjective` (`"rademacher"`), a `PacBayesObjective` (`"pac-bayes"`), or your
+            own `JointObjective`.
+        shift: a `Transport` (`"kantorovich"`), a `NearestSite`, or any measure of shift or its name. By
+            default it is the setting's. Total variation cannot tell batches apart.
+        query: `Slots` (`"slots"`), `Softmax` (`"softmax"`), or any function from `(allowed, batch_size)` to
+            a `Query`. The plain softmax tends to passive sampling.
+        weights: `UniformWeights` (`"uniform"`) or `LearnedWeights` (`"free"`). With `"kantorovich"` and
+            slots, `"free"` selects the shift `NearestSite`, which finds the best weights itself.
+        sampling: a `PoolSampling`, which limits how much of the pool a step reads.
+        options: set fields of those values: the objective's `delta`, `n_signs`, `fitted` and `importance`,
+            the transport's `label_smoothness` and `temperature`, and the sampling's `max_candidates`,
+            `max_rows` and `minibatch`.
     Returns: an optimiser with the methods `init`, `step`, `run`, `round` and `evaluate`. Their `x` holds
         rows of any shape.
-    Raises: ValueError for an unknown option, or options that do not go together.
+    Raises: ValueError for a bad value or values that do not go together, and TypeError for an unknown option.
 
     >>> import jalbounds as jb
     >>> x = jax.random.ball(jax.random.key(0), 2, shape=(100,))
@@ -202,39 +192,51 @@ def joint(
     >>> bool(history.total[-1] < history.total[0]), state.q.shape
     (True, (100,))
     """
-    if isinstance(query, str):
-        checks.check_choice("query", query, _KINDS)
-    checks.check_choice("weights", weights, ("uniform", "free"))
-    checks.check_choice("objective", objective, ("rademacher", "pac-bayes"))
-    counts = dict(batch_size=batch_size, n_signs=n_signs, max_candidates=max_candidates, max_rows=max_rows)
-    for name, count in (counts | ({} if minibatch is None else {"minibatch": minibatch})).items():
-        checks.check_count(name, count)
-    checks.check_delta(delta)
-    checks.check_positive("temperature", temperature)
-    checks.check_positive("label_smoothness", label_smoothness, allow_zero=True)
+    check_count("batch_size", batch_size)
+    # The unused values are built too, so that a bad option is refused wherever it belongs.
+    known: list[Any] = [
+        _with(value, options) for value in (*_OBJECTIVES.values(), Transport(), PoolSampling())
+    ]
+    rademacher, _, transport, _ = known
+    rademacher.check(setting, None)
+    transport.check(None)
+    if unknown := options.keys() - {name for value in known for name in vars(value)}:
+        raise TypeError(f"joint() got an unexpected keyword argument {min(unknown)!r}")
 
-    kind = _KINDS[query] if isinstance(query, str) else query
-    shared = kind is Softmax
-    free = weights == "free"
-    ipm = as_measure(setting.ipm if shift is None else shift)
-    soft: SoftShift = Measured(ipm, each_candidate=shared or ipm.geometric)
-    if transport := isinstance(ipm, Kantorovich):
-        soft = Transport(as_float(label_smoothness), free=free and not shared, each_candidate=shared)
-    named: tuple = rademacher_objective, {"delta": widen(delta)}, (("n_signs", n_signs), ("fitted", fitted))
-    require(importance is None or objective == "pac-bayes", "importance needs objective='pac-bayes'")
-    if objective == "pac-bayes":
-        linear = isinstance(setting.hypothesis, Linear) and setting.n_classes is not None
-        require(linear, "the PAC-Bayes objective needs a linear classifier")
+    kind, weighting = _named("query", query, _QUERIES), _named("weights", weights, _WEIGHTS)
+    if not isinstance(shift, SoftShift):
+        measure = as_measure(setting.ipm if shift is None else shift)
+        shift = Transport() if isinstance(measure, Kantorovich) else Measured(measure)
+        if weights == "free" and isinstance(shift, Transport) and kind is not Softmax:
+            shift, weighting = NearestSite(), UniformWeights()
+    terms, shift = _with(_named("objective", objective, _OBJECTIVES), options), _with(shift, options)
+    sampling = _with(sampling or PoolSampling(), options)
+    terms.check(setting, None)
+    shift.check(None)
+    sampling.check()
+    misplaced = options.get("importance") is not None and "importance" not in vars(terms)
+    require(not misplaced, "importance needs objective='pac-bayes'")
+    if not terms.takes_any_weights:
         require(
-            minibatch is None, "the PAC-Bayes objective is not linear in the risk, so it takes no minibatch"
+            sampling.minibatch is None, "this objective is not linear in the risk, so it takes no minibatch"
         )
-        require(not free, "the PAC-Bayes objective needs uniform weights")
-        checks.check_positive("importance", 1.0 if importance is None else importance)
-        ratios = None if importance is None else as_float(importance)
-        named = pac_bayes_objective, {"delta": widen(delta), "importance": ratios}, ()
-    sizes = max(max_candidates, 2 * batch_size), max_rows if transport else None, minibatch
-    learned = free and (shared or not transport)
-    return Joint(Parts(setting, *named, soft, temperature, optimizer, kind, int(batch_size), learned, *sizes))  # type: ignore[call-arg]
+        uniform = isinstance(weighting, UniformWeights) and not isinstance(shift, NearestSite)
+        require(uniform, "this objective needs uniform weights")
+    return Joint(JointProblem(setting, terms, shift, weighting, sampling, kind, int(batch_size), optimizer))
+
+
+def _named(option: str, value: Any, values: dict[str, Any]) -> Any:
+    if not isinstance(value, str):
+        return value
+    check_choice(option, value, values)
+    return values[value]
+
+
+def _with(value: T, options: dict[str, Any]) -> T:
+    """`value` with those of the `options` that name its fields. Arrays are copied, as users reuse them."""
+    own = {name: one for name, one in options.items() if name in vars(value)}
+    arrays = {name: 1.0 * as_array(one) for name, one in own.items() if np.ndim(one)}
+    return dataclasses.replace(value, **own | arrays)  # type: ignore[type-var]
 
 
 def _as_bound(terms: SoftTerms) -> Bound:

@@ -11,7 +11,11 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer
 
 import jalbounds as jb
+from jalbounds.core.bounds.objectives import RademacherObjective
 from jalbounds.core.optimize.joint import prepare
+from jalbounds.core.optimize.sampling import PoolSampling
+from jalbounds.core.queries.sites import LearnedWeights
+from jalbounds.core.shifts.transport import NearestSite, Transport
 from jalbounds.core.terms.terms import TERMS
 
 RAW, CLASSES = (part[:200] for part in load_breast_cancer(return_X_y=True))
@@ -63,7 +67,7 @@ def test_from_random_slots_the_batch_beats_its_start_and_frozen_slots(name):
     data, joint = data_for(setting), jb.joint(setting, ADAM, batch_size=BATCH)
     for key in jax.random.split(KEY, 3):
         start = joint.init(key, *data)
-        assert start.start is None
+        assert start.setup.greedy is None
         learned, history = joint.run(start, *data)
         frozen, frozen_history = joint.run(frozen_at(start, 0.0), *data)
         np.testing.assert_array_equal(frozen.q, start.q)
@@ -86,7 +90,7 @@ def gradient_sizes(joint, data):
 
     @jax.jit
     def jacobian(state):
-        _, objective, query = prepare(joint.parts, state, tuple(map(jnp.asarray, data)))
+        objective, query = prepare(joint.problem, state, tuple(map(jnp.asarray, data)))
 
         def terms(variables):
             found = objective(variables["params"], query(variables["query"]), KEY)
@@ -180,15 +184,53 @@ def test_every_variant_descends_and_rounds_to_a_batch(name, options):
     assert_is_a_batch(joint.round(state, *data).indices)
 
 
+def test_keywords_name_the_same_values_that_can_be_passed():
+    setting = named("svm-hinge")
+    options = {"weights": "free", "temperature": 0.2, "delta": 0.1, "n_signs": 8, "max_rows": 64}
+    values = {"objective": RademacherObjective(0.1, 8), "shift": NearestSite(temperature=0.2)}
+    composed = jb.joint(setting, ADAM, sampling=PoolSampling(max_rows=64), **values)
+    assert jb.joint(setting, ADAM, **options) == composed
+    assert jb.joint(setting, ADAM, objective=RademacherObjective(0.3, 8), delta=0.1).problem.objective == (
+        RademacherObjective(0.1, 8)
+    )
+    with pytest.raises(TypeError, match="'temprature'"):
+        jb.joint(setting, ADAM, temprature=0.1)
+
+
+@jb.pytree
+class WithOtherRows(RademacherObjective):
+    """Its first sites are labelled rows from outside the pool."""
+
+    x: jax.Array = None
+    y: jax.Array = None
+
+    def sites(self, data, capacity, candidates):
+        sites, count = super().sites(data, capacity, candidates), len(self.y)
+        more = {"rows": jnp.zeros(count, int), "x": self.x, "y": self.y, "real": jnp.ones(count, bool)}
+        joined = {name: jnp.concatenate([new, getattr(sites, name)]) for name, new in more.items()}
+        return dataclasses.replace(sites, **joined)
+
+
+def test_an_objective_of_ones_own_composes_with_learned_weights_and_minibatches():
+    # Four of the other rows are like the pool's, and four lie far outside it.
+    other = np.concatenate([X[:4], np.full((4, 5), -3.0, np.float32)])
+    setting, objective = named("svm-hinge"), WithOtherRows(x=other, y=1.0 * CLASSES[:8])
+    values = {"shift": Transport(), "weights": LearnedWeights(), "sampling": PoolSampling(minibatch=8)}
+    data, joint = data_for(setting), jb.joint(setting, ADAM, BATCH, objective=objective, **values)
+    state, history = joint.run(joint.init(KEY, *data), *data, steps=60)
+    logits = state.logits[1]
+    assert logits[4:8].max() < logits[:4].min() - 1 and history.shift[-1] < history.shift[0] / 2
+
+
 def test_a_greedy_start_is_never_lost():
     setting = named("linear-l1")
     data, joint = data_for(setting), jb.joint(setting, optax.sgd(-1e4), BATCH, weights="free")
     start = joint.init(KEY, *data, start="greedy")
     gaps = cdist(X, X[LABELLED]).min(1)
     savings = np.maximum(gaps[:, None] - cdist(X, X), 0).sum(0)
-    assert start.start[0] == savings.argmax()
+    assert start.setup.greedy[0] == savings.argmax()
     spoiled, _ = joint.step(start, *data)
-    kept = joint.evaluate(spoiled, *data, start.start).total
+    kept = joint.evaluate(spoiled, *data, start.setup.greedy).total
     assert joint.round(spoiled, *data).bound.total <= kept * (1 + 1e-5)
 
 
@@ -233,12 +275,30 @@ def test_a_row_labelled_since_init_leaves_the_query():
         ({"delta": 1.0}, "delta"),
         ({"label_smoothness": np.ones(3)}, r"label_smoothness must have shape \(200,\)"),
         ({"objective": "pac-bayes"}, "linear classifier"),
+        ({"importance": np.ones(200)}, "importance needs objective='pac-bayes'"),
+        ({"shift": "kl", "temperature": 0.0}, "temperature"),
+        ({"sampling": PoolSampling(minibatch=0)}, "minibatch"),
     ],
 )
 def test_bad_input_names_its_cause(options, cause):
     setting = named("linear-l1")
     with pytest.raises(ValueError, match=cause):
         jb.joint(setting, ADAM, **options).init(KEY, *data_for(setting))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"minibatch": 4}, "no minibatch"),
+        ({"weights": "free"}, "uniform weights"),
+        ({"shift": NearestSite()}, "uniform weights"),
+        ({"importance": np.ones(3)}, r"importance must have shape \(200,\)"),
+    ],
+)
+def test_the_pac_bayes_objective_refuses_what_it_does_not_hold_for(options, cause):
+    setting = named("logistic-log")
+    with pytest.raises(ValueError, match=cause):
+        jb.joint(setting, ADAM, objective="pac-bayes", **options).init(KEY, *data_for(setting))
 
 
 def test_rows_in_another_order_or_other_rows_are_refused():
@@ -280,7 +340,7 @@ def test_the_same_rows_may_be_rounded_or_differentiated():
 def test_a_shortlist_that_was_labelled_since_init_is_named():
     data, joint = data_for(named("svm-hinge")), jb.joint(named("svm-hinge"), ADAM, 2, max_candidates=4)
     state = joint.init(KEY, *data, max_labelled=32)
-    labelled = LABELLED | np.isin(np.arange(200), state.candidates[:3])
+    labelled = LABELLED | np.isin(np.arange(200), state.setup.candidates[:3])
     with pytest.raises(ValueError, match="too few candidates are left; call init again"):
         joint.round(state, X, CLASSES, labelled)
 

@@ -1,4 +1,4 @@
-"""The compiled side of `jb.joint`: it shortlists a pool, and hands `step` an objective and a query."""
+"""The compiled side of `jb.joint`: it puts an objective and a shift together, and hands them to `step`."""
 
 import dataclasses
 import functools
@@ -8,162 +8,224 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jalbounds.core.bounds.objectives import SoftTerms
-from jalbounds.core.models.setting import Setting, loss_shape
-from jalbounds.core.numerics import as_float, normalise, support
-from jalbounds.core.optimize.batch import OnSites, best_batch, proposals
+from jalbounds.core.bounds.objectives import Data, JointObjective
+from jalbounds.core.models.setting import Setting
+from jalbounds.core.numerics import as_float, normalise
 from jalbounds.core.optimize.descent import State, init, step
-from jalbounds.core.optimize.pool_print import PoolPrint, pool_print
+from jalbounds.core.optimize.sampling import PoolFingerprint, PoolSampling, pool_fingerprint
 from jalbounds.core.pytrees import Params, Scalar, Tree, pytree, static
-from jalbounds.core.queries.kinds import Query, Slots, Softmax
-from jalbounds.core.queries.sampling import WeightedRows, shortlist, thin
-from jalbounds.core.queries.sites import Sites, WithLabelled
-from jalbounds.core.shifts.soft import SoftShift, Start, greedy
+from jalbounds.core.queries.kinds import Query, Slots, Softmax, distinct_choices
+from jalbounds.core.queries.sampling import WeightedRows
+from jalbounds.core.queries.sites import Sites, SiteWeights, Weighting, WithLabelled
+from jalbounds.core.shifts.soft import SoftShift
 from jalbounds.core.shifts.transport import Transport
 from jalbounds.core.terms.terms import Terms
 from jalbounds.core.transport.blocks import split
 
-_LEAN = 0.9
 
-Data = tuple[jax.Array, jax.Array, jax.Array]
-"""The pool, its labels, and the mask of labelled rows."""
+@pytree
+class JointProblem:
+    """The values that `jb.joint` combines."""
+
+    setting: Setting
+    objective: JointObjective
+    shift: SoftShift
+    weighting: Weighting
+    sampling: PoolSampling
+    query: Callable[[jax.Array, int], Query] = static()
+    batch_size: int = static()
+    optimizer: optax.GradientTransformation = static()
+
+
+@pytree
+class JointSetup:
+    """What `begin` draws or finds once, and no step changes."""
+
+    key: jax.Array
+    candidates: jax.Array
+    """The shortlist, as positions in the pool."""
+    sample: tuple[jax.Array, jax.Array]
+    """The rows that steps measure the shift on, and their weights."""
+    greedy: jax.Array | None
+    """The greedy batch, as positions in the shortlist, if the slots began there."""
+    pool: PoolFingerprint
+    capacity: int = static()
+    """How many labelled rows there is room for."""
 
 
 @pytree
 class JointState(State):
     """The model (`params`) and the soft query (`q`, `slots`). The other fields are the optimiser's own."""
 
-    kind: Query
-    candidates: jax.Array
-    """The shortlist, as positions in the pool."""
-    allowed: jax.Array
-    start: jax.Array | None
-    """The greedy batch, if the slots began there."""
-    sample: tuple[jax.Array, jax.Array]
-    """The rows that steps measure the shift on, and their weights."""
-    potential: jax.Array | None
-    key: jax.Array
+    query: Query
+    potential: Tree
+    """The warm start of the shift's solver."""
     steps: jax.Array
-    pool: PoolPrint
-    features: int = static()
-    capacity: int = static()
-    """How many labelled rows there is room for."""
+    setup: JointSetup
 
     @property
     def slots(self) -> jax.Array:
         """`(batch_size, pool rows)`: each draw's own distribution."""
-        pi = self.kind(self.logits[0])
-        return jnp.zeros((len(pi), len(self.pool.sketch))).at[:, self.candidates].add(pi)
+        return jax.vmap(self._on_pool)(self.query(self.logits[0]))
 
     @property
     def q(self) -> jax.Array:
         """The soft query distribution over the pool: the mean of the slots. It is 0 on labelled rows."""
-        mass = self.kind(self.logits[0]).mean(0)
-        return jnp.zeros(len(self.pool.sketch)).at[self.candidates].add(mass)
+        return self._on_pool(self.query(self.logits[0]).mean(0))
+
+    def _on_pool(self, weights: jax.Array) -> jax.Array:
+        return jnp.zeros(self.setup.pool.shape[0]).at[self.setup.candidates].add(weights)
 
 
 @pytree
-class Parts:
-    """What `jb.joint` makes of its options."""
-
-    setting: Setting
-    objective: Callable[..., SoftTerms] = static()
-    traced_options: dict[str, Tree]
-    fixed_options: tuple[tuple[str, int], ...] = static()
-    shift: SoftShift
-    temperature: Scalar
-    optimizer: optax.GradientTransformation = static()
-    kind: Callable[[jax.Array, int], Query] = static()
-    batch_size: int = static()
-    learned_weights: bool = static()
-    max_candidates: int = static()
-    max_rows: int | None = static()
-    minibatch: int | None = static()
+class SoftTerms(Terms):
+    trivial: Scalar
+    potential: Tree = None
 
 
-@functools.partial(jax.jit, static_argnames=("start", "capacity"))
-def begin(parts: Parts, key: jax.Array, data: Data, params: Params, start: str, capacity: int) -> JointState:
-    """`init`, on a shortlist of the pool."""
-    (x, _, labelled), shift, p = data, parts.shift, normalise(None, len(data[0]))
-    key, model_key, shortlist_key, sample_key, slot_key = jax.random.split(key, 5)
-    params = jax.tree.map(as_float, parts.setting.init(model_key, x.shape[1]) if params is None else params)
-    importance = shift.survey(x, p, _sites(data, capacity, jnp.arange(1)))
-    candidates, real = shortlist(shortlist_key, importance, ~labelled, min(parts.max_candidates, len(x)))
-    rows, weights = thin(sample_key, p, importance, parts.max_rows or len(x))
-    sites, kind = _sites(data, capacity, candidates), parts.kind(real, parts.batch_size)
-    batch, logits = None, kind.init(slot_key)
-    if isinstance(kind, Slots) and start == "greedy":
-        fitted = ("fitted", True) in parts.fixed_options
-        loss = loss_shape(parts.setting, params, sites.candidate_x, fitted=fitted)
+@pytree
+class SoftBound:
+    """The whole bound on these `sites`, as a function that `step` can descend."""
+
+    problem: JointProblem
+    sites: Sites
+    table: Tree
+    potential: Tree
+    minibatch: jax.Array | None = None
+    """The only labelled sites to score. Their losses are scaled up so that the risk has no bias."""
+
+    def __call__(self, params: Params, weights: SiteWeights, key: jax.Array) -> SoftTerms:
+        objective, model = self.problem.objective, (self.problem.setting, params, self.sites)
+        losses, loss = self.losses(params), objective.loss_shape(*model)
+        shift, v, potential = self.problem.shift(
+            self.table, weights, loss, weights.mean(*losses), self.potential
+        )
+        terms = objective.terms(*model, v, v.mean(*losses), key).plus(shift=shift)
+        return SoftTerms(**vars(terms), trivial=loss.range, potential=potential)
+
+    def losses(self, params: Params) -> tuple[jax.Array, jax.Array]:
+        losses_on = functools.partial(self.problem.objective.losses, self.problem.setting, params)
+        sites, few = self.sites, self.minibatch
+        if few is None:
+            return losses_on(sites)
+        scored = {name: getattr(sites, name)[few] for name in ("rows", "x", "y", "real")}
+        labelled, candidates = losses_on(dataclasses.replace(sites, **scored))
+        scale = jnp.maximum(sites.real.sum() / len(few), 1.0)
+        return jnp.zeros(len(sites.real)).at[few].set(labelled * scale), candidates
+
+
+@functools.partial(jax.jit, static_argnames=("greedy", "capacity"))
+def begin(
+    problem: JointProblem, key: jax.Array, data: Data, params: Params, greedy: bool, capacity: int
+) -> JointState:
+    """Sample the pool, and start the model and the query."""
+    (x, _, labelled), setting, objective, shift = data, problem.setting, problem.objective, problem.shift
+    key, model_key, shortlist_key, sample_key, query_key = jax.random.split(key, 5)
+    params = jax.tree.map(as_float, setting.init(model_key, x.shape[1]) if params is None else params)
+    importance = shift.importance(x, objective.sites(data, capacity, jnp.arange(1)))
+    candidates = problem.sampling.candidates(shortlist_key, importance, ~labelled, problem.batch_size)
+    whole = jnp.arange(len(x)), normalise(None, len(x))
+    rows, weights = whole if shift.needs_whole_pool else problem.sampling.rows(sample_key, importance)
+    sites, allowed = objective.sites(data, capacity, candidates), ~labelled[candidates]
+    kind = problem.query(allowed, problem.batch_size)
+    batch, logits = None, shift.initial_logits(query_key, kind)
+    if greedy:
+        assert isinstance(shift, Transport) and isinstance(kind, Slots)
         table = shift.table(WeightedRows(rows, x[rows], weights), sites)
-        batch = greedy(shift, table, loss, real, parts.batch_size)
-        logits = kind.leaning(batch, _LEAN)
-    elif isinstance(kind, Slots) and isinstance(shift, Transport) and shift.free:
-        # A slot that is spread out is no row's cheapest site, and so would get no gradient.
-        logits = kind.leaning(kind.round(slot_key, -logits), _LEAN)
-    masses = jnp.zeros(capacity + 1) if parts.learned_weights else None
-    state = init(slot_key, params, WithLabelled(kind, sites.real), parts.optimizer, logits=(logits, masses))
-    potential, steps = shift.potential(sites, parts.batch_size), jnp.zeros((), int)
-    own = kind, candidates, real, batch, (rows, weights), potential, key, steps, pool_print(x)
-    return JointState(params, state.logits, state.optimizer_state, *own, x.shape[1], capacity)
+        batch = shift.greedy(table, objective.loss_shape(setting, params, sites), allowed, problem.batch_size)
+        logits = kind.peaked_at(batch)
+    query = WithLabelled(kind, problem.weighting, sites.real)
+    logits = logits, problem.weighting.init(len(sites.real))
+    state = init(query_key, params, query, problem.optimizer, logits=logits)
+    setup = JointSetup(key, candidates, (rows, weights), batch, pool_fingerprint(x), capacity)
+    potential = shift.initial_potential(query(logits))
+    return JointState(**vars(state), query=kind, potential=potential, steps=jnp.zeros((), int), setup=setup)
 
 
 @functools.partial(jax.jit, static_argnames="steps")
-def advance(parts: Parts, state: JointState, data: Data, steps: int | None) -> tuple[JointState, Tree]:
-    """`steps` updates with their terms stacked or, for None, one update."""
-    state, objective, query = prepare(parts, state, data)
+def advance(problem: JointProblem, state: JointState, data: Data, steps: int | None) -> Tree:
+    """The state after `steps` updates, and their stacked terms. None means one update, not stacked."""
+    bound, query = prepare(problem, state, data)
 
     def update(state: JointState, _: None) -> tuple[JointState, Terms]:
-        warm = dataclasses.replace(objective, start=Start(parts.temperature, state.potential))
-        key = jax.random.fold_in(state.key, state.steps + 2)
-        if parts.minibatch is not None and parts.minibatch < state.capacity:
-            few = functools.partial(warm.objective, minibatch=parts.minibatch)
-            warm = dataclasses.replace(warm, objective=few)
-        state, terms = step(key, state, warm, query, parts.optimizer, project=parts.setting.project)
+        key, warm = _step_key(state), dataclasses.replace(bound, potential=state.potential)
+        sampled = problem.sampling.for_step(jax.random.fold_in(key, 1), warm)
+        state, terms = step(key, state, sampled, query, problem.optimizer, project=problem.setting.project)
         assert isinstance(terms, SoftTerms)
-        return dataclasses.replace(state, potential=terms.memory, steps=state.steps + 1), terms
+        return dataclasses.replace(state, potential=terms.potential, steps=state.steps + 1), terms
 
+    state = dataclasses.replace(state, query=query.kind)
     return update(state, None) if steps is None else jax.lax.scan(update, state, length=steps)
 
 
 @jax.jit
-def finish(
-    parts: Parts, state: JointState, data: Data, rows: jax.Array | None
-) -> tuple[jax.Array, SoftTerms]:
-    """The rows that the query rounds to, or the given `rows`, and their terms on the whole pool."""
-    state, objective, query = prepare(parts, state, data)
+def finish(problem: JointProblem, state: JointState, data: Data, rows: jax.Array | None) -> Tree:
+    """The rows that the query rounds to, or else the given `rows`, and their terms on the whole pool."""
+    (x, _, labelled), setup, (bound, query) = data, state.setup, prepare(problem, state, data)
     if rows is not None:
-        objective = dataclasses.replace(objective, sites=_sites(data, state.capacity, rows))
-        batches = jnp.arange(len(rows))[None]
-    elif isinstance(state.kind, Softmax):
-        batches = state.kind.round(jax.random.fold_in(state.key, 1), state.logits[0])[None]
+        batches = rows[None]
     else:
-        key = jax.random.fold_in(state.key, state.steps + 2)
-        batches = proposals(key, state, objective, query, state.allowed)
-        batches = batches if state.start is None else jnp.concatenate([state.start[None], batches])
-    x = data[0]
-    blocks = split(WeightedRows(jnp.arange(len(x)), x, normalise(None, len(x))), len(state.sample[0]))
+        chosen = _roundings(state, bound, query, ~labelled[setup.candidates])
+        batches = jnp.where(chosen >= 0, setup.candidates[chosen], -1)
+    sites = problem.objective.sites(data, setup.capacity, batches.ravel())
+    pis = jnp.diag(batches.ravel() >= 0).astype(float).reshape(*batches.shape, -1)
+    weights = jax.vmap(query.weigh, (0, None))(pis, state.logits[1])
+    blocks = split(WeightedRows(jnp.arange(len(x)), x, normalise(None, len(x))), len(setup.sample[0]))
     # The same signs after every step of a run, so that its batches can be compared.
-    batch, terms = best_batch(jax.random.fold_in(state.key, 0), state, objective, query, batches, blocks)
-    return jnp.where(batch >= 0, objective.sites.candidates[batch], -1), terms
+    terms = _on_whole_pool(problem, state.params, sites, weights, blocks, jax.random.fold_in(setup.key, 0))
+    filled = jnp.sum(batches >= 0, axis=1)
+    best = jnp.where(filled == filled.max(), jnp.nan_to_num(terms.total, nan=jnp.inf), jnp.inf).argmin()
+    return jax.tree.map(lambda leaf: leaf[best], (batches, terms))
 
 
-def prepare(parts: Parts, state: JointState, data: Data) -> tuple[JointState, OnSites, WithLabelled]:
-    """What `step` takes. Rows that were labelled since `begin` leave the query."""
-    (x, _, labelled), (rows, weights) = data, state.sample
-    sites = _sites(data, state.capacity, state.candidates)
-    allowed = state.allowed & ~labelled[state.candidates]
-    start = None if state.start is None else jnp.where(allowed[state.start], state.start, -1)
-    kind = parts.kind(allowed, parts.batch_size)
-    state = dataclasses.replace(state, kind=kind, allowed=allowed, start=start)
-    options = {"setting": parts.setting, **parts.traced_options, **dict(parts.fixed_options)}
-    named = functools.partial(parts.objective, **options)
-    table = parts.shift.table(WeightedRows(rows, x[rows], weights), sites)
-    objective = OnSites(named, sites, parts.shift, table, Start(parts.temperature, state.potential))
-    return state, objective, WithLabelled(state.kind, sites.real)
+def prepare(problem: JointProblem, state: JointState, data: Data) -> tuple[SoftBound, WithLabelled]:
+    """The objective and the query that `step` takes. Rows labelled since `begin` leave the query."""
+    (x, _, labelled), setup, (rows, weights) = data, state.setup, state.setup.sample
+    sites = problem.objective.sites(data, setup.capacity, setup.candidates)
+    kind = problem.query(~labelled[setup.candidates], problem.batch_size)
+    table = problem.shift.table(WeightedRows(rows, x[rows], weights), sites)
+    bound = SoftBound(problem, sites, table, state.potential)
+    return bound, WithLabelled(kind, problem.weighting, sites.real)
 
 
-def _sites(data: Data, capacity: int, candidates: jax.Array) -> Sites:
-    x, y, labelled = data
-    rows, real = map(jnp.asarray, support(labelled, capacity))
-    return Sites(rows, x[rows], jnp.where(real, y[rows], 0.0), real, candidates, x[candidates])
+def _step_key(state: JointState) -> jax.Array:
+    return jax.random.fold_in(state.setup.key, state.steps + 2)
+
+
+def _roundings(state: JointState, bound: SoftBound, query: WithLabelled, allowed: jax.Array) -> jax.Array:
+    """Batches to choose from, as positions in the shortlist or -1. A plain softmax is only drawn from."""
+    if isinstance(query.kind, Softmax):
+        return query.kind.round(jax.random.fold_in(state.setup.key, 1), state.logits[0])[None]
+    key, weights, greedy = _step_key(state), query(state.logits), state.setup.greedy
+    slope = jax.grad(lambda pi: bound(state.params, dataclasses.replace(weights, pi=pi), key).total)
+    cheapest = distinct_choices(slope(weights.pi), jnp.broadcast_to(allowed, weights.pi.shape))
+    kept = [] if greedy is None else [jnp.where(allowed[greedy], greedy, -1)]
+    return jnp.stack([*kept, cheapest, query.kind.round(key, state.logits[0])])
+
+
+def _on_whole_pool(
+    problem: JointProblem,
+    params: Params,
+    sites: Sites,
+    weights: SiteWeights,
+    blocks: WeightedRows,
+    key: jax.Array,
+) -> SoftTerms:
+    """The terms for each of the stacked `weights`.
+
+    Each of the pool's `blocks` is moved to the sites by itself. Together their plans are one feasible plan.
+    """
+    objective, shift, model = problem.objective, problem.shift.unsmoothed(), (problem.setting, params, sites)
+    losses, loss = objective.losses(*model), objective.loss_shape(*model)
+
+    def on_block(block: WeightedRows) -> tuple[jax.Array, ...]:
+        table, mass = shift.table(block, sites), block.weights.sum()
+        cost, v = jax.lax.map(lambda one: shift(table, one, loss, one.mean(*losses), None)[:2], weights)
+        return cost, mass * v.labelled, mass * v.slots
+
+    def with_shift(cost: jax.Array, v: SiteWeights) -> SoftTerms:
+        terms = objective.terms(*model, v, v.mean(*losses), key).plus(shift=cost)
+        return SoftTerms(**vars(terms), trivial=loss.range)
+
+    costs, labelled, slots = (part.sum(0) for part in jax.lax.map(on_block, blocks))
+    return jax.vmap(with_shift)(costs, dataclasses.replace(weights, labelled=labelled, slots=slots))

@@ -56,7 +56,7 @@ class Slots(Query):
     def init(self, key: jax.Array) -> jax.Array:
         return jax.random.normal(key, self._mask.shape)
 
-    def leaning(self, batch: jax.Array, share: float) -> jax.Array:
+    def peaked_at(self, batch: jax.Array, share: float = 0.9) -> jax.Array:
         """Logits that give each slot's row in `batch` this share, and the other rows equal shares."""
         others = jnp.maximum(self._mask.sum(1, keepdims=True) - 1, 1)
         return jax.nn.one_hot(batch, self._mask.shape[1]) * jnp.log(others * share / (1 - share))

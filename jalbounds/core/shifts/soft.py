@@ -1,64 +1,68 @@
-"""What the joint optimiser needs of a shift term, and the greedy batch that any of them gives."""
+"""The shift term between the pool and a soft query, as the joint optimiser takes it."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 
-from jalbounds.core.ipm.measures import LossShape
-from jalbounds.core.pytrees import Scalar, Tree
+from jalbounds.core.ipm.measures import LossShape, Measure
+from jalbounds.core.pytrees import Scalar, Tree, pytree
+from jalbounds.core.queries.kinds import Query
 from jalbounds.core.queries.sampling import WeightedRows
 from jalbounds.core.queries.sites import Sites, SiteWeights
 
-Moved = tuple[Scalar, SiteWeights, Tree]
-"""The shift, the sites' weights (which a shift may choose itself), and what to remember."""
-Move = Callable[[SiteWeights, LossShape, Scalar], Moved]
-"""A `SoftShift` that has been given its table and start."""
-
-
-class Start(NamedTuple):
-    """How a transport solver begins: how much it smooths, and from which potential."""
-
-    temperature: Scalar
-    potential: jax.Array | None = None
+Shifted = tuple[Scalar, SiteWeights, Tree]
+"""The shift, the sites' weights (which a shift may choose itself), and its solver's next warm start."""
 
 
 class SoftShift:
-    """The shift between the pool and a soft query. Subclasses are pytrees."""
+    """The base of a shift for `joint`. A subclass is a pytree, and defines at least `__call__`."""
 
-    def survey(self, x: jax.Array, p: jax.Array, sites: Sites) -> jax.Array:
-        """About how much each row adds to the shift now. It guides the sampling of the pool."""
+    needs_whole_pool: ClassVar[bool] = True
+    """If not, a weighted sample of the pool's rows gives an estimate of the shift."""
+
+    def check(self, rows: int | None) -> None:
+        """Refuse bad fields, for a pool of so many `rows` if that is known."""
+
+    def importance(self, x: jax.Array, sites: Sites) -> jax.Array:
+        """About how much each row adds to the shift now. The pool is sampled in proportion to it."""
         return jnp.ones(len(x))
 
     def table(self, sample: WeightedRows, sites: Sites) -> Tree:
-        """Whatever depends on neither the model nor the slots."""
-        raise NotImplementedError
+        """Whatever depends on neither the model nor the query, and so is computed once for many steps."""
+        return sample, sites
 
-    def __call__(
-        self, table: Tree, start: Start, weights: SiteWeights, loss: LossShape, risk: Scalar
-    ) -> Moved:
-        raise NotImplementedError
+    def initial_logits(self, key: jax.Array, query: Query) -> Tree:
+        return query.init(key)
 
-    def potential(self, sites: Sites, slots: int) -> jax.Array | None:
+    def initial_potential(self, weights: SiteWeights) -> Tree:
         """The first warm start, for a shift that runs a solver."""
         return None
 
-    def gains(self, table: Tree, loss: LossShape) -> jax.Array:
-        """How much of the shift each candidate would remove as the next site."""
+    def unsmoothed(self) -> Self:
+        """The shift to evaluate a finished batch with, which needs no gradient."""
+        return self
+
+    def __call__(
+        self, table: Tree, weights: SiteWeights, loss: LossShape, risk: Scalar, potential: Tree
+    ) -> Shifted:
         raise NotImplementedError
 
-    def add(self, table: Tree, candidate: jax.Array) -> Tree:
-        """The table, as far as `gains` reads it, once this candidate is a site."""
-        raise NotImplementedError
 
+@pytree
+class Measured(SoftShift):
+    """Any `Measure`, between the whole pool and the sites' weights."""
 
-def greedy(shift: SoftShift, table: Tree, loss: LossShape, allowed: jax.Array, slots: int) -> jax.Array:
-    """Candidates in order of their gain; -1 once none is left."""
+    measure: Measure
 
-    def pick(carry: tuple[Tree, jax.Array], _: None) -> tuple[tuple, jax.Array]:
-        table, free = carry
-        best = jnp.where(free, shift.gains(table, loss), -jnp.inf).argmax()
-        return (shift.add(table, best), free.at[best].set(False)), jnp.where(free.any(), best, -1)
-
-    return jax.lax.scan(pick, (table, allowed), length=slots)[1]
+    def __call__(
+        self, table: Tree, weights: SiteWeights, loss: LossShape, risk: Scalar, potential: None
+    ) -> Shifted:
+        pool, sites = table
+        q = jnp.zeros(len(pool.x)).at[sites.rows].add(weights.labelled)
+        if weights.shared or self.measure.geometric:
+            q = q.at[sites.candidates].add(weights.candidates)
+        else:
+            # The mean of the slots would reward spreading them. With no geometry all batches tie, so use any.
+            q = q.at[jnp.flatnonzero(q == 0, size=len(weights.slots))].add(weights.slots)
+        return self.measure.shift(pool.x, pool.weights, q, loss, risk), weights, None

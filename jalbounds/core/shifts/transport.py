@@ -1,17 +1,20 @@
-"""The transport shift of a soft query. A slot's cost to a row is its candidates' mean cost."""
+"""The transport shift of a soft query. The cost from a row to a slot is its mean cost to the slot's rows."""
 
 import dataclasses
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jalbounds.core.ipm.measures import LossShape, Measure
-from jalbounds.core.numerics import matmul, with_gradient_of
-from jalbounds.core.pytrees import Scalar, pytree, static
-from jalbounds.core.queries.kinds import masked_softmax
+from jalbounds.core.checks import check_length, check_positive
+from jalbounds.core.ipm.measures import LossShape
+from jalbounds.core.numerics import as_float, matmul, normalise, with_gradient_of
+from jalbounds.core.pytrees import Scalar, Tree, pytree
+from jalbounds.core.queries.kinds import Query, Slots, masked_softmax
 from jalbounds.core.queries.sampling import WeightedRows
 from jalbounds.core.queries.sites import Sites, SiteWeights
-from jalbounds.core.shifts.soft import Moved, SoftShift, Start
+from jalbounds.core.shifts.soft import Shifted, SoftShift
 from jalbounds.core.transport import newton
 from jalbounds.core.transport.blocks import map_rows
 from jalbounds.core.transport.bracket import Problem, certify, envelope, site_loads
@@ -19,137 +22,134 @@ from jalbounds.core.transport.costs import MatrixCost
 from jalbounds.core.transport.distances import distances
 from jalbounds.core.transport.sinkhorn import cost_scales, sinkhorn_potential, sinkhorn_solver
 
-_PRICING_RTOL = 0.002
+_COLD_START_RTOL = 0.002
 
 
 @pytree
 class CostTable:
-    """Costs from the sampled rows, before each row's slope."""
+    """Distances from the sampled rows to the sites, with those rows' weights and label smoothness."""
 
     weights: jax.Array
     smoothness: jax.Array
-    cheapest: jax.Array
-    """To the nearest labelled row; with none, to the farthest candidate."""
+    to_nearest: jax.Array
+    """To the nearest labelled row or, if there is none, to the farthest candidate."""
     nearest: jax.Array
     to_candidates: jax.Array
-    to_labelled: jax.Array | None
+    to_labelled: jax.Array | None = None
+
+    def slopes(self, loss: LossShape) -> jax.Array:
+        """Each row's cost for a unit of distance."""
+        return jnp.broadcast_to(loss.lipschitz + loss.label_gap * self.smoothness, self.weights.shape)
 
 
 @pytree
 class Transport(SoftShift):
-    """The cost `(L_h + ρ_y·λ_i)·d_ij`, uncapped because the cap leaves no gradient."""
+    """The optimal transport of the pool to the sites' weights, by ott-jax's Sinkhorn solver.
 
-    smoothness: jax.Array
-    """`λ`: one number, or one for each pool row."""
-    free: bool = static(default=False)
-    """Each row goes to its cheapest site, which sets the weights. Otherwise ott solves for given weights."""
-    each_candidate: bool = static(default=False)
-    """Every candidate is a site of its own, as the plain softmax needs."""
+    The cost is `(L + ρ_y·λ_i)·d_ij`. It has no cap, because a cap would leave no gradient.
+    """
 
-    def survey(self, x: jax.Array, p: jax.Array, sites: Sites) -> jax.Array:
-        from_centre = distances(x, matmul(p, x)[None, :])[:, 0]
-        return jnp.where(sites.real.any(), self.cheapest(x, sites)[0], from_centre)
+    label_smoothness: Tree = 0.0
+    """A finite `λ`: one number, or one for each pool row."""
+    temperature: Scalar = 0.05
+    """Smooths the plan, relative to the mean cost to the nearest site."""
 
-    def cheapest(self, x: jax.Array, sites: Sites) -> tuple[jax.Array, jax.Array]:
-        """Each row's cost to its nearest labelled row, and that row's place among the sites."""
+    needs_whole_pool = False
 
-        def nearest(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-            costs = jnp.where(sites.real[None, :], distances(rows, sites.x), jnp.inf)
-            return costs.min(1), costs.argmin(1)
+    def check(self, rows: int | None) -> None:
+        check_positive("temperature", self.temperature)
+        check_positive("label_smoothness", self.label_smoothness, allow_zero=True)
+        if rows and np.ndim(self.label_smoothness):
+            check_length("label_smoothness", self.label_smoothness, rows)
 
-        return map_rows(nearest, x, len(sites.x))
+    def importance(self, x: jax.Array, sites: Sites) -> jax.Array:
+        from_centre = distances(x, matmul(normalise(None, len(x)), x)[None, :])[:, 0]
+        return jnp.where(sites.real.any(), _nearest_labelled(x, sites)[0], from_centre)
 
     def table(self, sample: WeightedRows, sites: Sites) -> CostTable:
-        to_candidates = map_rows(lambda x: distances(x, sites.candidate_x), sample.x, len(sites.candidates))
-        cheapest, nearest = self.cheapest(sample.x, sites)
-        return CostTable(
-            weights=sample.weights,
-            smoothness=self.smoothness[sample.rows] if self.smoothness.ndim else self.smoothness,
-            cheapest=jnp.where(sites.real.any(), cheapest, to_candidates.max(1)),
-            nearest=nearest,
-            to_candidates=to_candidates,
-            to_labelled=None if self.free else distances(sample.x, sites.x),
-        )
+        return dataclasses.replace(self._short_table(sample, sites), to_labelled=distances(sample.x, sites.x))
 
-    def potential(self, sites: Sites, slots: int) -> jax.Array | None:
-        if self.free:
-            return None
-        return jnp.zeros(len(sites.rows) + (len(sites.candidates) if self.each_candidate else slots))
+    def initial_potential(self, weights: SiteWeights) -> jax.Array | None:
+        return jnp.zeros(len(weights.labelled) + len(weights.candidates if weights.shared else weights.slots))
 
     def __call__(
-        self, table: CostTable, start: Start, weights: SiteWeights, loss: LossShape, risk: Scalar
-    ) -> Moved:
-        slope = _slopes(table, loss)
-        if self.each_candidate:
+        self, table: CostTable, weights: SiteWeights, loss: LossShape, risk: Scalar, potential: Tree
+    ) -> Shifted:
+        assert table.to_labelled is not None
+        if weights.shared:
             to_query, b = table.to_candidates, jnp.concatenate([weights.labelled, weights.candidates])
         else:
             to_query, b = matmul(table.to_candidates, weights.pi.T), weights.v
-        if table.to_labelled is None:
-            return _to_cheapest(table, weights, to_query, slope, start.temperature)
-        matrix = slope[:, None] * jnp.concatenate([table.to_labelled, to_query], axis=1)
+        matrix = table.slopes(loss)[:, None] * jnp.concatenate([table.to_labelled, to_query], axis=1)
         mass = table.weights.sum()
-        shift, potential = _to_given_weights(matrix, table.weights / mass, b, *start)
+        shift, potential = _transport_cost(matrix, table.weights / mass, b, self.temperature, potential)
         return mass * shift, weights, potential
 
-    def gains(self, table: CostTable, loss: LossShape) -> jax.Array:
-        saved = jnp.maximum(table.cheapest[:, None] - table.to_candidates, 0.0)
-        return matmul(table.weights * _slopes(table, loss), saved)
+    def greedy(self, table: CostTable, loss: LossShape, allowed: jax.Array, size: int) -> jax.Array:
+        """Add the candidate that most lowers the cost to the nearest site, `size` times. -1 means none."""
 
-    def add(self, table: CostTable, candidate: jax.Array) -> CostTable:
-        cheapest = jnp.minimum(table.cheapest, table.to_candidates[:, candidate])
-        return dataclasses.replace(table, cheapest=cheapest)
+        def add(carry: tuple[jax.Array, jax.Array], _: None) -> tuple[tuple, jax.Array]:
+            to_nearest, free = carry
+            saved = jnp.maximum(to_nearest[:, None] - table.to_candidates, 0.0)
+            best = jnp.where(free, matmul(table.weights * table.slopes(loss), saved), -jnp.inf).argmax()
+            to_nearest = jnp.minimum(to_nearest, table.to_candidates[:, best])
+            return (to_nearest, free.at[best].set(False)), jnp.where(free.any(), best, -1)
+
+        return jax.lax.scan(add, (table.to_nearest, allowed), length=size)[1]
+
+    def _short_table(self, sample: WeightedRows, sites: Sites) -> CostTable:
+        to_candidates = map_rows(lambda x: distances(x, sites.candidate_x), sample.x, len(sites.candidates))
+        to_nearest, nearest = _nearest_labelled(sample.x, sites)
+        to_nearest = jnp.where(sites.real.any(), to_nearest, to_candidates.max(1))
+        smoothness = as_float(self.label_smoothness)
+        smoothness = smoothness[sample.rows] if smoothness.ndim else smoothness
+        return CostTable(sample.weights, smoothness, to_nearest, nearest, to_candidates)
 
 
 @pytree
-class Measured(SoftShift):
-    """Any `Measure`, on the whole pool."""
+class NearestSite(Transport):
+    """Transport with free weights: each row goes to its nearest site, and that sets the sites' weights."""
 
-    measure: Measure
-    each_candidate: bool = static(default=False)
-    """Measure the mean of the slots. Otherwise the measure must have no geometry, so that all batches tie."""
+    def table(self, sample: WeightedRows, sites: Sites) -> CostTable:
+        return self._short_table(sample, sites)
 
-    def table(self, sample: WeightedRows, sites: Sites) -> tuple[WeightedRows, Sites]:
-        return sample, sites
+    def initial_logits(self, key: jax.Array, query: Query) -> Tree:
+        # A slot that is spread out is no row's nearest site, and so would get no gradient.
+        logits = query.init(key)
+        return query.peaked_at(query.round(key, -logits)) if isinstance(query, Slots) else logits
+
+    def initial_potential(self, weights: SiteWeights) -> None:
+        return None
+
+    def unsmoothed(self) -> Self:
+        return dataclasses.replace(self, temperature=1e-4)
 
     def __call__(
-        self,
-        table: tuple[WeightedRows, Sites],
-        start: Start,
-        weights: SiteWeights,
-        loss: LossShape,
-        risk: Scalar,
-    ) -> Moved:
-        pool, sites = table
-        q = jnp.zeros(len(pool.x)).at[sites.rows].add(weights.labelled)
-        if self.each_candidate:
-            q = q.at[sites.candidates].add(weights.candidates)
-        else:
-            # The mean of the slots would reward spreading them. Any real batch stands for all of them.
-            q = q.at[jnp.flatnonzero(q == 0, size=len(weights.slots))].add(weights.slots)
-        return self.measure.shift(pool.x, pool.weights, q, loss, risk), weights, None
+        self, table: CostTable, weights: SiteWeights, loss: LossShape, risk: Scalar, potential: None
+    ) -> Shifted:
+        costs = jnp.column_stack([table.to_nearest, matmul(table.to_candidates, weights.pi.T)])
+        present = jnp.concatenate([weights.labelled.any()[None], weights.in_use])
+        scale = jnp.sum(table.weights * table.to_nearest) / table.weights.sum()
+        shares = masked_softmax(-costs / (self.temperature * jnp.where(scale > 0, scale, 1.0)), present[None])
+        # Σ softmax·cost is the cost of a feasible plan. The log-sum-exp would be too low.
+        shift = jnp.sum(table.weights * table.slopes(loss) * jnp.sum(shares * costs, axis=1))
+        sent = shares * (table.weights / table.weights.sum())[:, None]
+        labelled = jnp.zeros_like(weights.labelled).at[table.nearest].add(sent[:, 0])
+        return shift, dataclasses.replace(weights, labelled=labelled, slots=sent[:, 1:].sum(0)), None
 
 
-def _slopes(table: CostTable, loss: LossShape) -> jax.Array:
-    return jnp.broadcast_to(loss.lipschitz + loss.label_gap * table.smoothness, table.weights.shape)
+def _nearest_labelled(x: jax.Array, sites: Sites) -> tuple[jax.Array, jax.Array]:
+    """Each row's distance to its nearest labelled row, and that row's position among the sites."""
 
+    def nearest(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        costs = jnp.where(sites.real[None, :], distances(rows, sites.x), jnp.inf)
+        return costs.min(1), costs.argmin(1)
 
-@jax.jit
-def _to_cheapest(
-    table: CostTable, weights: SiteWeights, to_slots: jax.Array, slope: jax.Array, temperature: Scalar
-) -> Moved:
-    costs = jnp.concatenate([table.cheapest[:, None], to_slots], axis=1)
-    open_ = jnp.concatenate([weights.labelled.any()[None], weights.in_use])
-    scale = jnp.sum(table.weights * table.cheapest) / table.weights.sum()
-    shares = masked_softmax(-costs / (temperature * jnp.where(scale > 0, scale, 1.0)), open_[None, :])
-    # Σ softmax·cost is the cost of a real plan. The log-sum-exp would err low.
-    shift = jnp.sum(table.weights * slope * jnp.sum(shares * costs, axis=1))
-    sent = shares * (table.weights / table.weights.sum())[:, None]
-    labelled = jnp.zeros_like(weights.labelled).at[table.nearest].add(sent[:, 0])
-    return shift, SiteWeights(labelled, sent[:, 1:].sum(0), weights.pi), None
+    return map_rows(nearest, x, len(sites.x))
 
 
 @jax.jit
-def _to_given_weights(
+def _transport_cost(
     matrix: jax.Array, a: jax.Array, b: jax.Array, temperature: Scalar, start: jax.Array | None
 ) -> tuple[jax.Array, jax.Array | None]:
     """The cost of Sinkhorn's plan after rounding, and the potential in units of the cost's scale.
@@ -159,7 +159,7 @@ def _to_given_weights(
     problem = Problem(MatrixCost(), matrix[None], a[None], b)
     fixed, temperature = jax.lax.stop_gradient((problem, temperature))
     if start is None:
-        plan, _ = newton.solve(fixed, _PRICING_RTOL, max_iterations=100)
+        plan, _ = newton.solve(fixed, _COLD_START_RTOL, max_iterations=100)
         return with_gradient_of(plan.upper, envelope(problem, plan)), None
     nearest, scale = cost_scales(fixed.rows[0], fixed.a[0], fixed.b)
     epsilon = jnp.maximum(temperature, 0.01) * nearest
