@@ -14,8 +14,9 @@ from benchmarks.report import print_header, print_row
 from jalbounds.api.audit import audit, draw_audit
 from jalbounds.api.bound import bound
 from jalbounds.api.evaluate import evaluate
-from jalbounds.api.labelled_pool import feature_scaling, fit_labelled, named_setting, read_pool
+from jalbounds.api.labelled_pool import fit_labelled, named_setting, read_pool
 from jalbounds.api.learn import learn
+from jalbounds.data.features.scaling import Standardiser
 
 LABELS = 300
 SEEDS, SEEDS_FOR_SETTINGS = 40, 3
@@ -65,7 +66,7 @@ def audited(data: Dataset, seed: int) -> list[float]:
 def for_a_setting(data: Dataset, name: str, seed: int) -> list[float]:
     """The fitted model's true loss, the published bound, the repaired one and the trivial one."""
     pool, counts = read_pool(data.x, data.y, data.task, name, label_range(data)), draw(data, seed)
-    x = feature_scaling(pool.x, keep_geometry=False)[0](pool.x)
+    x = Standardiser.of(pool.x)(pool.x)
     setting = named_setting(name, pool, x)
     params = fit_labelled(setting, x, pool.y, counts > 0, seed)
     request = (setting, params, x, pool.y, counts > 0)

@@ -12,7 +12,8 @@ from jalbounds.core.checks import check_length, check_points, check_weights, req
 from jalbounds.core.terms.terms import TERMS
 from jalbounds.core.transport.distances import cast_clouds
 from jalbounds.core.transport.kantorovich import optimal_plan
-from jalbounds.data.arrays import TableLike, as_features, to_numpy
+from jalbounds.data.arrays import TableLike, count_rows, to_numpy
+from jalbounds.data.reader import read_columns, read_features
 from jalbounds.integrations.experiments.compare import Comparison
 
 __all__ = ["learning_curves", "query_distribution", "terms", "transport_plan"]
@@ -97,7 +98,7 @@ def query_distribution(
     >>> query_distribution(np.eye(2), [1, 3]).get_xlabel()
     'feature 0'
     """
-    x, q = as_features(X), to_numpy(q)
+    x, q = read_features(X, gaps=False, describe=False)[1][:], to_numpy(q)
     check_weights("q", q, len(x))
     ax = _axes(ax)
     (points,) = _in_the_plane(ax, x)
@@ -130,7 +131,7 @@ def transport_plan(
     >>> transport_plan(np.eye(2), np.zeros((1, 2))).get_xlabel()
     'feature 0'
     """
-    x, z = as_features(x, "x"), as_features(z, "z")
+    x, z = read_columns(x, count_rows(x), "x")[:], read_columns(z, count_rows(z), "z")[:]
     check_points("z", z, x.shape[1])
     a, b = (None if weights is None else to_numpy(weights) for weights in (a, b))
     check_weights("a", a, len(x))

@@ -8,16 +8,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jalbounds.api import labelled_pool
 from jalbounds.api.bound import bound, checked_design
 from jalbounds.api.candidates import LEARNED, Candidate, FittedSetting, distance, fitted, learned
 from jalbounds.api.envelope import envelope_bound
 from jalbounds.api.holdout import group_holdout, holdout
-from jalbounds.api.labelled_pool import LabelledPool, feature_scaling, fit_labelled, named_setting, read_pool
+from jalbounds.api.labelled_pool import (
+    LabelledPool,
+    fit_labelled,
+    named_setting,
+    read_pool,
+    stated_range,
+)
 from jalbounds.api.learner.geometry import Geometry
 from jalbounds.api.learner.model import LearnedModel
 from jalbounds.certify import premises
-from jalbounds.certify.certificate import METRICS, Certificate, Subject, new_rows
+from jalbounds.certify.certificate import Certificate, Subject, new_rows
 from jalbounds.certify.constant import Constant
 from jalbounds.certify.draws import Draws
 from jalbounds.certify.refute import repeats_premises
@@ -27,14 +32,16 @@ from jalbounds.core.ipm.measures import Repaired, checked_smoothness
 from jalbounds.core.models import losses
 from jalbounds.core.models.setting import Setting
 from jalbounds.core.numerics import rounding_error
+from jalbounds.core.tasks import CLASSIFICATION, REGRESSION
 from jalbounds.core.terms.labelled import gather
 from jalbounds.core.terms.terms import Terms
 from jalbounds.data.arrays import TableLike, to_numpy
-from jalbounds.data.features.scaling import moderate
+from jalbounds.data.features.scaling import Standardiser, moderate
 from jalbounds.data.groups.search import groups_of, without_column
 from jalbounds.data.labels.missing import Mark
 
 _RADII = (0.3, 1.0, 3.0)
+_TIGHTEST_SETTINGS = {CLASSIFICATION: "svm-clipped-hinge", REGRESSION: "linear-l1"}
 _FEWEST_TO_SPLIT = 6
 # Rows that a user draws with the same seed, or with one split from it, must not line up with our draws.
 _STREAM = 0x6576616C
@@ -61,7 +68,8 @@ def evaluate(
     """Fit a model, and bound its error on all rows of `X` by risk + shift + complexity + confidence.
 
     Args:
-        X, y, task, missing_label: as in `select`.
+        X, y, task, missing_label: as in `select`. A frame is encoded as in `learn`, unless you give a
+            `Setting` or a `label_smoothness`: those speak of its columns, which must then be numbers.
         setting: a name or a `Setting`, to bound that model's own loss. By default the model is the
             learner's, and the result is an error rate or a mean absolute error, from the best of the forms
             that apply; they share `delta`.
@@ -88,18 +96,18 @@ def evaluate(
     ('certified', True)
     """
     check_delta(delta)
-    y_range = labelled_pool.stated_range(y_max, y_range)
+    y_range = stated_range(y_max, y_range)
     X = without_column(X, (found := groups_of(X, groups)).column)
-    pool = read_pool(X, y, task, setting, y_range, missing_label)
+    slopes = to_numpy(label_smoothness).astype(float)
+    units_of = "label_smoothness" if np.isfinite(slopes).any() else None
+    pool = read_pool(X, y, task, setting, y_range, missing_label, units_of)
     q, counts = (None if values is None else to_numpy(values).astype(float) for values in (q, counts))
-    smooth = checked_smoothness(to_numpy(label_smoothness).astype(float), len(pool.y))
+    smooth = checked_smoothness(slopes, len(pool.y))
     checked_design(design, pool.labelled, q, counts, weighs=True)
-    if not smooth.assumes_nothing:
-        labelled_pool.require_own_columns(X, "label_smoothness")
     seen = gather(pool.y, pool.labelled, counts)
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STREAM,)))
 
-    unit, metric = pool.unit, METRICS[pool.task]
+    unit, metric = pool.unit, pool.rule.task.risk_name
     constant = _best_constant(pool, q, counts)
     trivial = constant.error
     scope, can_split = f"all {len(pool.y)} rows", seen.counts.sum() >= _FEWEST_TO_SPLIT
@@ -116,7 +124,7 @@ def evaluate(
         # The rows come sorted. One shuffle for every draw would bias the split of a sorted table.
         rows = np.random.default_rng([seed, *rows.tolist()]).permutation(rows)
         candidates = _sampled(pool, rows, skewed, delta, rng, counted=counts is not None)
-    elif setting is None and design == "noise-free" and pool.task == "regression":
+    elif setting is None and design == "noise-free" and pool.range_premises:
         candidates = [_envelope(pool, smooth, rng)]
     else:
         options = {"design": design, "q": q, "counts": counts}
@@ -145,7 +153,7 @@ def evaluate(
         terms=terms,
         form=best.form,
         design=design,
-        task=pool.task,
+        task=pool.rule.task.name,
         trivial=unit * trivial,
         delta=float(delta),
         spent=spent,
@@ -175,7 +183,7 @@ def _best_constant(pool: LabelledPool, q: np.ndarray | None, counts: np.ndarray 
     weights = np.ones(len(pool.y)) if counts is None else counts
     weights = weights if q is None else weights / np.where(q > 0, q, np.inf)
     labels, weights = pool.y[pool.labelled], weights[pool.labelled]
-    return Constant.of(labels, np.zeros(len(labels)), pool.task, weights if weights.any() else None)
+    return Constant.of(labels, np.zeros(len(labels)), pool.rule.task.name, weights if weights.any() else None)
 
 
 def _class_name(pool: LabelledPool, position: float) -> Any:
@@ -203,7 +211,9 @@ def _sampled(
 
 def _unlabelled(pool: LabelledPool, rng: np.random.Generator) -> tuple[int, Geometry]:
     """A seed that each fit starts from, so that none depends on another's labels; and the geometry."""
-    return int(rng.integers(2**63)), Geometry.of(pool.x, pool.task, rng, each_column=pool.own_columns)
+    return int(rng.integers(2**63)), Geometry.of(
+        pool.x, pool.task, rng, each_column=pool.encoding.each_column
+    )
 
 
 def _of_every_label(pool: LabelledPool, rng: np.random.Generator) -> tuple[np.ndarray, LearnedModel]:
@@ -245,11 +255,11 @@ def _uniform(
     if isinstance(setting, Setting):
         scaling, x, smoothness, settings = np.asarray, pool.x, smooth.smoothness, {"repaired": setting}
     else:
-        scaling, scale = feature_scaling(
-            pool.x, keep_geometry=not (pool.own_columns and smooth.assumes_nothing)
-        )
-        x, smoothness = scaling(pool.x), smooth.smoothness * scale / pool.unit
-        default = "svm-clipped-hinge" if pool.classes else "linear-l1"
+        # A stated smoothness needs all distances to shrink alike.
+        free = pool.encoding.each_column and smooth.assumes_nothing
+        scaling = standardiser = Standardiser.of(pool.x, each_column=free, tames=free)
+        x, smoothness = scaling(pool.x), smooth.smoothness * (1.0 if free else standardiser.unit) / pool.unit
+        default = _TIGHTEST_SETTINGS[pool.rule.task]
         radii = {f"repaired (radius {radius:g})": radius for radius in _RADII}
         named: dict = radii if setting is None else {"repaired": None}
         settings = {form: named_setting(setting or default, pool, x, named[form]) for form in named}
@@ -260,7 +270,7 @@ def _uniform(
         result = bound(one, params, x, pool.y, pool.labelled, key=key, **options)
         assumed = *result.premises, *[premises.NO_OTHER_CLASS(len(pool.classes))] * bool(pool.classes)
         # No label lies outside the range, so clipping to it adds to no row's error.
-        model = FittedSetting(one, params, pool, scaling, clips=setting is None and pool.task == "regression")
+        model = FittedSetting(one, params, pool, scaling, clips=setting is None and bool(pool.range_premises))
         name = f"the fitted {one.name} model"
         candidates.append(
             Candidate(form, result, result.spent, model.on_core(x), model, name, premises=assumed)

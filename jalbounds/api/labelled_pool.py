@@ -1,7 +1,6 @@
 """A user's table in the units of the core, and a setting's model fitted to it."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -15,13 +14,16 @@ from jalbounds.core.models.gaussian import GaussianSum
 from jalbounds.core.models.setting import Setting
 from jalbounds.core.models.training import fit
 from jalbounds.core.pytrees import Array, Params
+from jalbounds.core.tasks import CLASSIFICATION, REGRESSION, Task, as_task
 from jalbounds.core.terms.labelled import gather
 from jalbounds.data.arrays import TableLike
-from jalbounds.data.features.encoding import Encoding, fit_encoding, numeric_encoding
-from jalbounds.data.features.scaling import RowMap, Scale, clipped_on, taming_map
-from jalbounds.data.features.sparse import MOST_COLUMNS, is_reduced
+from jalbounds.data.features.encoding import Encoding
 from jalbounds.data.labels.missing import Mark
-from jalbounds.data.labels.targets import Targets, as_targets, exact_array
+from jalbounds.data.labels.targets import Targets, as_targets
+from jalbounds.data.reader import read_features
+
+PAPER_SETTINGS = {CLASSIFICATION: "svm-hinge", REGRESSION: "linear-l1"}
+"""For each task, the paper's setting with a linear model."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,69 +31,73 @@ class LabelledPool(Targets):
     """Rows and their targets, in which quantities are mapped to (y − centre) / unit."""
 
     x: np.ndarray
-    encoding: Encoding | None = None
+    encoding: Encoding
     centre: float = 0.0
     unit: float = 1.0
     range_premises: tuple[Premise, ...] = ()
-    own_columns: bool = True
-    """False if `x` holds components of a wide sparse matrix, which share one unit."""
+    """What puts the mapped quantities within ±1. Empty if the labels were not mapped."""
+
+    @property
+    def own_columns(self) -> bool:
+        """Whether `x` holds the table's columns as they stand."""
+        codes = self.encoding.codes
+        return self.encoding.fills is not None and not any(code.usual and code.usual.empty for code in codes)
 
     def encoded_by(self, X: TableLike, rows: np.ndarray) -> "LabelledPool":
         """With features that only the `rows` in this mask have shaped. `X` is the table that was read."""
-        encoding, x = fit_encoding(X, rows) if not self.own_columns else (self.encoding, self.x)
-        return dataclasses.replace(self, encoding=encoding, x=x)
+        encoding, x = read_features(X, rows, gaps=False)
+        return dataclasses.replace(self, encoding=encoding, x=x[:])
 
     def in_user_units(self, predictions: Array) -> np.ndarray:
-        if self.task == "regression":
-            return self.centre + self.unit * np.asarray(predictions, dtype=float)
-        # A model may name a class that no labelled row has; any class that exists errs no more often.
-        positions = np.clip(np.asarray(predictions, dtype=int), 0, len(self.classes) - 1)
-        return exact_array(list(self.classes))[positions]
+        return self.rule.decode(self.centre + self.unit * np.asarray(predictions, float), self.classes)
 
 
 def read_pool(
     X: TableLike,
     y: TableLike,
-    task: str | None,
+    task: str | Task | None,
     setting: str | Setting | None,
     y_range: tuple[float, float] | None,
     missing_label: Mark = None,
+    units_of: str | None = None,
 ) -> LabelledPool:
-    """Check a table. A `Setting` of the user's own fixes the units, so its labels stay as they are."""
+    """Check a table. A `Setting` of the user's own fixes the units, so its rows and labels stay as they are.
+
+    `units_of` names any other option that is stated in the units of `X`.
+    """
+    task = None if task is None else as_task(task)
     if setting is not None:
-        own = setting if isinstance(setting, Setting) else catalogue.setting(setting)
-        needed = "regression" if own.n_classes is None else "classification"
-        require(task in (None, needed), f"the setting {own.name} is for {needed}, not for {task}")
+        named = setting if isinstance(setting, Setting) else catalogue.setting(setting)
+        needed = REGRESSION if named.n_classes is None else CLASSIFICATION
+        if task not in (None, needed):
+            raise ValueError(f"the setting {named.name} is for {needed.name}, not for {as_task(task).name}")
         task = needed
-    if isinstance(setting, Setting):
-        require_own_columns(X, "a Setting of your own")
-    encoding, x = numeric_encoding(X)
-    targets = as_targets(y, len(x), task or (None if y_range is None else "regression"), missing_label)
+    own = setting if isinstance(setting, Setting) else None
+    encoding, x = read_features(X, gaps=False, units_of="a Setting of your own" if own else units_of)
+    targets = as_targets(y, len(x), task or (None if y_range is None else REGRESSION), missing_label)
     require(targets.labelled.any(), "no row is labelled, so there is nothing to bound")
-    pool = LabelledPool(**vars(targets), x=x, encoding=encoding, own_columns=not is_reduced(X))
-    if pool.task == "classification":
-        require(y_range is None, "a range of labels is for regression; leave it out, or change the task")
-        if not isinstance(setting, Setting):
-            return pool
-        every = tuple(range(setting.n_classes or 0))
-        require(set(pool.classes) <= set(every), f"this setting's classes are {every}, got {pool.classes}")
-        return dataclasses.replace(pool, y=np.asarray(pool.classes, float)[pool.y.astype(int)], classes=every)
-    if isinstance(setting, Setting):
-        require(y_range is None, "a Setting states its own y_max, so give no other range")
-        return pool
-    low, high, premise = _range(pool.y[pool.labelled], y_range)
-    centre, unit = low / 2 + high / 2, high / 2 - low / 2 or 1.0
-    scaled = np.where(pool.labelled, np.clip((pool.y - centre) / unit, -1.0, 1.0), 0.0)
-    return dataclasses.replace(pool, y=scaled, centre=centre, unit=unit, range_premises=(premise,))
-
-
-def require_own_columns(X: TableLike, needed_by: str) -> None:
-    """Refuse what is stated in the units of `X` if its columns will be replaced."""
     require(
-        not is_reduced(X),
-        f"{needed_by} speaks of the columns of X, but a sparse matrix is reduced to {MOST_COLUMNS} others; "
-        "leave it out, or reduce X yourself, as with scikit-learn's TruncatedSVD",
+        y_range is None or not targets.classes,
+        "a range of labels is for regression; leave it out, or change the task",
     )
+    if own is None:
+        return LabelledPool(**vars(targets) | within_range(targets, y_range), x=x[:], encoding=encoding)
+    require(y_range is None, "a Setting states its own y_max, so give no other range")
+    every = tuple(range(own.n_classes or 0))
+    require(set(targets.classes) <= set(every), f"this setting's classes are {every}, got {targets.classes}")
+    as_given = {"y": targets.rule.decode(targets.y, targets.classes).astype(float), "classes": every}
+    return LabelledPool(**vars(targets) | as_given, x=x[:], encoding=encoding)
+
+
+def within_range(targets: Targets, y_range: tuple[float, float] | None) -> dict[str, Any]:
+    """The fields of a `LabelledPool` that bound its loss. Only quantities need that: they go within ±1."""
+    seen = targets.y[targets.labelled]
+    if targets.classes or not len(seen):
+        return {"y": targets.y}
+    low, high, premise = _range(seen, y_range)
+    centre, unit = low / 2 + high / 2, high / 2 - low / 2 or 1.0
+    scaled = np.where(targets.labelled, np.clip((targets.y - centre) / unit, -1.0, 1.0), 0.0)
+    return {"y": scaled, "centre": centre, "unit": unit, "range_premises": (premise,)}
 
 
 def stated_range(y_max: float | None, y_range: tuple[float, float] | None) -> tuple[float, float] | None:
@@ -107,15 +113,7 @@ def stated_range(y_max: float | None, y_range: tuple[float, float] | None) -> tu
     return float(y_range[0]), float(y_range[1])
 
 
-def feature_scaling(x: np.ndarray, *, keep_geometry: bool) -> tuple[RowMap, float]:
-    """What standardises rows like `x`, and by what factor distances shrink if they all shrink alike."""
-    if keep_geometry:
-        shared = Scale.of(x, each_column=False)
-        return functools.partial(clipped_on, shared, -np.inf, np.inf), (shared.spread * shared.power).item()
-    return taming_map(x, each_column=True), 1.0
-
-
-def named_setting(name: str, pool: LabelledPool, x: np.ndarray, radius: float | None = None) -> Setting:
+def named_setting(name: str, pool: Targets, x: np.ndarray, radius: float | None = None) -> Setting:
     """The setting that holds the rows `x`: at the paper's condition, where it has one."""
     options: dict[str, Any] = {"x_max": float(np.linalg.norm(x, axis=1).max()) or 1.0}
     if len(pool.classes) > 2:

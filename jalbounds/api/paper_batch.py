@@ -5,11 +5,10 @@ import numpy as np
 import optax
 
 from jalbounds.api.joint import joint
-from jalbounds.api.labelled_pool import LabelledPool, named_setting
+from jalbounds.api.labelled_pool import PAPER_SETTINGS, named_setting, within_range
 from jalbounds.certify.certificate import Bound
 from jalbounds.core.numerics import bucket
 from jalbounds.data.arrays import some
-from jalbounds.data.features.scaling import standardise
 from jalbounds.data.labels.targets import Targets
 
 _STEPS, _CANDIDATES, _SAMPLED_ROWS, _MOST_ROWS = 30, 256, 512, 8192
@@ -21,12 +20,8 @@ def paper_batch(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, Bound, Bound]:
     """The rows, their scores, the soft query, and the objective at the start and with the batch."""
     kept = np.flatnonzero(targets.labelled | open_)
-    points, y, labelled = x[kept], targets.y[kept], targets.labelled[kept]
-    if targets.task == "regression" and labelled.any():
-        y[labelled] = standardise(y[labelled, None])[:, 0]
-        y /= np.abs(y).max() or 1.0
-    name = "svm-hinge" if targets.task == "classification" else "linear-l1"
-    setting = named_setting(name, LabelledPool(**vars(targets), x=x), points)
+    points, y, labelled = x[kept], within_range(targets, None)["y"][kept], targets.labelled[kept]
+    setting = named_setting(PAPER_SETTINGS[targets.rule.task], targets, points)
     optimiser = joint(
         setting, _OPTIMIZER, size, shift="kantorovich", max_candidates=_CANDIDATES, max_rows=_SAMPLED_ROWS
     )

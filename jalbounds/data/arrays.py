@@ -88,11 +88,11 @@ def spaced(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[:: max(-(-len(rows) // most), 1)]
 
 
-def check_finite(x: np.ndarray, name: str, *, gaps: bool, first_row: int = 0) -> None:
+def check_finite(
+    x: np.ndarray, name: str, *, gaps: bool, first_row: int = 0, advice: str = "features must be finite"
+) -> None:
     """Refuse infinite values and, unless `gaps` are allowed, NaN."""
     if (faulty := np.isinf(x) if gaps else ~np.isfinite(x)).any():
         row, column = np.argwhere(faulty)[0]
         fault = "NaN" if np.isnan(x[row, column]) else "an infinite value"
-        raise ValueError(
-            f"{name} has {fault} in row {first_row + row}, column {column}; features must be finite"
-        )
+        raise ValueError(f"{name} has {fault} in row {first_row + row}, column {column}; {advice}")

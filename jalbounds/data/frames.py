@@ -20,6 +20,14 @@ def frame_names(X: TableLike) -> tuple[str, ...] | None:
     return None if keys == list(range(len(keys))) else tuple(map(str, keys))
 
 
+def is_table(X: TableLike) -> bool:
+    """Whether `X` is a frame or a list of texts, which other libraries' checks of an array would refuse."""
+    if frame_keys(X):
+        return True
+    is_vector = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    return is_vector and any(isinstance(cell, str) for cell in X)
+
+
 def position_names(width: int) -> tuple[str, ...]:
     """What columns without names are called."""
     return tuple(map(str, range(width)))

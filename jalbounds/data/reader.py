@@ -79,7 +79,7 @@ def read_columns(values: TableLike, rows: int, name: str, scale: str | None = No
     return matrix
 
 
-def read_numbers(X: TableLike, name: str, advice: str = "encode or drop it") -> np.ndarray:
+def read_numbers(X: TableLike, name: str, advice: str | None = None) -> np.ndarray:
     """The columns as they stand, which must hold finite numbers."""
     sparse = as_sparse(X)
     x = to_numpy(X) if sparse is None else sparse @ np.eye(sparse.shape[-1])
@@ -91,9 +91,11 @@ def read_numbers(X: TableLike, name: str, advice: str = "encode or drop it") -> 
             try:
                 x[:, position] = x[:, position].astype(float)
             except (TypeError, ValueError):
-                raise ValueError(f"column {column!r} of {name} is not numeric; {advice}") from None
+                raise ValueError(
+                    f"column {column!r} of {name} is not numeric; {advice or 'encode or drop it'}"
+                ) from None
     x = x if x.dtype in (np.float32, np.float64) else x.astype(float)
-    check_finite(x, name, gaps=False)
+    check_finite(x, name, gaps=False, advice=advice or "features must be finite")
     return x
 
 

@@ -7,7 +7,9 @@ from sklearn.base import BaseEstimator, clone
 
 from jalbounds.api.select import select
 from jalbounds.data.arrays import TableLike
+from jalbounds.data.frames import is_table
 from jalbounds.data.labels.missing import Mark
+from jalbounds.data.reader import read_features, read_numbers
 
 __all__ = ["BoundSampling"]
 
@@ -40,6 +42,7 @@ class BoundSampling(SingleAnnotatorPoolQueryStrategy):
         """The rows to label next, with the arguments and errors of scikit-activeml's own strategies.
 
         Args:
+            X, candidates: a frame with more than numbers, or a list of texts, is encoded as in `learn`.
             clf, fit_clf: a classifier whose probabilities steer the picks, and whether to fit it first.
         Returns: positions in `X`, or in `candidates` if those are rows. Row `t` of the utilities holds the
             scores of pick `t` and later ones, 0 for other candidates, and NaN for all else.
@@ -47,13 +50,26 @@ class BoundSampling(SingleAnnotatorPoolQueryStrategy):
         >>> BoundSampling().query([[0.0], [1.0], [2.0]], [np.nan] * 3).tolist()
         [1]
         """
+        tables, each_column = [X, candidates], True
+        if encoded := _needs_encoding(X):
+            encoding, X = read_features(X)
+            candidates = encoding(candidates) if is_table(candidates) else candidates
+            each_column = encoding.each_column
         X, y, candidates, batch_size, return_utilities = self._validate_data(
             X, y, candidates, batch_size, return_utilities, reset=True
         )
         model = self._fitted(clf, fit_clf, X, y)
         labelled = is_labeled(y, self.missing_label_)
         rows, positions = self._transform_candidates(candidates, X, y)
-        pool, places = _with_candidates(X, labelled, rows, positions)
+        places, added = _places(X, labelled, rows, positions)
+        pool, probabilities = np.concatenate([X, rows[added]]), None
+        if model is not None and encoded and not fit_clf:
+            # It was fitted to the table, and not to our features.
+            of_table = model.predict_proba(tables[0])
+            of_rows = model.predict_proba(tables[1]) if positions is None else of_table[positions]
+            probabilities = np.concatenate([of_table, of_rows[added]])
+        elif model is not None:
+            probabilities = model.predict_proba(pool)
         labels = np.full(len(pool), None)
         labels[: len(X)][labelled] = y[labelled]
         selection = select(
@@ -64,7 +80,8 @@ class BoundSampling(SingleAnnotatorPoolQueryStrategy):
             seed=int(self.random_state_.randint(2**31 - 1)),
             skip=~np.isin(np.arange(len(pool)), places),
             metric=self.metric,
-            probabilities=None if model is None else model.predict_proba(pool),
+            standardise=None if each_column else False,
+            probabilities=probabilities,
             missing_label=np.nan,
         )
         # What each row of the pool is called in the answer.
@@ -91,12 +108,23 @@ class BoundSampling(SingleAnnotatorPoolQueryStrategy):
         return clone(clf).fit(X, y) if fit_clf else clf
 
 
-def _with_candidates(
+def _needs_encoding(X: TableLike) -> bool:
+    """scikit-activeml takes a frame of finite numbers as the array that it is, and no other."""
+    try:
+        if is_table(X):
+            read_numbers(X, "X")
+    except ValueError:
+        return True
+    return False
+
+
+def _places(
     X: np.ndarray, labelled: np.ndarray, rows: np.ndarray, positions: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pool, and each candidate's place in it: an unlabelled row of `X` that it equals, or a new row.
+    """Each candidate's place in the pool, and the candidates that the pool has after the rows of `X`.
 
-    So no row counts twice for having been given by value, and a labelled candidate's label is still known.
+    A candidate takes the place of an unlabelled row that it equals, so that no row counts twice for having
+    been given by value. A labelled one is added, so that its label is still known.
     """
     keys = [row.tobytes() for row in rows + np.float64(0)]
     if positions is None:
@@ -108,4 +136,4 @@ def _with_candidates(
         places = np.where(labelled[positions], -1, positions)
     new = sorted(np.flatnonzero(places < 0).tolist(), key=keys.__getitem__)
     places[new] = len(X) + np.arange(len(new))
-    return np.concatenate([X, rows[new]]), places
+    return places, np.array(new, int)

@@ -11,41 +11,67 @@ from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 
+from jalbounds.core.tasks import CLASSIFICATION, REGRESSION, Task
 from jalbounds.data.arrays import TableLike, to_numpy
 from jalbounds.data.features.sparse import as_sparse
+from jalbounds.data.frames import is_table
+from jalbounds.data.reader import read_features
 
 
-def classifies(estimator: BaseEstimator) -> bool:
-    """Whether it predicts classes. It need not inherit from scikit-learn."""
+def task_of(estimator: BaseEstimator) -> Task:
+    """What it predicts. It need not inherit from scikit-learn."""
     tagged = hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator)
-    return tagged or hasattr(estimator, "predict_proba") or hasattr(estimator, "classes_")
+    classifies = tagged or hasattr(estimator, "predict_proba") or hasattr(estimator, "classes_")
+    return CLASSIFICATION if classifies else REGRESSION
 
 
-def features_of(estimators: list[BaseEstimator], parts: list[TableLike], *, transformed: bool) -> TableLike:
-    """The parts as one matrix: as given if they are numbers, else as the pipelines encode them, else None."""
+def features_of(
+    estimators: list[BaseEstimator], parts: list[TableLike], *, transformed: bool
+) -> tuple[TableLike, bool]:
+    """The parts as one matrix, and whether each of its columns has a unit of its own.
+
+    It is as given if they are numbers, else as the pipelines encode them, else as `learn` does, else None.
+    """
     given = _stacked(parts)
     if given is not None and not transformed:
-        return given
+        return given, True
     blocks = [_stacked(_encoded(steps, parts)) for one in estimators for steps in _encoders(one)]
     blocks = [block for block in blocks if block is not None]
     if any(map(scipy.sparse.issparse, blocks)):
-        return scipy.sparse.hstack([scipy.sparse.csr_array(block) for block in blocks], format="csr")
-    return np.hstack(blocks) if blocks else given
+        return scipy.sparse.hstack([scipy.sparse.csr_array(block) for block in blocks], format="csr"), True
+    if blocks or given is not None:
+        return np.hstack(blocks) if blocks else given, True
+    if not is_table(parts[0]):
+        return None, True
+    encoding, x = read_features(parts[0])
+    return np.vstack([x[:], *map(encoding, parts[1:])]), encoding.each_column
 
 
 def steering(
-    estimators: list[BaseEstimator], parts: list[TableLike], task: str, options: dict
+    estimators: list[BaseEstimator], parts: list[TableLike], task: Task, options: dict
 ) -> dict[str, Any]:
-    """The `probabilities` or `predictions` of `select`; neither if an estimator is not fitted."""
+    """The `probabilities` or `predictions` of `select`; neither if an estimator is not fitted.
+
+    The first part is the pool, and any others are the rows that the estimators were taught.
+    """
     try:
-        if task == "regression":
-            values = [np.hstack([_quantities(one, part, options) for one in estimators]) for part in parts]
-            return {"predictions": np.concatenate(values)}
-        if all(hasattr(one, "predict_proba") or hasattr(one, "decision_function") for one in estimators):
-            return {"probabilities": np.concatenate([_consensus(estimators, x, options) for x in parts])}
-        votes = np.array([np.concatenate([one.predict(x, **options) for x in parts]) for one in estimators])
+        return {CLASSIFICATION: _of_classifiers, REGRESSION: _of_regressors}[task](estimators, parts, options)
     except NotFittedError:
         return {}
+
+
+def _of_regressors(estimators: list[BaseEstimator], parts: list[TableLike], options: dict) -> dict[str, Any]:
+    # One regressor says little more than the rows that it was taught.
+    if len(estimators) == 1 and len(parts) > 1:
+        return {}
+    values = [np.hstack([_quantities(one, part, options) for one in estimators]) for part in parts]
+    return {"predictions": np.concatenate(values)}
+
+
+def _of_classifiers(estimators: list[BaseEstimator], parts: list[TableLike], options: dict) -> dict[str, Any]:
+    if all(hasattr(one, "predict_proba") or hasattr(one, "decision_function") for one in estimators):
+        return {"probabilities": np.concatenate([_consensus(estimators, x, options) for x in parts])}
+    votes = np.array([np.concatenate([one.predict(x, **options) for x in parts]) for one in estimators])
     # With several targets a row, each combination is a class.
     each = votes.reshape(len(estimators) * votes.shape[1], -1).astype(str)
     return {"predictions": np.unique(each, axis=0, return_inverse=True)[1].reshape(len(estimators), -1).T}

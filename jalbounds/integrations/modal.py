@@ -6,11 +6,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from jalbounds.api.select import select
+from jalbounds.core.tasks import as_task
 from jalbounds.data.arrays import TableLike, count_rows
 from jalbounds.data.features.sparse import as_sparse
 from jalbounds.data.labels.missing import Mark, is_missing
 from jalbounds.data.labels.targets import as_labels, as_targets
-from jalbounds.integrations.estimators import classifies, features_of, steering
+from jalbounds.integrations.estimators import features_of, steering, task_of
 
 __all__ = ["bound_sampling"]
 
@@ -46,17 +47,15 @@ def bound_sampling(
     """
     members = getattr(learner, "learner_list", [learner])
     estimators = [member.estimator for member in members]
-    task = task or ("classification" if classifies(estimators[0]) else "regression")
+    task = task or task_of(estimators[0]).name
     taught = {id(one.X_training): one for one in members if getattr(one, "X_training", None) is not None}
     parts = [X_pool, *(member.X_training for member in taught.values())]
     size = _count(X_pool)
     known = [_labelled(member.y_training, task, missing_label) for member in taught.values()]
     labelled = np.concatenate([np.zeros(size, bool), *known])
 
-    # One regressor says little more than the rows that it was taught.
-    silent = task == "regression" and len(members) == 1 and taught
-    model = {} if silent else steering(estimators, parts, task, predict_options)
-    features = features_of(estimators, parts, transformed=learner.on_transformed)
+    model = steering(estimators, parts, as_task(task), predict_options)
+    features, each_column = features_of(estimators, parts, transformed=learner.on_transformed)
     if features is None:
         features = model.get("probabilities", np.zeros((len(labelled), 1)))
     order = np.arange(len(labelled))
@@ -71,6 +70,7 @@ def bound_sampling(
         seed=seed,
         skip=np.arange(size, len(labelled)),
         metric=metric,
+        standardise=None if each_column else False,
         **{name: values[order] for name, values in model.items()},
     )
     return order[selection.indices], selection.scores

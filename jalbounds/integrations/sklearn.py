@@ -14,8 +14,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from jalbounds.api.learn import learn
 from jalbounds.core.checks import require
 from jalbounds.data.arrays import TableLike
+from jalbounds.data.frames import frame_names, is_table, position_names
+from jalbounds.data.labels.classes import exact_array
 from jalbounds.data.labels.missing import Mark, is_missing
-from jalbounds.data.labels.targets import as_labels, exact_array
+from jalbounds.data.labels.targets import as_labels
 
 __all__ = ["BoundClassifier", "BoundRegressor"]
 
@@ -38,15 +40,19 @@ class _Learner(BaseEstimator):
             int(np.random.default_rng().integers(2**31)) if self.random_state is None else self.random_state
         )
         self.model_ = learn(self._rows(X, reset=True), labels, task, seed, missing_label=self.missing_label)
-        shares, names = self.model_.importances, self.model_.encoding.names or range(self.n_features_in_)
-        self.feature_importances_ = np.array([shares.get(str(name), 0.0) for name in names])
+        names = frame_names(X) if self.model_.encoding.names else None
+        totals = dict.fromkeys(position_names(self.model_.encoding.width) if names is None else names, 0.0)
+        for name, share in self.model_.importances.items():
+            # The entries of a column of lists are named `column[0]` and so on.
+            totals[name if name in totals else name.rpartition("[")[0]] += share
+        self.feature_importances_ = np.array(list(totals.values()))
 
     def _rows(self, X: TableLike, *, reset: bool = False) -> TableLike:
-        """A frame goes on as it is, since it may hold categories."""
+        """A frame or a list of texts goes on as it is, for `learn` to encode."""
         if not reset:
             check_is_fitted(self, "model_")
         options = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
-        return validate_data(self, X, reset=reset, skip_check_array=hasattr(X, "columns"), **options)
+        return validate_data(self, X, reset=reset, skip_check_array=is_table(X), **options)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

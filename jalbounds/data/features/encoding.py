@@ -10,15 +10,14 @@ import numpy as np
 import scipy.sparse
 
 from jalbounds.core.checks import require
-from jalbounds.data.arrays import TableLike, as_features, check_finite, to_numpy
+from jalbounds.data.arrays import TableLike, check_finite, to_numpy
 from jalbounds.data.digests import digest
 from jalbounds.data.features.balance import Balance
 from jalbounds.data.features.codes import Code, apply_codes
 from jalbounds.data.features.columns import Column
 from jalbounds.data.features.encoders import choose_encoder
 from jalbounds.data.features.mismatch import Mismatch, compare
-from jalbounds.data.features.sparse import Reduction, as_sparse, check_sparse, is_reduced
-from jalbounds.data.features.usual import Usual
+from jalbounds.data.features.sparse import Reduction, as_sparse, check_sparse
 from jalbounds.data.files.table import Table, name_key
 from jalbounds.data.frames import frame_names, named_cells, number_matrix, position_names
 from jalbounds.data.large import LargeMatrix, Matrix, is_large, surveyed
@@ -38,6 +37,11 @@ class Encoding:
     reduction: Reduction | None = None
     """For a wide sparse matrix, in place of the codes."""
     balance: Balance | None = None
+
+    @classmethod
+    def of_width(cls, width: int) -> "Encoding":
+        """For a matrix of which only the shape is known: each column is a feature, and a gap counts as 0."""
+        return cls(width, None, tuple(map(Code, position_names(width))))
 
     @property
     def each_column(self) -> bool:
@@ -186,15 +190,3 @@ def fit_encoding(
 
     encoding, x = read_features(X, rows, encoder=encoder)
     return encoding, np.array(x[:], float) if encoding.balance is None else x[:]
-
-
-def numeric_encoding(X: TableLike) -> tuple[Encoding, np.ndarray]:
-    """For a table of finite numbers, all of whose columns are features as they stand."""
-    if is_reduced(X):
-        return fit_encoding(X)
-    x, names = as_features(X), frame_names(X)
-    names = names if names and len(set(names)) == len(names) else None
-    fills = np.median(surveyed(x), axis=0).tolist()
-    parts = zip(names or position_names(len(fills)), fills, x.T, strict=True)
-    codes = tuple(Code(name, fill, usual=Usual.of_numbers(values)) for name, fill, values in parts)
-    return Encoding(len(fills), names, codes), x

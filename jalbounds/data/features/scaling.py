@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jalbounds.data.features.numbered import is_numbered
 from jalbounds.data.large import surveyed
 
 RowMap = Callable[[np.ndarray], np.ndarray]
@@ -14,6 +15,8 @@ _LARGEST_SAFE_EXPONENT, _FARTHEST = 40, 1e30
 # Wild values are few, and lie beyond a gap this many times as wide as the range of the others.
 _WILD_GAP = 10
 _MOST_WILD = 1 / 8
+_SMALLEST_GROUP = 0.02
+_SMALLEST_GAP = 0.2  # In standard deviations of the column.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +29,16 @@ class Scale:
 
     @classmethod
     def of(cls, x: np.ndarray, *, each_column: bool = True) -> "Scale":
+        numbered = is_numbered(x) & each_column
         x, power = moderate(x, axis=0 if each_column else None)
         # The mean of equal numbers can round, which would leave a constant column a tiny spread.
         centre = np.where(np.ptp(x, axis=0) > 0, x.mean(axis=0, dtype=float), x[0])
         centred = x - centre
         variance = np.einsum("ij,ij->j", centred, centred) / len(x)
         spread = np.sqrt(variance if each_column else variance.mean())
+        if numbered.any():
+            # Categories' numbers are no quantities, and the learner knows them only as they stand.
+            power[:, numbered], centre[numbered], spread[numbered] = 1.0, 0.0, 1.0
         return cls(power, centre, np.where(spread > 0, spread, 1.0))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -39,9 +46,34 @@ class Scale:
         return np.divide(centred, self.spread, out=centred)
 
 
-def standardise(x: np.ndarray, *, each_column: bool = True) -> np.ndarray:
+@dataclasses.dataclass(frozen=True)
+class Standardiser:
+    """Takes rows to finite float32 on a `Scale`, with wild values moved in as `tame` moved them."""
+
+    scale: Scale
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, *, each_column: bool = True, tames: bool = True) -> "Standardiser":
+        """With neither `each_column` nor `tames`, all distances shrink by one factor, the `unit`."""
+        tamed = tame(x, each_column=each_column) if tames else x
+        low, high = tamed.min(axis=0), tamed.max(axis=0)
+        low, high = np.where(low > x.min(axis=0), low, -np.inf), np.where(high < x.max(axis=0), high, np.inf)
+        return cls(Scale.of(tamed, each_column=each_column), low, high)
+
+    @property
+    def unit(self) -> float:
+        return (self.scale.spread * self.scale.power).item()
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return self.scale(np.clip(x, self.low, self.high)).astype(np.float32).clip(-_FARTHEST, _FARTHEST)
+
+
+def standardise(x: np.ndarray) -> np.ndarray:
     """`x` on its own `Scale`, as float32."""
-    return Scale.of(x, each_column=each_column)(x).astype(np.float32)
+    return Scale.of(x)(x).astype(np.float32)
 
 
 def moderate(x: np.ndarray, axis: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -84,10 +116,6 @@ def _ceiling(values: np.ndarray, floor: float) -> float:
     return (top[:-1] + ranges)[wild.argmax()] if wild.any() else values[-1]
 
 
-_SMALLEST_GROUP = 0.02
-_SMALLEST_GAP = 0.2  # In standard deviations of the column.
-
-
 def geometry_map(x: np.ndarray, metric: str, *, each_column: bool, keep_groups: bool) -> RowMap:
     """What takes rows like `x` to centred float32 rows with a mean variance of 1 a column.
 
@@ -95,40 +123,20 @@ def geometry_map(x: np.ndarray, metric: str, *, each_column: bool, keep_groups: 
     among the other columns. With `keep_groups`, it is scaled by its spread within them.
     """
     steps: list[RowMap] = []
-    if each_column:
-        steps.append(taming_map(x, each_column=True))
-        if not keep_groups and metric == "euclidean":
-            return steps[0]
-        if keep_groups:
-            spreads = np.array([*map(_spread_within_groups, steps[0](surveyed(x)).T)], np.float32)
-            steps.append(lambda rows: rows / spreads)
-    if metric == "cosine":
-        steps.append(_directions)
 
-    def prepared(rows: np.ndarray) -> np.ndarray:
+    def placed(rows: np.ndarray) -> np.ndarray:
         return functools.reduce(lambda rows, step: step(rows), steps, rows)
 
     if each_column:
-        last = functools.partial(clipped_on, Scale.of(prepared(x), each_column=False), -np.inf, np.inf)
-        return lambda rows: last(prepared(rows))
-    tamed = taming_map(prepared(x), each_column=False)
-    return lambda rows: tamed(prepared(rows))
-
-
-def taming_map(x: np.ndarray, *, each_column: bool) -> RowMap:
-    """What tames and standardises rows like `x`."""
-    tamed = tame(x, each_column=each_column)
-    low, high = tamed.min(axis=0), tamed.max(axis=0)
-    low, high = np.where(low > x.min(axis=0), low, -np.inf), np.where(high < x.max(axis=0), high, np.inf)
-    return functools.partial(clipped_on, Scale.of(tamed, each_column=each_column), low, high)
-
-
-def clipped_on(
-    scale: Scale, low: np.ndarray | float, high: np.ndarray | float, rows: np.ndarray
-) -> np.ndarray:
-    """Float32 rows on `scale`. A value far wilder than any that set the scale stays finite."""
-    with np.errstate(over="ignore"):
-        return scale(np.clip(rows, low, high)).astype(np.float32).clip(-_FARTHEST, _FARTHEST)
+        steps.append(Standardiser.of(x))
+    if each_column and keep_groups:
+        spreads = np.array([*map(_spread_within_groups, placed(surveyed(x)).T)], np.float32)
+        steps.append(lambda rows: rows / spreads)
+    if metric == "cosine":
+        steps.append(_directions)
+    if not each_column or len(steps) > 1:
+        steps.append(Standardiser.of(placed(x), each_column=False, tames=not each_column))
+    return placed
 
 
 def _directions(x: np.ndarray) -> np.ndarray:

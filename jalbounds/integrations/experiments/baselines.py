@@ -6,20 +6,23 @@ import warnings
 import numpy as np
 
 from jalbounds.api.select import select
+from jalbounds.core.tasks import CLASSIFICATION, Task, as_task
 from jalbounds.integrations.experiments.replay import Strategy, logistic_judge
 
 
-def usual_strategies(task: str, seed: int) -> dict[str, Strategy]:
-    """Ours first, then random picks and the baselines."""
+def usual_strategies(task: str, seed: int, *, standardise: bool = True) -> dict[str, Strategy]:
+    """Ours first, then random picks and the baselines. `standardise` is that of `select`."""
     rng = np.random.default_rng([seed, 1])
-    strategies: dict[str, Strategy] = {
-        "jalbounds": lambda x, y, size: select(x, y, size, task=task, seed=seed).indices,
+    of_task: dict[Task, dict] = {CLASSIFICATION: {"margin": functools.partial(smallest_margins, rng=rng)}}
+    return {
+        "jalbounds": lambda x, y, size: (
+            select(x, y, size, task=task, seed=seed, standardise=standardise).indices
+        ),
         "random": lambda x, y, size: rng.choice(np.flatnonzero(np.isnan(y)), size, replace=False),
-        "margin": functools.partial(smallest_margins, rng=rng),
+        **of_task.get(as_task(task), {}),
         "farthest first": farthest_first,
         "k-means": functools.partial(cluster_centres, seed=seed),
     }
-    return {name: pick for name, pick in strategies.items() if name != "margin" or task == "classification"}
 
 
 def smallest_margins(x: np.ndarray, y: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.certify.certificate import METRICS
 from jalbounds.core.checks import check_count, require
-from jalbounds.data.arrays import TableLike, as_features
+from jalbounds.core.tasks import as_task
+from jalbounds.data.arrays import TableLike
 from jalbounds.data.features.scaling import tame
 from jalbounds.data.labels.missing import Mark
 from jalbounds.data.labels.targets import as_targets
+from jalbounds.data.reader import read_features
 from jalbounds.integrations.experiments.baselines import usual_strategies
 from jalbounds.integrations.experiments.replay import Dataset, Strategy, learned_error, pool_and_test, replay
 from jalbounds.progress import progress
@@ -29,7 +30,7 @@ class Comparison:
 
     @property
     def measure(self) -> str:
-        return METRICS[self.task]
+        return as_task(self.task).risk_name
 
     def curve(self, strategy: str) -> tuple[np.ndarray, np.ndarray]:
         """The mean error after each round, and its standard error."""
@@ -107,8 +108,9 @@ def compare(
     >>> compare(X, X[:, 0] > 0, batch_size=5, rounds=2, repeats=2).labels.tolist()
     [10, 15]
     """
-    x = tame(as_features(X))
+    encoding, x = read_features(X, gaps=False)
     targets = as_targets(y, len(x), task, missing_label)
+    data = Dataset(tame(x[:], each_column=encoding.each_column), targets.y, targets.rule.task.name, encoding)
     if not targets.labelled.all():
         raise ValueError(f"a replay needs every label, but row {targets.labelled.argmin()} has none")
     check_count("batch_size", batch_size)
@@ -120,19 +122,19 @@ def compare(
         f"the replay would label {labels[-1]} rows, but its pool has {len(x) * 2 // 3}, two thirds of "
         "the table; ask for fewer rounds or a smaller batch",
     )
-    clash = set(strategies or ()) & set(usual_strategies(targets.task, seed))
+    clash = set(strategies or ()) & set(usual_strategies(data.task, seed))
     require(not clash, f"the strategy name {min(clash, default='')!r} is taken")
 
     errors: dict[str, list[list[float]]] = {}
     with progress("Replaying", repeats) as advance:
         for run in range(seed, seed + repeats):
-            pool, test = pool_and_test(Dataset(x, targets.y, targets.task), run, max(2000, 10 * labels[-1]))
-            contenders: dict[str, Strategy] = {**usual_strategies(pool.task, run), **(strategies or {})}
-            for name, strategy in contenders.items():
+            pool, test = pool_and_test(data, run, max(2000, 10 * labels[-1]))
+            usual = usual_strategies(pool.task, run, standardise=pool.each_column)
+            for name, strategy in {**usual, **(strategies or {})}.items():
                 masks = replay(strategy, pool, batch_size, batch_size, rounds)
                 errors.setdefault(name, []).append([learned_error(pool, mask, test, run) for mask in masks])
             advance()
-    return Comparison(targets.task, labels, {name: np.array(runs) for name, runs in errors.items()})
+    return Comparison(data.task, labels, {name: np.array(runs) for name, runs in errors.items()})
 
 
 def _mean_and_error(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jalbounds.api.learn import learn
+from jalbounds.api.learner.fitting import fit_model
+from jalbounds.core.tasks import CLASSIFICATION, REGRESSION, as_task
+from jalbounds.data.features.encoding import Encoding
 from jalbounds.data.features.scaling import Scale
+from jalbounds.data.labels.targets import as_targets
+from jalbounds.data.reader import read_features
 
 if TYPE_CHECKING:
     from sklearn.linear_model import LogisticRegression
@@ -24,6 +28,15 @@ class Dataset:
     x: np.ndarray
     y: np.ndarray
     task: str
+    encoding: Encoding | None = None
+    """What made `x` of a table. None for a plain matrix."""
+
+    @property
+    def each_column(self) -> bool:
+        return self.encoding is None or self.encoding.each_column
+
+    def part(self, rows: np.ndarray) -> "Dataset":
+        return dataclasses.replace(self, x=self.x[rows], y=self.y[rows])
 
 
 Judge = Callable[[Dataset, np.ndarray], np.ndarray]
@@ -34,23 +47,28 @@ def pool_and_test(data: Dataset, seed: int, most_rows: int = 2000) -> tuple[Data
     """A shuffled pool of two thirds of the rows, and a test set; features are standardised on the pool."""
     order = np.random.default_rng(seed).permutation(len(data.y))
     size = min(most_rows, len(order) * 2 // 3)
-    pool, test = order[:size], order[size : size + most_rows]
-    scale = Scale.of(data.x[pool])
-    first, second = (Dataset(scale(data.x[rows]), data.y[rows], data.task) for rows in (pool, test))
-    return first, second
+    pool, test = data.part(order[:size]), data.part(order[size : size + most_rows])
+    if not data.each_column:
+        return pool, test
+    scale = Scale.of(pool.x)
+    return dataclasses.replace(pool, x=scale(pool.x)), dataclasses.replace(test, x=scale(test.x))
 
 
 def simple_judge(train: Dataset, x: np.ndarray) -> np.ndarray:
     """Logistic regression for classes, and kernel ridge regression for quantities."""
+    return {CLASSIFICATION: _likeliest_classes, REGRESSION: _kernel_ridge}[as_task(train.task)](train, x)
+
+
+def _kernel_ridge(train: Dataset, x: np.ndarray) -> np.ndarray:
     from sklearn.kernel_ridge import KernelRidge
 
-    if train.task == "regression":
-        centre = train.y.mean()
-        model = KernelRidge(kernel="rbf", gamma=1 / (2 * x.shape[1]), alpha=0.1)
-        return centre + model.fit(train.x, train.y - centre).predict(x)
-    if np.ptp(train.y) == 0:
-        return np.full(len(x), train.y[0])
-    return logistic_judge(train.x, train.y).predict(x)
+    centre = train.y.mean()
+    model = KernelRidge(kernel="rbf", gamma=1 / (2 * x.shape[1]), alpha=0.1)
+    return centre + model.fit(train.x, train.y - centre).predict(x)
+
+
+def _likeliest_classes(train: Dataset, x: np.ndarray) -> np.ndarray:
+    return logistic_judge(train.x, train.y).predict(x) if np.ptp(train.y) else np.full(len(x), train.y[0])
 
 
 def logistic_judge(x: np.ndarray, y: np.ndarray) -> "LogisticRegression":
@@ -65,18 +83,19 @@ def logistic_judge(x: np.ndarray, y: np.ndarray) -> "LogisticRegression":
 
 def judged_error(pool: Dataset, labelled: np.ndarray, test: Dataset, judge: Judge = simple_judge) -> float:
     """The judge's error rate or mean absolute error on `test`, after learning the labelled rows."""
-    return error_of(judge(Dataset(pool.x[labelled], pool.y[labelled], pool.task), test.x), test)
+    return error_of(judge(pool.part(labelled), test.x), test)
 
 
 def learned_error(pool: Dataset, labelled: np.ndarray, test: Dataset, seed: int = 0) -> float:
     """As `judged_error`, for the model that `learn` makes of the pool."""
-    model = learn(pool.x, np.where(labelled, pool.y, np.nan), pool.task, seed, missing_label=np.nan)
-    return error_of(model.predict(test.x), test)
+    targets = as_targets(np.where(labelled, pool.y, np.nan), len(pool.y), pool.task, np.nan)
+    model, _ = fit_model(pool.encoding or read_features(pool.x)[0], pool.x, targets, seed)
+    return error_of(model.named(test.x), test)
 
 
 def error_of(predicted: np.ndarray, test: Dataset) -> float:
     """The error rate, or the mean absolute error."""
-    return float(np.mean(np.abs(predicted - test.y) if test.task == "regression" else predicted != test.y))
+    return float(np.mean(as_task(test.task).loss(predicted, test.y)))
 
 
 def replay(strategy: Strategy, pool: Dataset, start: int, batch_size: int, rounds: int) -> list[np.ndarray]:

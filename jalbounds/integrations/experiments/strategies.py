@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from jalbounds.api.bound import bound
-from jalbounds.api.labelled_pool import feature_scaling, fit_labelled, named_setting, read_pool
+from jalbounds.api.labelled_pool import PAPER_SETTINGS, fit_labelled, named_setting, read_pool
 from jalbounds.certify.report import terms_in_units
 from jalbounds.core.checks import require
 from jalbounds.core.models.setting import Setting
 from jalbounds.core.numerics import as_float, support
 from jalbounds.core.transport.kantorovich import cheapest_sites
 from jalbounds.data.arrays import TableLike, as_positions
+from jalbounds.data.features.scaling import Standardiser
 from jalbounds.data.labels.missing import Mark
 
 
@@ -75,8 +76,9 @@ def score_strategies(
     pool = read_pool(X, y, task, setting, None, missing_label)
     x = pool.x
     if not isinstance(setting, Setting):
-        x = feature_scaling(x, keep_geometry=not pool.own_columns)[0](x)
-        setting = named_setting(setting or ("svm-hinge" if pool.classes else "linear-l1"), pool, x)
+        each_column = pool.encoding.each_column
+        x = Standardiser.of(x, each_column=each_column, tames=each_column)(x)
+        setting = named_setting(setting or PAPER_SETTINGS[pool.rule.task], pool, x)
     terms = {}
     for name, picked in picks.items():
         rows = as_positions(f"the picks of {name}", picked, len(x))
