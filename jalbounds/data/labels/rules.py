@@ -182,7 +182,7 @@ class _Undecided(LabelRule):
     def read(
         self, texts: np.ndarray, numbers: np.ndarray, locate: Locate, *, any_unit: Collection[str] = ()
     ) -> np.ndarray:
-        names = {}
+        names: dict[str, str] = {}
         for group in spellings_by_class(filter(None, texts.tolist())).values():
             spellings = list(dict.fromkeys(map(class_name, group)))
             if len(spellings) > 1:
@@ -276,7 +276,7 @@ class _Quantities(LabelRule):
 
 
 UNDECIDED = _Undecided()
-_RULES = {rule.task: rule for rule in (_Classes(), _Quantities())}
+_RULES: dict[Task, LabelRule] = {rule.task: rule for rule in (_Classes(), _Quantities())}
 
 
 def rule_for(task: str | Task | None) -> LabelRule:
