@@ -9,18 +9,10 @@ import jax
 import numpy as np
 
 from jalbounds.api.networks import certifying, scoring
-from jalbounds.api.networks.journal import Stage, open_journal, restored
-from jalbounds.api.networks.labels import Labeller
-from jalbounds.api.networks.prior import (
-    Optimizer,
-    Recipe,
-    adamw_for,
-    default_steps,
-    first_network,
-    learn_prior,
-)
+from jalbounds.api.networks.checkpoint import Stage, open_checkpoint, restored
+from jalbounds.api.networks.prior import Optimizer, TrainingOptions, default_steps, first_network, learn_prior
 from jalbounds.api.networks.rows import HostRows
-from jalbounds.api.networks.run import Run, Seeds
+from jalbounds.api.networks.run import Run
 from jalbounds.api.networks.split import Split, check_budget
 from jalbounds.api.weighted import weighted_pac_bayes
 from jalbounds.certify import premises
@@ -35,6 +27,7 @@ from jalbounds.data.arrays import TableLike
 from jalbounds.data.groups.partition import Groups
 from jalbounds.data.groups.search import groups_of
 from jalbounds.data.labels.classes import MAX_CLASSES
+from jalbounds.learning.networks import adamw_for
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +48,7 @@ class CertifiedRun:
     kl: float
     """How far the posterior moved from the prior, in nats."""
     pass_rows: np.ndarray
-    """The positions in `x` that the pass went over, which the prior never saw."""
+    """The certifying rows, as positions in `x`. The prior never saw them."""
     evidence: dict[str, np.ndarray]
     """The arguments with which `weighted_pac_bayes` gives `bound`. Its arrays go with `pass_rows`."""
     posterior_bound: Bound | None
@@ -118,12 +111,10 @@ def train_certified(
     >>> bool(run.bound.total < 0.2), run.bound.guarantee, len(run.rows) <= 200
     (True, 'certified', True)
     """
-    require(
-        isinstance(model, Hypothesis), f"model must be a jb.Model(init, score), got {type(model).__name__}"
-    )
-    require(
-        callable(label), "label must be a function from positions to classes, such as lambda rows: y[rows]"
-    )
+    kind = type(model).__name__
+    require(isinstance(model, Hypothesis), f"model must be a jb.Model(init, score), got {kind}")
+    require(callable(label), "label must be a function from positions to classes, like lambda rows: y[rows]")
+    require(not isinstance(groups, str), "groups must have an entry for each row; x has no named columns")
     typed = isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
     is_key = key.shape == () if typed else getattr(key, "dtype", None) == np.uint32 and key.shape == (2,)
     require(is_key, "key must be one JAX key, such as jax.random.key(0)")
@@ -142,7 +133,7 @@ def train_certified(
     )
     if sharding is None and isinstance(getattr(x, "sharding", None), jax.NamedSharding):
         sharding = x.sharding  # type: ignore[union-attr,assignment]
-    pool, seeds, n_classes = HostRows.of(np.asarray(x), int(batch_size), sharding), Seeds(key), int(n_classes)
+    pool, n_classes = HostRows.of(np.asarray(x), int(batch_size), sharding), int(n_classes)
     floats = jax.dtypes.issubdtype(pool.x.dtype, np.floating)
     require(floats or not jitter, f"jitter needs rows of floats, but x holds {pool.x.dtype}; convert it")
     identity = {
@@ -150,67 +141,64 @@ def train_certified(
         "key": np.asarray(jax.random.key_data(key)).tolist(),
         **dict(budget=budget, n_classes=n_classes, delta=delta, rounds=rounds, picks=picks, chances=chances),
     }
-    require(
-        not isinstance(groups, str), "groups must have an entry for each row, since x has no named columns"
-    )
     found = groups_of(pool.x.reshape(len(pool.x), -1), groups)
     check_budget(found, budget, n_classes, delta)
-    with open_journal(checkpoint, {name: str(value) for name, value in identity.items()}) as journal:
-        run = Run(pool, Labeller(label, n_classes, journal), journal, seeds)
+    with open_checkpoint(checkpoint, {name: str(value) for name, value in identity.items()}) as stages:
+        run = Run(pool, label, n_classes, stages, key)
         try:
-            # Stored, since another version of NumPy or JAX may shuffle otherwise.
-            cut = journal.once(
-                "split",
-                lambda: vars(Split.of(found, int(budget), seeds.rng("split"))) | {"groups": found.count},
-            )
-            if (then := int(cut.get("groups", len(pool.x)))) != found.count:
-                require(then == len(pool.x), f"the checkpoint {checkpoint} is of a run with other groups")
-                found = found.found_late()
-            split = Split(
-                cut["training"], cut["certifying"], int(cut["prior_labels"]), int(cut["certifying_labels"])
-            )
+            split, found = _split(run, found, int(budget))
             picked = picks == "bound" and split.prior_labels < len(split.training)
-            recipe = Recipe(optimizer, int(steps or default_steps(split.prior_labels)), jitter)
+            options = TrainingOptions(optimizer, int(steps or default_steps(split.prior_labels)), jitter)
             network = first_network(run, model, split.training)
             sizes = split.batch_sizes(rounds, picked=picked)
-            learned = learn_prior(run, network, split.training, sizes, recipe, picked=picked)
-            run.check_rows_are_scored_alone(learned.network, split.training)
-            planned = certifying.plan_pass(run, learned, split, delta, learned_chances=chances == "learned")
-            return _finish(run, learned.network, split, found, planned, delta, posterior_draws)
+            prior = learn_prior(run, network, split.training, sizes, options, picked=picked)
+            scoring.check_rows_are_scored_alone(run, prior.network, split.training)
+            design = certifying.sampling_design(run, prior, split, delta, learned=chances == "learned")
+            return _finish(run, prior.network, split, found, design, delta, posterior_draws)
         except BaseException as error:
-            error.labels_given = given = run.label.given  # type: ignore[attr-defined]
+            error.labels_given = given = run.labels_given  # type: ignore[attr-defined]
             kept = "" if checkpoint is None else f", and in the checkpoint {checkpoint}"
             error.add_note(f"The {len(given)} labels given so far are in this error's labels_given{kept}.")
             raise
 
 
+def _split(run: Run, groups: Groups, budget: int) -> tuple[Split, Groups]:
+    """The split is stored, since another version of NumPy or JAX may shuffle otherwise."""
+    new = vars(Split.of(groups, budget, run.rng("split"))) | {"groups": groups.count}
+    stored = run.checkpoint.once("split", lambda: new)
+    if stored["groups"] != groups.count:
+        folder = run.checkpoint.path and run.checkpoint.path.parent
+        require(stored["groups"] == len(run.pool.x), f"the checkpoint {folder} is of a run with other groups")
+        groups = groups.found_late()
+    labels = int(stored["prior_labels"]), int(stored["certifying_labels"])
+    return Split(stored["training"], stored["certifying"], *labels), groups
+
+
 def _finish(
-    run: Run, prior: Network, split: Split, groups: Groups, stage: Stage, delta: float, draws: int | None
+    run: Run, prior: Network, split: Split, groups: Groups, design: Stage, delta: float, draws: int | None
 ) -> CertifiedRun:
-    rows = split.certifying
-    drawn = run.journal.once("drawn", lambda: certifying.draw_network(run, prior, rows, stage, delta))
+    rows, asked = split.certifying, design["asked"]
+    drawn = run.checkpoint.once("drawn", lambda: certifying.draw_network(run, prior, rows, design, delta))
     network = prior.with_weights(restored("weights", drawn, prior.weights))
-    losses = scoring.confirmed_losses(run, network, rows, stage, drawn)
+    losses = scoring.confirmed_losses(run, network, rows, asked, drawn)
     used = scoring.premises_of(run, network, rows)
-    evidence = {name: stage[name] for name in ("chances", "asked", "bet", "guesses", "centre")}
-    evidence |= {"counts": stage["passed"], "delta": np.asarray(delta)}
-    posterior_bound, asked = None, stage["asked"]
-    trivial = 1 - 1 / prior.classes
+    evidence = {name: design[name] for name in ("chances", "asked", "bet", "centre")}
+    evidence |= dict(guesses=design["predicted_losses"], counts=design["reached"], delta=np.asarray(delta))
+    posterior_bound, trivial = None, 1 - 1 / prior.classes
     if asked.any():
-        constant = Constant.of(
-            run.label(rows[asked]), losses[asked], "classification", 1 / stage["chances"][asked]
-        )
+        weights = 1 / design["chances"][asked]
+        constant = Constant.of(run.label(rows[asked]), losses[asked], "classification", weights)
         trivial = min(trivial, constant.error)
     certified = functools.partial(_certified, groups, trivial, used)
     if draws is not None:
         offset = restored("offset", drawn, certifying.prior_around(prior, 0.0).no_offset)
-        means = run.journal.once(
+        means = run.checkpoint.once(
             f"{draws} draws, {[one.details for one in used]}",
-            lambda: {"losses": certifying.mean_losses(run, prior, rows, stage, offset, draws)},
+            lambda: {"losses": certifying.mean_losses(run, prior, rows, design, offset, draws)},
         )
         posterior_bound = certified(**evidence, **means, kl=drawn["kl"], posterior_draws=draws)
     evidence |= {"losses": losses, "log_ratio": drawn["log_ratio"]}
-    given = run.label.given
+    given = run.labels_given
     return CertifiedRun(
         params=network.params,
         rows=np.array(list(given)),
@@ -228,18 +216,11 @@ def _finish(
 def _certified(
     groups: Groups, trivial: float, used: tuple[premises.Premise, ...], **evidence: ArrayLike | Scalar
 ) -> Bound:
-    """The run has seen to the theorem's premises, but for those that rest with the user."""
+    """The run itself meets the theorem's premises, so only those that rest with the user are listed."""
     bound = weighted_pac_bayes(**evidence, design="coins")  # type: ignore[arg-type]
     drawn = premises.independent(groups.basis) if groups.split else premises.SPLIT_GROUPS(str(groups))
-    assumed = (
-        drawn,
-        premises.SAME_POPULATION,
-        premises.OWN_LABELS,
-        premises.UNSEEN_POOL,
-        premises.ONE_RUN,
-        *used,
-    )
+    stated = premises.SAME_POPULATION, premises.OWN_LABELS, premises.UNSEEN_POOL, premises.ONE_RUN
     sampled = (premises.ONE_NUMBER_OF_DRAWS,) * ("kl" in evidence)
     model = "the randomised network" if "kl" in evidence else "the network"
     subject = Subject("error rate", model, population(groups.basis))
-    return Certificate(bound, assumed + sampled, bound.spent, trivial, subject).as_bound()
+    return Certificate(bound, (drawn, *stated, *used, *sampled), bound.spent, trivial, subject).as_bound()

@@ -7,7 +7,7 @@ from jalbounds.api.pac_bayes import KL_ROUNDING, ROUNDING
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import POPULATION, Bound, Certificate, Subject
 from jalbounds.core import checks
-from jalbounds.core.bounds.weighted import Pass, weighted_bound, with_sampled_losses
+from jalbounds.core.bounds.weighted import PoissonSample, weighted_bound, with_sampled_losses
 from jalbounds.core.checks import as_array, checked, namespace, require, widen
 from jalbounds.core.numerics import as_float, clip_rounding
 from jalbounds.core.pytrees import ArrayLike, Scalar
@@ -33,20 +33,20 @@ def weighted_pac_bayes(
 ) -> Bound:
     """Σ ℓ/a / N + Σ ℓ·(−log(1 − λ/a) − λ/a)/(Nλ) + (C + log(1/δ))/(Nλ), summed over the rows asked.
 
-    It bounds the risk on new rows, after a pass over N rows that asked for each label with the chance `a`.
-    Before the labels, pass guesses as `losses` and the chances as `asked`, to descend it in `a` and λ.
+    It bounds the risk on new rows, after each of N rows was asked for its label with its own chance `a`.
+    Before the labels, pass predictions as `losses` and the chances as `asked`, to descend it in `a` and λ.
 
     Args:
-        losses: from 0 to 1, one for each row of the pass. They are read only where `asked`.
-        chances, asked, bet: `a`, the mask of the coins that came up, and λ, which is below every chance.
+        losses: from 0 to 1, one for each of the N rows. They are read only where `asked`.
+        chances, asked, bet: `a`, the mask of the rows that were drawn, and λ, which is below every chance.
         kl: C = KL(posterior ‖ prior), to bound the posterior's mean loss. `losses` are then means over it.
         log_ratio: or C = log(d posterior/d prior)(w), to bound one model `w`, drawn once from the posterior.
-        guesses, centre: each row's loss, by a rule of that row alone, and the risk. Fix both without these
-            rows, features included. Only the loss less its guess is then divided by `a`, so good guesses
-            tighten the bound. Bad ones leave it true.
-        counts: a mask of the rows passed before the stop. Or numbers, for how many rows each one stands
+        guesses, centre: predictions of each row's loss, from that row alone, and of the risk. Fix both
+            without these rows, features included. Only the loss less its prediction is then divided by `a`,
+            so good predictions tighten the bound. Bad ones leave it true.
+        counts: a mask of the rows reached before the stop. Or numbers, for how many rows each one stands
             for, as in a minibatch; the result is then `indicative`, as it is if `asked` is no mask.
-        design, delta: `"coins"` to declare such a pass over i.i.d. rows; and the chance of failure.
+        design, delta: `"coins"` to declare such a sample of i.i.d. rows; and the chance of failure.
         posterior_draws: with `kl`, of how many models `losses` are the mean, unless they are exact.
     Returns: a `Bound`, which is differentiable in all of its numbers.
     Raises: ValueError for an argument outside its range, or unless one of `kl` and `log_ratio` is given.
@@ -57,21 +57,14 @@ def weighted_pac_bayes(
     >>> round(float(b.risk), 3), round(float(b.total), 3), b.guarantee
     (0.1, 0.129, 'certified')
     """
-    require(
-        (kl is None) != (log_ratio is None), "pass kl, for a posterior's mean, or log_ratio, for one draw"
-    )
+    require((kl is None) != (log_ratio is None), "pass kl for a posterior's mean, or log_ratio for one draw")
     require(posterior_draws is None or log_ratio is None, "posterior_draws goes with kl, not with log_ratio")
     checks.check_choice("design", design, (None, "coins"))
-    for name, value in {
-        "bet": bet,
-        "centre": centre,
-        "kl": kl,
-        "log_ratio": log_ratio,
-        "delta": delta,
-    }.items():
+    numbers = {"bet": bet, "centre": centre, "kl": kl, "log_ratio": log_ratio, "delta": delta}
+    for name, value in numbers.items():
         require(value is None or as_array(value).ndim == 0, f"{name} must be one number, and not an array")
     checks.check_delta(delta)
-    rows, tossed = _as_pass(chances, asked, bet, guesses, centre, counts)
+    rows, really_drawn = _as_sample(chances, asked, bet, guesses, centre, counts)
     checks.check_length("losses", losses, len(rows.chances))
     read = (as_array(asked) != 0) & (True if counts is None else as_array(counts) != 0)
     losses = namespace(losses, read).where(read, as_array(losses), 0.0)
@@ -93,20 +86,22 @@ def weighted_pac_bayes(
             checks.check_whole("posterior_draws", posterior_draws)
             terms, premise = _sampled(*given, as_float(posterior_draws)), premises.SAMPLED_RISK
             spent = {"posterior": delta / 2, "sample": delta / 2}
-    drawn = premises.of_design(None) if design is None else premises.COINS if tossed else premises.NO_COINS
+    drawn = (
+        premises.of_design(None) if design is None else premises.COINS if really_drawn else premises.NO_COINS
+    )
     assumed = premises.IID_ROWS, drawn, premises.UNSEEN_PASS, premise
     return Certificate(terms, assumed, spent, 1.0, subject).as_bound()
 
 
-def _as_pass(
+def _as_sample(
     chances: ArrayLike,
     asked: ArrayLike,
     bet: Scalar,
     guesses: ArrayLike | float,
     centre: Scalar,
     counts: ArrayLike | None,
-) -> tuple[Pass, bool]:
-    """The checked pass, and whether it was really made: whether its coins and counts are masks."""
+) -> tuple[PoissonSample, bool]:
+    """The checked sample, and whether it was really drawn: whether `asked` and `counts` are masks."""
     chances, asked, guesses = as_array(chances), as_array(asked), as_array(guesses)
     require(chances.ndim == 1 and chances.size > 0, f"chances must be a vector, got shape {chances.shape}")
     counts = as_array([True] * len(chances) if counts is None else counts)
@@ -123,5 +118,5 @@ def _as_pass(
         (chances > as_array(bet) * (1 + ROUNDING)).all(),
         lambda: f"every chance must exceed the bet, {bet:g}; row {chances.argmin()} has {chances.min():g}",
     )
-    a, coins, g, c = (clip_rounding(values, 0, 1) for values in (chances, asked, guesses, centre))
-    return Pass(a, coins, g, as_float(counts), as_float(bet), c), asked.dtype == counts.dtype == bool
+    a, xi, g, c = (clip_rounding(values, 0, 1) for values in (chances, asked, guesses, centre))
+    return PoissonSample(a, xi, g, as_float(counts), as_float(bet), c), asked.dtype == counts.dtype == bool

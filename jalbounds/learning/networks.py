@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jalbounds.core.bounds.weighted import Pass, weighted_bound
+from jalbounds.core.bounds.weighted import PoissonSample, weighted_bound
 from jalbounds.core.models.gibbs import gaussian_kl
 from jalbounds.core.models.hypothesis import Model
-from jalbounds.core.models.network import Network, margins
+from jalbounds.core.models.network import Network, label_margins
 from jalbounds.core.models.noisy import GaussianPrior
-from jalbounds.core.optimize.descent import State, settle, step
+from jalbounds.core.optimize.descent import State, init, settle, step
 from jalbounds.core.pytrees import Array, Params, Scalar, Tree, pytree
 from jalbounds.core.queries.kinds import NoQuery
 from jalbounds.core.queries.rule import RowChances, Rule
@@ -32,7 +32,7 @@ class Minibatch:
 
     x: jax.Array
     labels: Array
-    places: Array
+    positions: Array
     """Which of the rows that are being learned each one is."""
     step: int
 
@@ -51,6 +51,14 @@ class _WithStatistics(Terms):
     statistics: Tree
 
 
+def adamw_for(steps: int) -> optax.GradientTransformation:
+    """The default optimiser. Only matrices decay, and the rate warms up and then falls as a cosine."""
+    rate = optax.warmup_cosine_decay_schedule(0.0, 3e-3, steps // 20, steps)
+    return optax.adamw(
+        rate, weight_decay=0.2, mask=lambda tree: jax.tree.map(lambda leaf: leaf.ndim > 1, tree)
+    )
+
+
 @functools.partial(jax.jit, static_argnames="optimizer")
 def prior_step(
     key: jax.Array,
@@ -60,7 +68,7 @@ def prior_step(
     jitter: Array | None,
     optimizer: optax.GradientTransformation,
 ) -> Training:
-    """Descend the log loss. No bound rests on these rows, so they pay no other term.
+    """Descend the log loss. No bound rests on these rows, so the other terms are 0.
 
     `jitter` is the standard deviation of the noise to add to each value of a row.
     """
@@ -81,67 +89,68 @@ def prior_step(
 
 
 @functools.partial(jax.jit, static_argnames="learned")
-def fit_rule(guesses: jax.Array, rows: Scalar, labels: Scalar, delta: Scalar, learned: bool) -> Rule:
-    """The chances and the bet for a pass over so many `rows`, which are like those that have these `guesses`.
+def fit_rule(predicted: jax.Array, rows: Scalar, labels: Scalar, delta: Scalar, learned: bool) -> Rule:
+    """The chances and the bet for so many `rows`, whose predicted losses will be like the `predicted`.
 
-    The rule reads a row's guess, which is all that the expected bound knows of it.
+    The rule reads only a row's predicted loss, since the expected bound depends on nothing else.
     """
-    query = RowChances(_OF_GUESS if learned else _CONSTANT, guesses, labels / rows)
+    query = RowChances(_OF_PREDICTED_LOSS if learned else _CONSTANT, predicted, labels / rows)
 
     def objective(_: None, rule: Rule, key: jax.Array) -> Terms:
-        chances, counts = rule(guesses), jnp.full(len(guesses), rows / len(guesses))
-        return weighted_bound(
-            guesses, Pass(chances, chances, guesses, counts, rule.bet, guesses.mean()), 0.0, delta
-        )
+        chances, counts = rule(predicted), jnp.full(len(predicted), rows / len(predicted))
+        expected = PoissonSample(chances, chances, predicted, counts, rule.bet, predicted.mean())
+        return weighted_bound(predicted, expected, 0.0, delta)
 
     return query(settle(objective, None, query, _FOR_RULE, _RULE_STEPS).logits)
 
 
 @pytree
-class Evidence:
-    """What the posterior is judged on."""
+class PosteriorProblem:
+    """The bound as a function of the posterior's offset from the prior."""
 
     network: Network
     prior: GaussianPrior
-    rows: Pass
+    rows: PoissonSample
     softness: Scalar
     """The margin over which a smooth loss goes from 1 to 0, in place of the 0-1 loss."""
     delta: Scalar
 
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        """The KL term has the curvature `1/Nλ`, so these steps average the minimisers of all minibatches."""
+        return optax.sgd(lambda count: self.rows.total_bet / (count + 1))
+
+    def init(self, key: jax.Array) -> State:
+        return init(key, self.prior.no_offset, NoQuery(), self.optimizer)
+
     def objective(self, offset: Params, _: None, key: jax.Array, batch: Minibatch) -> Terms:
         """The bound in one drawn network and one minibatch of the rows asked."""
         scores = self.network.with_weights(self.prior.draw(key, offset)[0]).scores(batch.x)
-        losses, places = jax.nn.sigmoid(-margins(scores, batch.labels) / self.softness), batch.places
-        in_pass = jnp.flatnonzero(self.rows.asked, size=len(self.rows.asked))[places]
+        losses, asked = jax.nn.sigmoid(-label_margins(scores, batch.labels) / self.softness), self.rows.asked
+        in_sample = jnp.flatnonzero(asked, size=len(asked))[batch.positions]
         # The total is linear in the losses, so the minibatch can stand for them all without bias.
-        spread = jnp.zeros_like(self.rows.asked).at[in_pass].add(losses * self.rows.asked.sum() / len(places))
+        spread = jnp.zeros_like(asked).at[in_sample].add(losses * asked.sum() / len(losses))
         return weighted_bound(spread, self.rows, gaussian_kl(offset), self.delta)
 
 
-def for_posterior(stake: Scalar) -> optax.GradientTransformation:
-    """The KL term has the curvature `1/stake`, so these steps make the offset the mean of all pulls on it."""
-    return optax.sgd(lambda count: stake / (count + 1))
-
-
 @jax.jit
-def posterior_step(key: jax.Array, state: State, batch: Minibatch, evidence: Evidence) -> State:
+def posterior_step(key: jax.Array, state: State, batch: Minibatch, problem: PosteriorProblem) -> State:
     """Descend the bound over the posterior's offset."""
-    key, optimizer = jax.random.fold_in(key, batch.step), for_posterior(evidence.rows.stake)
-    return step(key, state, evidence.objective, NoQuery(), optimizer, batch=batch)[0]
+    key = jax.random.fold_in(key, batch.step)
+    return step(key, state, problem.objective, NoQuery(), problem.optimizer, batch=batch)[0]
 
 
-def _init_of_guess(key: jax.Array, features: int) -> Params:
-    # It starts near the best chances for a small bet, which grow as the root of the guess.
+def _init_rule(key: jax.Array, features: int) -> Params:
+    # It starts near the best chances for a small bet, which grow as the root of the predicted loss.
     bends = jnp.linspace(-7.0, 1.0, _RULE_WIDTH)
     return {"slope": jnp.full((), 0.5, float), "bends": bends, "heights": jnp.zeros(_RULE_WIDTH)}
 
 
-def _score_of_guess(params: Params, guesses: jax.Array) -> jax.Array:
-    odds = jax.scipy.special.logit(guesses)
-    return params["slope"] * odds + (
-        jnp.tanh(odds[:, None] - params["bends"][None]) * params["heights"][None]
-    ).sum(1)
+def _score_rule(params: Params, predicted: jax.Array) -> jax.Array:
+    odds = jax.scipy.special.logit(predicted)
+    hidden = jnp.tanh(odds[:, None] - params["bends"][None])
+    return params["slope"] * odds + (hidden * params["heights"][None]).sum(1)
 
 
-_OF_GUESS = Model(_init_of_guess, _score_of_guess)
-_CONSTANT = Model(lambda key, features: None, lambda params, guesses: jnp.zeros(len(guesses)))
+_OF_PREDICTED_LOSS = Model(_init_rule, _score_rule)
+_CONSTANT = Model(lambda key, features: None, lambda params, predicted: jnp.zeros(len(predicted)))

@@ -13,7 +13,7 @@ import jalbounds as jb
 from jalbounds.api.networks import certifying, prior
 from jalbounds.api.networks.split import Split
 from jalbounds.data.groups.partition import Groups
-from jalbounds.learning.networks import Evidence, Minibatch
+from jalbounds.learning.networks import Minibatch, PosteriorProblem
 from tests.networks.problem import KEY, MODEL, Oracle, X, Y, assert_same, certified, population, score
 
 
@@ -29,9 +29,9 @@ def test_the_bound_is_the_public_function_at_the_returned_networks_errors():
     assert run.bound.guarantee == run.posterior_bound.guarantee == "certified" and not run.bound.vacuous
     assert run.posterior_bound.total > run.bound.total and len(run.posterior_bound.spent) == 2
     # The picked rows are near a boundary, and those asked for more often are too.
-    lead = np.diff(np.sort(score(run.prior_params, X), axis=1)[:, 1:])[:, 0]
-    assert np.median(lead[oracle.calls[2]]) < np.median(lead) / 2
-    assert np.corrcoef(lead[run.pass_rows], run.evidence["chances"])[0, 1] < -0.3
+    margin = np.diff(np.sort(score(run.prior_params, X), axis=1)[:, 1:])[:, 0]
+    assert np.median(margin[oracle.calls[2]]) < np.median(margin) / 2
+    assert np.corrcoef(margin[run.pass_rows], run.evidence["chances"])[0, 1] < -0.3
 
 
 def test_what_the_theorem_needs_fixed_has_not_seen_the_certifying_rows():
@@ -58,10 +58,10 @@ def test_the_objective_that_was_descended_is_the_certificate(monkeypatch):
     evidence, (_, key, offset), rows = seen["step"][3], seen["draw"], run.rows[run.prior_labels :]
     whole = Minibatch(X[rows], Y[rows], np.arange(len(rows)), 0)
 
-    sharp = Evidence(**vars(evidence) | {"softness": 1e-9}).objective(offset, None, key, whole)
+    sharp = PosteriorProblem(**vars(evidence) | {"softness": 1e-9}).objective(offset, None, key, whole)
     for name in ("risk", "shift", "confidence"):
         assert getattr(sharp, name) == pytest.approx(float(getattr(run.bound, name)), abs=1e-6)
-    assert sharp.complexity == pytest.approx(run.kl / float(evidence.rows.stake), rel=1e-5)
+    assert sharp.complexity == pytest.approx(run.kl / float(evidence.rows.total_bet), rel=1e-5)
 
     smooth = jax.jit(jax.vmap(lambda at, key: evidence.objective(at, None, key, whole).total, (None, 0)))
     keys = jax.random.split(KEY, 200)

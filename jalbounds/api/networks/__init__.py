@@ -1,1 +1,1 @@
-"""The steps of `train_certified` on the host: rows, labels, picks and the checkpoint."""
+"""The stages of `train_certified` on the host: rows, labels, picks and the checkpoint."""

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.api.networks.run import Run
+from jalbounds.api.networks.scoring import check_rows_are_scored_alone
 from jalbounds.core.checks import require, widen
-from jalbounds.core.models.network import Network, margins
-from jalbounds.core.models.outputs import as_logits, cut_of
+from jalbounds.core.models.network import Network, as_logits, decision_threshold, label_margins
 from jalbounds.core.pytrees import Array
 
 _NOISES, _DRAWS_A_NOISE = (0.3, 1.0, 10.0, 1000.0), 6
@@ -27,26 +27,26 @@ _ADVICE = "end the network with a linear layer, a sigmoid, or a softmax over the
 
 
 def inspected(run: Run, network: Network, rows: np.ndarray) -> Network:
-    """The network, told in each mode whether it gives probabilities. `rows` must not be of the pass."""
-    run.check_rows_are_scored_alone(network, rows)
-    rows, key = rows[: run.pool.batch_size], run.seeds.key("inspection")
+    """The network, with a note for each mode of whether it gives probabilities. `rows` must not certify."""
+    check_rows_are_scored_alone(run, network, rows)
+    rows, key = rows[: run.pool.batch_size], run.key("inspection")
     x = next(run.pool.minibatches(rows, np.zeros(len(rows), int), 0, 0, 1)).x
 
     def in_training(variant: Network) -> np.ndarray:
         return np.asarray(_in_training(run.pool.everywhere(variant), x, key))
 
     def gives_probabilities(outputs: Callable[[Network], np.ndarray], name: str) -> bool:
-        return _are_probabilities(map(outputs, _variants(network, run.seeds.rng("inspection"))), name)
+        return _are_probabilities(map(outputs, _variants(network, run.rng("inspection"))), name)
 
     at_inference = gives_probabilities(lambda variant: run.outputs(variant, rows), "output")
     trained = gives_probabilities(in_training, "output in training")
-    # Only whole numbers can be decisions, so other networks are spared the compilation of a gradient.
-    shaken = [network, _shaken(network, 1.0, run.seeds.rng("inspection"))]
-    shaken += [_scaled(shaken[1], factor) for factor in (1e-2, 1e-4)]
-    outputs = np.array([in_training(variant) for variant in shaken], float)
+    # Only whole numbers can be predicted classes, so no gradient is compiled for other networks.
+    noisy = _with_noise(network, 1.0, run.rng("inspection"))
+    tried = network, noisy, _scaled(noisy, 1e-2), _scaled(noisy, 1e-4)
+    outputs = np.array([in_training(variant) for variant in tried], float)
     if (outputs == np.round(outputs)).all() and (outputs != outputs[0]).any():
         require(
-            any(_has_gradient(run.pool.everywhere(variant), x, key) for variant in shaken),
+            any(_has_gradient(run.pool.everywhere(variant), x, key) for variant in tried),
             f"the model's outputs are whole numbers with no gradient, as classes are; {_ADVICE}",
         )
     return dataclasses.replace(network, probabilities=at_inference, probabilities_in_training=trained)
@@ -57,11 +57,11 @@ def unsaturated(run: Run, network: Network, rows: np.ndarray, labels: np.ndarray
 
     Rounding leaves such a row no gradient. A fresh network does this on rows with large values.
     """
-    batch, key = next(run.pool.minibatches(rows, labels, 0, 0, 1)), run.seeds.key("inspection")
+    batch, key = next(run.pool.minibatches(rows, labels, 0, 0, 1)), run.key("inspection")
     smaller = network
     for _ in range(_MOST_SHRINKS):
         logits = as_logits(np.asarray(_in_training(run.pool.everywhere(smaller), batch.x, key)), True)
-        if np.mean(np.asarray(margins(logits, batch.labels)) < -_SATURATED_MARGIN) <= _MOST_SATURATED:
+        if np.mean(np.asarray(label_margins(logits, batch.labels)) < -_SATURATED_MARGIN) <= _MOST_SATURATED:
             return smaller
         smaller = _scaled(smaller, _SHRINK)
     return network
@@ -81,19 +81,16 @@ def _are_probabilities(batches: Iterable[np.ndarray], name: str) -> bool:
             return False
     require(low <= high, f"the model's {name} is NaN on every row that was tried")
     if single:
-        cut = cut_of(probabilities)
+        cut = decision_threshold(probabilities)
         require(
             probabilities and low < cut < high,
             f"the model's one {name} is never {'below' if high > cut else 'above'} {cut:g}, whatever its "
             f"weights, so it can predict only one class; {_ADVICE}",
         )
     else:
-        require(
-            len(predicted) > 1,
-            f"the model's largest {name} is always "
-            + (f"that of class {min(predicted)}" if predicted else "tied")
-            + f", whatever its weights; {_ADVICE}",
-        )
+        always = f"that of class {min(predicted)}" if predicted else "tied"
+        fault = f"the model's largest {name} is always {always}, whatever its weights"
+        require(len(predicted) > 1, f"{fault}; {_ADVICE}")
     return probabilities
 
 
@@ -106,21 +103,20 @@ def _variants(network: Network, rng: np.random.Generator) -> Iterator[Network]:
         shifted = [*leaves[:place], _moved(leaves[place], shift), *leaves[place + 1 :]]
         yield network.with_weights(jax.tree.unflatten(structure, shifted))
     for noise in _NOISES * _DRAWS_A_NOISE:
-        yield _shaken(network, noise, rng)
+        yield _with_noise(network, noise, rng)
 
 
-def _shaken(network: Network, noise: float, rng: np.random.Generator) -> Network:
-    def shake(leaf: jax.Array) -> np.ndarray:
+def _with_noise(network: Network, noise: float, rng: np.random.Generator) -> Network:
+    def noisy(leaf: jax.Array) -> np.ndarray:
         size = np.abs(widen(np.asarray(leaf))).max(initial=0.0) or 1.0
         return _moved(leaf, noise * size * rng.standard_normal(leaf.shape, np.float32))
 
-    return network.with_weights(jax.tree.map(shake, network.weights))
+    return network.with_weights(jax.tree.map(noisy, network.weights))
 
 
 def _scaled(network: Network, factor: float) -> Network:
-    return network.with_weights(
-        jax.tree.map(lambda leaf: np.asarray(factor * np.asarray(leaf), leaf.dtype), network.weights)
-    )
+    weights = jax.tree.map(lambda leaf: np.asarray(factor * np.asarray(leaf), leaf.dtype), network.weights)
+    return network.with_weights(weights)
 
 
 def _moved(leaf: jax.Array, by: float | np.ndarray) -> np.ndarray:

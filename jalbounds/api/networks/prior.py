@@ -1,4 +1,4 @@
-"""Pick and learn the rows of the prior. Nothing here is given a row that certifies."""
+"""Pick rows and train the prior's mean on them. Nothing here is given a row that certifies."""
 
 import dataclasses
 import functools
@@ -7,13 +7,12 @@ import time
 from collections.abc import Callable
 from typing import TypeAlias
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jalbounds.api.networks.checkpoint import Stage, as_stage, restored
 from jalbounds.api.networks.inspection import inspected, unsaturated
-from jalbounds.api.networks.journal import Stage, as_stage, restored
 from jalbounds.api.networks.picks import pick
 from jalbounds.api.networks.run import Run
 from jalbounds.core.models.hypothesis import STATISTICS, Hypothesis
@@ -23,15 +22,15 @@ from jalbounds.progress import progress
 
 _LAST_ROUNDS_SHARE = 5
 """The last round trains this many times as long as each one before it."""
-_STEPS_BETWEEN_LOOKS, _SECONDS_BETWEEN_SAVES = 50, 30.0
-"""A look at the loss makes the host wait for the device."""
+_STEPS_BETWEEN_CHECKS, _SECONDS_BETWEEN_SAVES = 50, 30.0
+"""A check of the loss makes the host wait for the device."""
 _ROWS_FOR_SPREAD = 1024
 
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[[int], optax.GradientTransformation]
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class TrainingOptions:
     """How the prior's mean is trained."""
 
     optimizer: Optimizer
@@ -40,20 +39,12 @@ class Recipe:
 
 
 @dataclasses.dataclass(frozen=True)
-class Learned:
-    """The prior's mean, and how the networks before it did on rows that were new to them."""
+class TrainedPrior:
+    """The prior's mean, and the margins and errors of earlier rounds' networks on rows new to them."""
 
     network: Network
-    leads: np.ndarray
+    margins: np.ndarray
     errors: np.ndarray
-
-
-def adamw_for(steps: int) -> optax.GradientTransformation:
-    """The default optimiser. Only matrices decay, and the rate warms up and then falls as a cosine."""
-    rate = optax.warmup_cosine_decay_schedule(0.0, 3e-3, steps // 20, steps)
-    return optax.adamw(
-        rate, weight_decay=0.2, mask=lambda tree: jax.tree.map(lambda leaf: leaf.ndim > 1, tree)
-    )
 
 
 def default_steps(labels: int) -> int:
@@ -63,40 +54,35 @@ def default_steps(labels: int) -> int:
 
 def first_network(run: Run, model: Hypothesis, rows: np.ndarray) -> Network:
     """The model before any training, tried in both modes on some of the prior's `rows`."""
-    params = model.init(run.seeds.key("init"), run.pool.features)
+    params = model.init(run.key("init"), run.pool.features)
     state = model.state_entries(params)
-    # A checkpoint that began without this record holds every other entry among its weights.
-    if not run.journal.once("layout", lambda: {"all state": run.journal.get("training") is None})[
-        "all state"
-    ]:
+    if not run.checkpoint.once("layout", lambda: {"all state": True})["all state"]:
         state = tuple(name for name in state if name == STATISTICS)
-    return inspected(run, Network.of(model, params, run.label.classes, state), rows)
+    return inspected(run, Network.of(model, params, run.classes, state), rows)
 
 
 def learn_prior(
-    run: Run, network: Network, rows: np.ndarray, sizes: list[int], recipe: Recipe, *, picked: bool
-) -> Learned:
+    run: Run, network: Network, rows: np.ndarray, sizes: list[int], options: TrainingOptions, *, picked: bool
+) -> TrainedPrior:
     """Label batches of these `sizes` from `rows`, and train after each. The first batch is random."""
     jitter = None
-    if recipe.jitter:
-        jitter = (recipe.jitter * run.pool.x[rows[:_ROWS_FOR_SPREAD]].std(axis=0, dtype=float)).astype(
-            np.float32
-        )
-    labelled, leads, errors = rows[: sizes[0]], [np.zeros(0)], [np.zeros(0, bool)]
+    if options.jitter:
+        spread = run.pool.x[rows[:_ROWS_FOR_SPREAD]].std(axis=0, dtype=float)
+        jitter = (options.jitter * spread).astype(np.float32)
+    labelled, margins, errors = rows[: sizes[0]], [np.zeros(0)], [np.zeros(0, bool)]
     for number, size in enumerate([*sizes[1:], 0]):
-        steps = -(-recipe.steps // _LAST_ROUNDS_SHARE) if size else recipe.steps
-        network = _train(run, network, labelled, number, steps, _built(recipe.optimizer, steps), jitter)
+        steps = -(-options.steps // _LAST_ROUNDS_SHARE) if size else options.steps
+        network = _train(run, network, labelled, number, steps, _built(options.optimizer, steps), jitter)
         if size:
-            rng = run.seeds.rng(name := f"picks {number}")
-            batch = run.journal.once(
-                name, functools.partial(pick, run, network, rows, labelled, size, rng, picked)
-            )
-            leads.append(batch["leads"])
+            name = f"picks {number}"
+            next_batch = functools.partial(pick, run, network, rows, labelled, size, run.rng(name), picked)
+            batch = run.checkpoint.once(name, next_batch)
+            margins.append(batch["margins"])
             errors.append(batch["predicted"] != run.label(batch["rows"]))
             labelled = np.append(labelled, batch["rows"])
     # The later networks are more like the last.
-    later = len(leads) // 2
-    return Learned(network, np.concatenate(leads[later:]), np.concatenate(errors[later:]))
+    later = len(margins) // 2
+    return TrainedPrior(network, np.concatenate(margins[later:]), np.concatenate(errors[later:]))
 
 
 @functools.lru_cache(maxsize=8)
@@ -114,8 +100,8 @@ def _train(
     optimizer: optax.GradientTransformation,
     jitter: np.ndarray | None,
 ) -> Network:
-    """Round `number`, or what the journal lacks of it. The network of a round long past is not needed."""
-    labels, saved, start = run.label(rows), run.journal.get("training"), 0
+    """Round `number`, or what the checkpoint lacks of it. A later round's network stands in for it."""
+    labels, saved, start = run.label(rows), run.checkpoint.get("training"), 0
     fresh = optimizer.init({"params": network.weights, "query": None})
     if saved is not None and saved["round"] >= number:
         network = _restored(saved, network)
@@ -130,22 +116,21 @@ def _train(
     def save(now: Training, step: int) -> None:
         stage: Stage = {"round": number, "step": step, "done": step == steps}
         stage |= as_stage("network", (now.params, now.statistics))
-        run.journal.put(
-            "training", stage | as_stage("optimizer", None if step == steps else now.optimizer_state)
-        )
+        stage |= as_stage("optimizer", None if step == steps else now.optimizer_state)
+        run.checkpoint.put("training", stage)
 
     name, last_save = f"training {number}", time.monotonic()
     state = Training(network.weights, None, fresh, network.statistics, jnp.zeros((), float))
-    state, placed, key = *run.pool.everywhere((state, network)), run.seeds.key(name)
+    state, placed, key = *run.pool.everywhere((state, network)), run.key(name)
     with progress(f"Training on {len(rows)} labels", steps - start) as advance:
-        seed = int(run.seeds.rng(name).integers(2**62))
+        seed = int(run.rng(name).integers(2**62))
         for batch in run.pool.minibatches(rows, labels, seed, start, steps):
             state, step = prior_step(key, state, batch, placed, jitter, optimizer), batch.step + 1
             advance()
-            if step % _STEPS_BETWEEN_LOOKS and step < steps:
+            if step % _STEPS_BETWEEN_CHECKS and step < steps:
                 continue
             if not np.isfinite(state.loss) or (step == steps and not _is_finite(state)):
-                run.journal.put("training", None)
+                run.checkpoint.put("training", None)
                 raise ValueError(
                     f"training diverged: the loss turned NaN or infinite by step {step}; "
                     "lower the optimizer's learning rate, or scale the rows"
@@ -153,7 +138,7 @@ def _train(
             if step == steps or time.monotonic() - last_save > _SECONDS_BETWEEN_SAVES:
                 save(state, step)
                 last_save = time.monotonic()
-    return _restored(run.journal.entries.stages["training"], network)
+    return _restored(run.checkpoint.get("training") or {}, network)
 
 
 def _is_finite(state: Training) -> bool:

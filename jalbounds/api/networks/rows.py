@@ -63,9 +63,7 @@ class HostRows:
     ) -> Iterator[Minibatch]:
         """Shuffled epochs of `rows`, from step `start` on. A batch depends only on `seed` and its step."""
         epoch, done = divmod(start * self.batch_size, len(rows))
-        shuffles = (
-            np.random.default_rng([seed, number]).permutation(len(rows)) for number in itertools.count(epoch)
-        )
+        shuffles = (np.random.default_rng([seed, n]).permutation(len(rows)) for n in itertools.count(epoch))
         waiting = next(shuffles)[done:]
         for step in range(start, steps):
             while len(waiting) < self.batch_size:
@@ -77,9 +75,8 @@ class HostRows:
         """A copy on each device."""
         if self.sharding is None:
             return jax.device_put(tree)
-        return jax.tree.map(
-            with_auto_axes, jax.device_put(tree, jax.NamedSharding(self.sharding.mesh, jax.P()))
-        )
+        replicated = jax.NamedSharding(self.sharding.mesh, jax.P())
+        return jax.tree.map(with_auto_axes, jax.device_put(tree, replicated))
 
     @property
     def features(self) -> int:

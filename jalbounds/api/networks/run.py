@@ -1,43 +1,38 @@
-"""What every step of one run shares."""
+"""What every stage of one run shares: the pool, the user's labels, the checkpoint and the randomness."""
 
 import dataclasses
+import numbers
 import zlib
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from jalbounds.api.networks.journal import Journal
-from jalbounds.api.networks.labels import Labeller
+from jalbounds.api.networks.checkpoint import Checkpoint
 from jalbounds.api.networks.rows import HostRows
-from jalbounds.core.checks import require
-from jalbounds.core.models.network import Network
-from jalbounds.core.models.outputs import as_logits, for_each_class
+from jalbounds.core.models.network import Network, as_logits
+from jalbounds.core.pytrees import ArrayLike
+from jalbounds.data.labels.targets import as_labels
 
-_PROBES, _PROBED_ALONE = 32, 4
 _outputs = jax.jit(Network.outputs)
 
 
 @dataclasses.dataclass(frozen=True)
-class Seeds:
-    """A stream for each name, so that a stage draws the same whether or not others were resumed."""
+class Run:
+    """The only caller of the user's `oracle`."""
 
-    root: jax.Array
+    pool: HostRows
+    oracle: Callable[[np.ndarray], ArrayLike]
+    classes: int
+    checkpoint: Checkpoint
+    root_key: jax.Array
 
     def key(self, name: str) -> jax.Array:
-        return jax.random.fold_in(self.root, np.uint32(zlib.crc32(name.encode())))
+        """Each name has its own stream, so a stage draws the same whether or not others were resumed."""
+        return jax.random.fold_in(self.root_key, np.uint32(zlib.crc32(name.encode())))
 
     def rng(self, name: str) -> np.random.Generator:
         return np.random.default_rng(np.asarray(jax.random.key_data(self.key(name))))
-
-
-@dataclasses.dataclass(frozen=True)
-class Run:
-    """The pool, the user's labels, the journal and the randomness."""
-
-    pool: HostRows
-    label: Labeller
-    journal: Journal
-    seeds: Seeds
 
     def outputs(self, network: Network, rows: np.ndarray) -> np.ndarray:
         """What the model's `score` gives under `jit`, at the caller's matmul precision."""
@@ -48,26 +43,32 @@ class Run:
         """`(rows, classes)` logits."""
         return np.asarray(as_logits(self.outputs(network, rows), network.probabilities))
 
-    def probe(self, network: Network, rows: np.ndarray) -> np.ndarray:
-        """Outputs to compare. The logit of a probability near 1 would magnify their rounding."""
-        return np.asarray(for_each_class(self.outputs(network, rows)))
+    @property
+    def labels_given(self) -> dict[int, int]:
+        """Each labelled row's class, in the order in which they came."""
+        stage = self.checkpoint.get("labels")
+        return dict(zip(stage["rows"].tolist(), stage["classes"].tolist(), strict=True)) if stage else {}
 
-    def check_rows_are_scored_alone(self, network: Network, rows: np.ndarray) -> None:
-        """A score that reads its batch has no error rate of its own, and ties the rows' losses together."""
-        rows = rows[:_PROBES]
-        together = self.probe(network, rows)
-        finite = np.isfinite(together).all(axis=1)
-        require(finite.all(), f"the model's score is NaN or infinite on row {rows[finite.argmin()]}")
-        # A block is filled up with copies of its rows.
-        alone = np.array([self.probe(network, row[None])[0] for row in rows[:_PROBED_ALONE]])
-        if not are_close(alone, together[:_PROBED_ALONE], 1e-3):
+    def label(self, rows: np.ndarray) -> np.ndarray:
+        """The classes of these rows. Only those that the checkpoint lacks are asked for."""
+        if new := rows[~np.isin(rows, list(self.labels_given))].tolist():
+            self._ask(new)
+        given = self.labels_given
+        return np.array([given[row] for row in rows.tolist()], int)
+
+    def _ask(self, rows: list[int]) -> None:
+        """Store the valid answers at once, even if others are not valid."""
+        answer = np.asarray(self.oracle(np.array(rows)), dtype=object)
+        if answer.shape != (len(rows),):
+            found = f"length {len(answer)}" if answer.ndim == 1 else f"shape {answer.shape}"
+            raise ValueError(f"label must return one class for each of {len(rows)} rows, but gave {found}")
+        answers = dict(zip(rows, as_labels(answer.tolist()).tolist(), strict=True))
+        numeric = {row: one for row, one in answers.items() if isinstance(one, numbers.Real)}
+        good = {row: int(float(one)) for row, one in numeric.items() if one in range(self.classes)}
+        pairs = np.array(list((self.labels_given | good).items()), int).reshape(-1, 2)
+        self.checkpoint.put("labels", {"rows": pairs[:, 0], "classes": pairs[:, 1]})
+        if bad := [row for row in rows if row not in good]:
             raise ValueError(
-                "the model's score of a row depends on the other rows of its batch, or on random numbers; "
-                "score must draw nothing and use running statistics, and only train_function those of the "
-                "batch"
+                f"label gave the unknown class {answers[bad[0]]!r} for row {bad[0]}; with n_classes = "
+                f"{self.classes}, a class is a whole number from 0 to {self.classes - 1}"
             )
-
-
-def are_close(scores: np.ndarray, others: np.ndarray, share: float) -> bool:
-    """Entry by entry, so that one huge score, such as that of a masked class, hides nothing."""
-    return np.allclose(scores, others, rtol=share, atol=share * np.median(np.abs(others)))

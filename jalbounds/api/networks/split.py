@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from jalbounds.core.queries.rule import LARGEST_STAKE
+from jalbounds.core.queries.rule import LARGEST_BET
 from jalbounds.data.groups.partition import Groups
 
-# A longer pass would hardly tighten the bound, since its labels are what limits it.
+# More certifying rows would hardly tighten the bound, since their labels are what limits it.
 _MOST_ROWS_A_LABEL = 16
 
 
@@ -27,33 +27,29 @@ class Split:
         """Each group that certifies gives one random row, and its other rows are not used at all."""
         budget = min(budget, len(groups.codes))
         labels = min(_certifying_labels(budget), groups.count // 2)
-        passed = min(max(groups.count * labels // budget, labels), _MOST_ROWS_A_LABEL * labels)
+        size = min(max(groups.count * labels // budget, labels), _MOST_ROWS_A_LABEL * labels)
         order = groups.draw(rng)
-        training = order[passed:]
+        training = order[size:]
         if groups:
             training = rng.permutation(np.flatnonzero(groups.with_any_of(training)))
-        return cls(training, order[:passed], min(budget - labels, len(training)), labels)
+        return cls(training, order[:size], min(budget - labels, len(training)), labels)
 
     def batch_sizes(self, rounds: int, *, picked: bool) -> list[int]:
-        """The prior's labels by round. Random rows need two, so that one is new to a trained network."""
+        """The prior's labels by round. Random picks take two, so that some errors are out of sample."""
         if not picked:
             return [self.prior_labels - (late := math.ceil(self.prior_labels / 8)), late]
-        return [
-            len(part) for part in np.array_split(range(self.prior_labels), min(rounds, self.prior_labels))
-        ]
+        batches = np.array_split(range(self.prior_labels), min(rounds, self.prior_labels))
+        return [len(batch) for batch in batches]
 
 
 def check_budget(groups: Groups, budget: int, classes: int, delta: float) -> None:
-    """Refuse a budget with which even a network that never errs would not be shown to beat a guess."""
+    """Refuse a budget with which even a network that never errs would not be shown to beat chance."""
     groups.check_enough()
-    rows, needed = groups.count, -math.log(delta) / (LARGEST_STAKE * (1 - 1 / classes))
+    rows, needed = groups.count, -math.log(delta) / (LARGEST_BET * (1 - 1 / classes))
     least = next(size for size in itertools.count(4) if _certifying_labels(size) > needed)
     if min(rows, budget) < least:
-        what = (
-            f"a budget of {budget} labels"
-            if budget < least
-            else f"a pool of {rows} {'groups' if groups else 'rows'}"
-        )
+        pool = f"a pool of {rows} {'groups' if groups else 'rows'}"
+        what = f"a budget of {budget} labels" if budget < least else pool
         raise ValueError(
             f"{what} is too small to certify anything: at delta = {delta:g}, even a network that never errs "
             f"needs a budget of {least} to be shown better than a guess"
@@ -61,5 +57,5 @@ def check_budget(groups: Groups, budget: int, classes: int, delta: float) -> Non
 
 
 def _certifying_labels(budget: int) -> int:
-    """The margin falls as the root of these labels and the error more slowly, so their share shrinks."""
+    """Their share shrinks with the budget, since the bound's slack falls faster than the error does."""
     return min(budget // 2, round(budget**0.85))

@@ -1,4 +1,7 @@
-"""A user's classifier as training sees it: weights to descend, its state, and what is held fixed."""
+"""A user's classifier as training sees it: its weights, its state, and what its outputs mean.
+
+Outputs have shape `(rows, classes)`, or `(rows, 1)` for two classes. They are probabilities or logits.
+"""
 
 import dataclasses
 
@@ -6,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jalbounds.core.checks import namespace, widen
 from jalbounds.core.models.hypothesis import STATISTICS, Hypothesis
-from jalbounds.core.models.outputs import as_logits, as_outputs
 from jalbounds.core.pytrees import Array, Params, T, Tree, pytree, static
 
 
 @pytree
 class Network:
-    """`params` are the user's own pytree again."""
+    """The user's pytree of parameters, taken apart. `params` puts it together again."""
 
     model: Hypothesis
     classes: int = static()
@@ -57,7 +60,7 @@ class Network:
 
     def outputs(self, x: jax.Array) -> Array:
         """At inference, and in the model's own type: XLA may skip a rounding that a wider type follows."""
-        return as_outputs(self.model.score(self.params, x), len(x), self.classes)
+        return _as_outputs(self.model.score(self.params, x), len(x), self.classes)
 
     def scores(self, x: jax.Array) -> jax.Array:
         """`(rows, classes)` logits, as at inference."""
@@ -73,7 +76,7 @@ class Network:
             same = jax.tree.structure(statistics) == jax.tree.structure(self.statistics)  # type: ignore[operator]
             if not same or (new is not None and not self.model.state_entries(self.params)):
                 raise ValueError(f"train_function must return its scores, and the new params[{STATISTICS!r}]")
-        return as_outputs(found, len(x), self.classes), statistics
+        return _as_outputs(found, len(x), self.classes), statistics
 
     def in_training(self, x: jax.Array, key: jax.Array) -> tuple[Array, dict[str, Tree]]:
         """The logits in training, and the new state."""
@@ -81,13 +84,47 @@ class Network:
         return as_logits(outputs, self.probabilities_in_training, training=True), statistics
 
 
+def _as_outputs(returned: Array, rows: int, classes: int) -> Array:
+    """What a model returned, with two axes."""
+    shape = getattr(returned, "shape", type(returned).__name__)
+    if classes == 2 and shape in ((rows,), (rows, 1)):
+        return returned.reshape(rows, 1)
+    if shape != (rows, classes):
+        wanted = f"({rows}, {classes}), one for each row and each of n_classes"
+        raise ValueError(f"the model's scores must have shape {wanted}, got {shape}")
+    return returned
+
+
+def decision_threshold(probabilities: bool) -> float:
+    """A single output above this means class 1."""
+    return 0.5 if probabilities else 0.0
+
+
+def for_each_class(outputs: Array, threshold: float = 0.0) -> Array:
+    """`(rows, classes)`, where the largest entry is the prediction. Nothing is rounded."""
+    outputs, xp = widen(outputs), namespace(outputs)
+    return outputs if outputs.shape[1] > 1 else xp.concatenate([xp.full_like(outputs, threshold), outputs], 1)
+
+
+def as_logits(outputs: Array, probabilities: bool, *, training: bool = False) -> Array:
+    """`(rows, classes)`. A probability of 0 gives a finite logit."""
+    if not probabilities:
+        return for_each_class(outputs)
+    # A floor stops the gradient below it, so training has the lowest one whose reciprocal cannot overflow.
+    limits = jnp.finfo(jnp.result_type(outputs.dtype, float))
+    floor = float(limits.tiny) ** 0.8 if training else 1e-7
+    outputs, xp = widen(outputs), namespace(outputs)
+    shares = xp.concatenate([1 - outputs, outputs], 1) if outputs.shape[1] == 1 else outputs
+    return xp.log(xp.abs(shares) + floor)
+
+
 def copy_of(tree: T) -> T:
     """New containers around the same arrays."""
     return jax.tree.map(lambda leaf: leaf, tree)
 
 
-def margins(scores: Array, labels: Array) -> jax.Array:
-    """By how much each row's own class leads its best rival."""
+def label_margins(scores: Array, labels: Array) -> jax.Array:
+    """The score of each row's own class, less the best score of another class."""
     own = labels[:, None] == jnp.arange(scores.shape[1])[None, :]
     return jnp.where(own, scores, 0.0).sum(1) - jnp.where(own, -jnp.inf, scores).max(1)
 

@@ -11,7 +11,7 @@ from jalbounds.core.queries.chances import threshold
 from jalbounds.core.queries.kinds import Query
 
 # The bet as a share of the least chance. One loss on a row that seemed safe then costs at most log 10 nats.
-LARGEST_STAKE = 0.9
+LARGEST_BET = 0.9
 
 
 @pytree
@@ -30,7 +30,7 @@ class Rule:
     @property
     def bet(self) -> jax.Array:
         """λ, which is below the chance of every possible row."""
-        return LARGEST_STAKE * self.floor
+        return LARGEST_BET * self.floor
 
 
 @pytree
@@ -66,7 +66,7 @@ class RowChances(Query):
         return Rule(self.model, logits["model"], threshold(scores, jnp.ones(len(scores), bool), count), floor)
 
     def round(self, key: jax.Array, logits: Tree) -> jax.Array:
-        """Those of `rows` whose coin comes up, and -1 for the room that is left."""
+        """Those of `rows` that are drawn, and -1 for the room that is left."""
         coins = jax.random.bernoulli(key, self(logits)(self.rows))
         return jnp.flatnonzero(coins, size=len(coins), fill_value=-1)
 
