@@ -1,4 +1,4 @@
-"""`bound`: check the input, share out delta, call a theorem, and say what it rests on."""
+"""`bound`: check the input, divide delta, call a theorem, and list its premises."""
 
 import dataclasses
 import math
@@ -13,25 +13,13 @@ from jalbounds.certify import premises
 from jalbounds.certify.certificate import POPULATION, Bound, Certificate, Subject
 from jalbounds.certify.premises import Premise
 from jalbounds.certify.refute import repeats_premises, shift_premises
-from jalbounds.core.bounds.paper import theorem_1, theorem_2
-from jalbounds.core.bounds.repaired import (
-    chosen_bound,
-    noise_free_bound,
-    on_population,
-    rounded_up,
-    sampled_bound,
-)
+from jalbounds.core.bounds import paper, repaired
 from jalbounds.core.checks import as_array, check_choice, check_delta, check_weights, checked, require, widen
 from jalbounds.core.ipm.measures import Measure, as_measure, checked_smoothness
 from jalbounds.core.models.setting import RADIUS_TOLERANCE, Setting, loss_shape
 from jalbounds.core.numerics import as_float
 from jalbounds.core.pytrees import Array, ArrayLike, Params, Scalar
-from jalbounds.core.terms.complexity import (
-    Complexity,
-    climbed_rademacher,
-    jensen_rademacher,
-    sampled_rademacher,
-)
+from jalbounds.core.terms import complexity as rad
 from jalbounds.core.terms.labelled import gather
 
 FORMS = ("published", "passive", "repaired")
@@ -76,9 +64,9 @@ def bound(
             `"hellinger"`, an `MMD`, or your own `Measure`.
         counts: how often each row was drawn, if the draw was with replacement.
         complexity: `"closed-form"`; `"monte-carlo"`, which spends part of `delta`; or `"estimate"`, which
-            errs low.
+            tends to be too low.
         population: bound the risk on the distribution behind an i.i.d. pool, with part of `delta`.
-    Returns: a `Bound`: the four terms, their `total`, the `guarantee` word and its `assumptions`.
+    Returns: a `Bound`: the four terms, their `total`, its `guarantee` and its `assumptions`.
     Raises: ValueError for rows, labels or `params` outside the setting, or options that do not go together.
 
     >>> from jalbounds.core.models.catalogue import setting
@@ -108,24 +96,28 @@ def bound(
     random = {"sample": noisy, "signs": noisy and complexity == "monte-carlo", "pool": population}
     spent = {step: delta / sum(random.values()) for step in random if random[step]}
     ipm = as_measure(shift) if shift is not None else setting.ipm if form == "published" else smooth
-    data, rad = (setting, params, pool, seen), _rademacher(complexity, key, spent)
+    data, rademacher = (setting, params, pool, seen), _rademacher(complexity, key, spent)
     if theorem == "passive":
-        terms = theorem_1(*data, spent["sample"], rad)
+        terms = paper.theorem_1(*data, spent["sample"], rademacher)
     elif theorem == "published":
         weights = seen.on_pool(seen.counts, len(pool)) if q is None else q
-        terms = theorem_2(*data, weights, spent["sample"], ipm, rad)
+        terms = paper.theorem_2(*data, weights, spent["sample"], ipm, rademacher)
     elif theorem == "sampled":
-        terms = sampled_bound(*data, q, spent["sample"], ipm, None if complexity == "closed-form" else rad)
+        on_sample = None if complexity == "closed-form" else rademacher
+        terms = repaired.sampled_bound(*data, q, spent["sample"], ipm, on_sample)
     elif theorem == "chosen":
         nearest = q is None and shift is None and not smooth.assumes_nothing
-        terms = chosen_bound(*data, None if nearest else seen.weights(q), spent["sample"], ipm, rad)
+        v = None if nearest else seen.weights(q)
+        terms = repaired.chosen_bound(*data, v, spent["sample"], ipm, rademacher)
     else:
-        terms = noise_free_bound(*data, None if q is None and shift is None else seen.weights(q), ipm)
+        terms = repaired.noise_free_bound(
+            *data, None if q is None and shift is None else seen.weights(q), ipm
+        )
     if population:
-        terms = on_population(terms, setting, pool, spent["pool"])
+        terms = repaired.on_population(terms, setting, pool, spent["pool"])
     # The paper's forms need no allowance: their confidence term is several times what the proof needs.
     if form == "repaired":
-        terms = rounded_up(terms, setting, params, pool, smooth.smoothness)
+        terms = repaired.rounded_up(terms, setting, params, pool, smooth.smoothness)
 
     assumed = _sample_premises(theorem, design, complexity, q, counts)
     if theorem != "passive" and (theorem != "sampled" or q is not None):
@@ -143,12 +135,12 @@ def _repaired_form(design: str | None, counts: ArrayLike | None) -> str:
     return "noise-free" if design == "noise-free" else "chosen"
 
 
-def _rademacher(complexity: str, key: jax.Array | None, spent: dict[str, Scalar]) -> Complexity:
+def _rademacher(complexity: str, key: jax.Array | None, spent: dict[str, Scalar]) -> rad.Complexity:
     if complexity == "closed-form" or "sample" not in spent:
-        return jensen_rademacher
+        return rad.jensen_rademacher
     if key is None:
         raise ValueError(f"the {complexity} complexity draws random signs, so it needs a key")
-    return climbed_rademacher(key) if complexity == "estimate" else sampled_rademacher(key, spent["signs"])
+    return rad.sampled_rademacher(key, spent["signs"]) if "signs" in spent else rad.estimated_rademacher(key)
 
 
 def _sample_premises(
@@ -166,11 +158,10 @@ def _sample_premises(
 def checked_design(
     design: str | None, labelled: Array, q: ArrayLike | None, counts: ArrayLike | None, *, weighs: bool
 ) -> Array | None:
-    """`q`, once the design could have given these rows. If q `weighs` them, it must give one some weight."""
+    """`q`, if the design could have given these rows. If q `weighs` them, some weight must be positive."""
     premises.of_design(design)
-    require(
-        counts is None or design in (None, "sampled"), f"counts need a random draw, not the {design} design"
-    )
+    random = design in (None, "sampled")
+    require(counts is None or random, f"counts need a random draw, not the {design} design")
     check_weights("q", q, len(labelled))
     q = None if q is None else as_array(q)
     if q is not None and design == "sampled":
@@ -184,7 +175,7 @@ def checked_design(
 def bound_over_radii(
     settings: Sequence[Setting], params: Params, *data: ArrayLike, delta: Scalar = 0.05, **options: Any
 ) -> Bound:
-    """For a radius learned from the labels: the least `bound` at δ/len(settings) that holds `params`.
+    """For a radius learned from the labels: the least `bound`, at δ/len(settings), that covers `params`.
 
     Args:
         settings: differ in their radii, and were fixed beforehand.

@@ -12,7 +12,7 @@ from jalbounds.core.ipm.measures import checked_smoothness
 from jalbounds.core.models.losses import Absolute, Loss
 from jalbounds.core.numerics import as_float
 from jalbounds.core.pytrees import ArrayLike, Scalar
-from jalbounds.core.terms.labelled import gather
+from jalbounds.core.terms.labelled import checked_labels, gather
 from jalbounds.core.transport.distances import cast_clouds
 
 
@@ -47,10 +47,9 @@ def envelope_bound(
     checks.check_points("x", x)
     checks.check_positive("y_max", y_max)
     smooth = checked_smoothness(label_smoothness, len(x))
-    predictions, y, labelled, y_max = as_array(predictions), as_array(y), as_array(labelled), widen(y_max)
-    for name, values in (("predictions", predictions), ("y", y), ("labelled", labelled)):
-        checks.check_length(name, values, len(x))
-    require(labelled.dtype == bool, f"labelled must be a boolean mask, got dtype {labelled.dtype}")
+    y, labelled = checked_labels(y, labelled, len(x))
+    predictions, y_max = as_array(predictions), widen(y_max)
+    checks.check_length("predictions", predictions, len(x))
     require(namespace(predictions).isfinite(predictions).all(), "predictions must be finite")
     within = (namespace(y).abs(y) <= as_array(y_max) * (1 + 1e-6)) | ~labelled
     require(within.all(), lambda: f"a label is NaN or outside the range y_max = {y_max}")
@@ -65,5 +64,5 @@ def envelope_bound(
         require(narrowest >= 0, str(premises.NO_POSSIBLE_LABEL))
     elif narrowest < 0:
         assumed.append(premises.NO_POSSIBLE_LABEL)
-    guess = loss(jnp.zeros(2), jnp.array([-1.0, 1.0]) * y_max).max()
-    return Certificate(terms, tuple(assumed), {}, guess).as_bound()
+    of_zero = loss(jnp.zeros(2), jnp.array([-1.0, 1.0]) * y_max).max()
+    return Certificate(terms, tuple(assumed), {}, of_zero).as_bound()

@@ -38,9 +38,9 @@ def pac_bayes(
         risk, m: the randomised model's mean loss on m draws from q: i.i.d., or uniform without replacement.
         kl: KL(posterior ‖ prior), for a prior that was fixed before those labels were seen.
         design, delta, max_loss: `"sampled"` to declare such draws; the chance of failure; and k.
-        shift: the price of moving from q to the pool's distribution; k/2·Σ|p − q| assumes nothing.
-        posterior_draws: of how many models `risk` is the mean, unless it is exact. Half of `delta` then pays
-            for their luck. Draw them afresh once training is over.
+        shift: how far the pool's risk can exceed that under q; k/2·Σ|p − q| assumes nothing.
+        posterior_draws: of how many models `risk` is the mean, unless it is exact. Their sampling error then
+            takes half of `delta`. Draw them afresh once training is over.
     Returns: a `Bound`, which is differentiable in `risk` and `kl`.
     Raises: ValueError for an argument outside its range by more than rounding.
 
@@ -120,7 +120,7 @@ def majority_vote(randomised: Bound, dissent: ArrayLike | None = None, *, classe
     [0.2, 0.105]
     """
     require(as_array(randomised.trivial) >= 1, "a vote needs a bound on an error rate, with max_loss=1")
-    # The caller may have written or changed this bound, so its words count, and not its premises.
+    # The caller may have written or changed this bound, so read its texts, and not its premises.
     texts = randomised.assumptions or ["the bound that this one builds on holds"]
     assumed = [Premise(randomised.guarantee, "{}")(text) for text in texts]
     assumed += [premises.ABOVE_ERROR_RATE, premises.WHOLE_VOTE]

@@ -57,7 +57,8 @@ def weighted_pac_bayes(
     >>> round(float(b.risk), 3), round(float(b.total), 3), b.guarantee
     (0.1, 0.129, 'certified')
     """
-    require((kl is None) != (log_ratio is None), "pass kl for a posterior's mean, or log_ratio for one draw")
+    either = "pass kl, for a posterior's mean, or log_ratio, for one draw"
+    require((kl is None) != (log_ratio is None), either)
     require(posterior_draws is None or log_ratio is None, "posterior_draws goes with kl, not with log_ratio")
     checks.check_choice("design", design, (None, "coins"))
     numbers = {"bet": bet, "centre": centre, "kl": kl, "log_ratio": log_ratio, "delta": delta}

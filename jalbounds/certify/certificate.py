@@ -1,4 +1,4 @@
-"""The one certificate. `Bound`, `Report` and `Audit` are views of it, in words."""
+"""The one certificate. `Bound`, `Report` and `Audit` are views of it for users."""
 
 import dataclasses
 import math
@@ -69,7 +69,7 @@ class Certificate:
 
 @pytree
 class Bound(Terms):
-    """The four `Terms`, and what their total is worth.
+    """The four `Terms`, and what is guaranteed of their total.
 
     >>> b = Bound(risk=0.25, shift=0.5, complexity=0.25, confidence=0.125, trivial=1.0)
     >>> float(b.total), bool(b.vacuous), b.guarantee

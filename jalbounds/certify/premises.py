@@ -10,7 +10,7 @@ GUARANTEES = ("certified", "conditional", "indicative")
 
 @dataclasses.dataclass(frozen=True)
 class Premise:
-    """The strongest word that a premise allows, its wording, and the `details` that calling it fills in."""
+    """The strongest guarantee that it `allows`, its wording, and the `details` that calling it fills in."""
 
     allows: str
     wording: str
@@ -62,7 +62,7 @@ DESIGNS = {
 
 
 def of_design(design: str | None, *covered: str) -> Premise:
-    """What `design` gives a theorem whose proof has `covered` these."""
+    """The premise that `design` gives a theorem whose proof covers the designs `covered`."""
     if design is None:
         return _unproved("how the labelled rows were picked is unknown")
     check_choice("design", design, DESIGNS)
@@ -77,7 +77,7 @@ WITHIN_RANGES = _stated(
 COMPLEXITIES = {
     "closed-form": _stated("the class was fixed before the labels were seen"),
     "monte-carlo": _stated("the class and the key were fixed before the labels were seen"),
-    "estimate": _unproved("the complexity is an estimate that errs low"),
+    "estimate": _unproved("the complexity is an estimate that tends to be too low"),
 }
 NO_CONSTANTS = _unproved("the class states no constants, so the model's own stand in for them")
 IID_POOL = _stated("the pool is i.i.d., and the class and any scaling were fixed without seeing it")
@@ -94,7 +94,7 @@ ROUGH_PAIR = _unproved(_REFUTED + ": the labels of rows {} and {} differ by more
 ROUGH_HALVES = _unproved(_REFUTED + ": two halves of the labels differ by more than it and chance allow")
 NO_POSSIBLE_LABEL = _unproved(_REFUTED + ": it leaves some row no possible label")
 LABELS_IN_RANGE = _stated("the labels lie within their range", "a label outside it is refused")
-OBJECTIVE = _unproved("this is the objective J, and the query is steered by the model and the labels")
+OBJECTIVE = _unproved("this is the objective J, and the query depends on the model and the labels")
 WORST_LOSS = _stated("an unlabelled row counts with its worst loss over labels", "the formula does this")
 GAUSSIAN_MODEL = _unproved("the shift is a mean under the fitted Gaussian model, which may be wrong")
 
@@ -119,7 +119,7 @@ COINS = _stated(
     "without a look at later rows",
     "`train_certified` tosses the coins itself. For a pass of your own, the result lists it",
 )
-NO_COINS = _unproved("the coins or the counts are numbers and not masks, as in an objective")
+NO_COINS = _unproved("`asked` or `counts` are numbers and not masks, as in an objective")
 UNSEEN_PASS = _stated(
     "the prior, the bet, and the rules for the chances and the guesses were fixed without the rows of the "
     "pass, features included, and no possible row has a chance as low as the bet",

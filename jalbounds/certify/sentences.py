@@ -1,4 +1,4 @@
-"""A certificate for people, with numbers that are rounded so that it stays true."""
+"""Sentences that state a certificate. Their numbers are rounded in the direction that keeps them true."""
 
 import dataclasses
 import decimal

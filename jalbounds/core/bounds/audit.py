@@ -12,8 +12,8 @@ from jalbounds.core.pytrees import ArrayLike
 
 METHODS = ("betting", "anytime", "binomial")
 
-# The largest share of the capital that one bet may lose. At 1 a single early loss would end the game.
-_LARGEST_STAKE = 0.75
+# The largest share of the capital that one bet may lose. At 1 a single early loss would leave no capital.
+_LARGEST_BET = 0.75
 _BISECTIONS = 36
 # Covers rounding in the quantile function and in the sum of log-capitals.
 _ROUNDING = 1e-10
@@ -34,7 +34,7 @@ def audit_bound(
     Args:
         losses: from 0 to `max_loss`, i.i.d. and in the order drawn, of a model that was made without them.
         method: `"betting"`, the least μ at which the capital Π (1 + λ_t·(μ − loss_t)) reaches 1/δ, for a
-            number of losses fixed beforehand; `"anytime"`, with bets that let you stop when you like; or
+            number of losses fixed beforehand; `"anytime"`, with bets that allow stopping at any time; or
             `"binomial"`, Clopper and Pearson's exact bound, for a fixed number that are 0 or `max_loss`.
         drawn_from: N, if the losses are a uniform draw without replacement from N rows, to bound their mean.
     Returns: the upper confidence bound.
@@ -100,20 +100,20 @@ def _betting_bound(shares: np.ndarray, delta: float, rows: int | None, planned: 
     count, goal = len(shares), -math.log(delta)
     steps = np.arange(1, count + 1)
     seen = np.cumsum(shares) - shares
-    surprises = (shares - (0.5 + seen) / steps) ** 2
-    variance_so_far = (0.25 + np.cumsum(surprises) - surprises) / steps
+    squared_errors = (shares - (0.5 + seen) / steps) ** 2
+    variance_so_far = (0.25 + np.cumsum(squared_errors) - squared_errors) / steps
     horizon = steps * np.log1p(steps) if planned is None else planned
     bets = np.sqrt(2 * goal / (horizon * variance_so_far))
 
     def is_ruled_out(mean: float) -> bool:
         expected = mean if rows is None else np.clip((rows * mean - seen) / (rows - steps + 1), 0, 1)
-        affordable = np.minimum(bets, _LARGEST_STAKE / np.maximum(1 - expected, _ROUNDING))
-        return bool(np.cumsum(np.log1p(affordable * (expected - shares))).max() >= goal)
+        capped = np.minimum(bets, _LARGEST_BET / np.maximum(1 - expected, _ROUNDING))
+        return bool(np.cumsum(np.log1p(capped * (expected - shares))).max() >= goal)
 
     # Every factor of the capital grows with the mean, so the means that are ruled out form an interval.
     low, high = (0.0, 1.0) if rows is None else (shares.sum() / rows, 1 - (count - shares.sum()) / rows)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         low, high = (low, middle) if is_ruled_out(middle) else (middle, high)
-    # A lucky start can rule out even the sample's mean. A bound below what was seen would mislead.
+    # Small early losses can rule out even the sample's mean, but a bound below that would mislead.
     return min(1.0, float(max(high, shares.mean())) + _ROUNDING)

@@ -24,7 +24,7 @@ def envelope_terms(
 ) -> tuple[Terms, jax.Array]:
     """The mean of each row's worst loss over the labels that λ allows, and the narrowest such interval.
 
-    Rounding has `moved` no row further than that.
+    `moved` is the furthest that rounding has moved a row.
     """
     error = rounding_error(x.shape[1])
     cast = error * jnp.maximum(y_max, jnp.abs(predictions).max())
@@ -46,8 +46,8 @@ def largest_extension(x: jax.Array, seen: Labelled, values: jax.Array, slope: ja
     values = jnp.where(seen.real[:, None], values, jnp.inf)
 
     def extend(rows: tuple[jax.Array, jax.Array]) -> jax.Array:
-        climb = rows[1][:, None] * distances(rows[0], sites)
-        return jnp.stack([jnp.min(climb + column[None, :], axis=1) for column in values.T], axis=1)
+        rise = rows[1][:, None] * distances(rows[0], sites)
+        return jnp.stack([jnp.min(rise + column[None, :], axis=1) for column in values.T], axis=1)
 
     free = jnp.isinf(slope)
     return jnp.where(free[:, None], jnp.inf, map_rows(extend, (x, jnp.where(free, 0.0, slope)), len(sites)))
@@ -55,6 +55,6 @@ def largest_extension(x: jax.Array, seen: Labelled, values: jax.Array, slope: ja
 
 @jax.jit
 def split_by_label(seen: Labelled, losses: jax.Array, worst: jax.Array) -> Terms:
-    """As risk, the labelled rows' share of the pool's mean loss; as shift, the others' at their `worst`."""
+    """The risk is the labelled rows' part of the pool's mean loss, and the shift the others' `worst`."""
     risk = jnp.sum(jnp.where(seen.real, losses, 0.0)) / len(worst)
     return Terms(risk, jnp.where(seen.on_pool(seen.counts, len(worst)) > 0, 0.0, worst).mean(), 0.0, 0.0)

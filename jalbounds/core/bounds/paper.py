@@ -5,7 +5,7 @@ import jax
 from jalbounds.core.ipm.measures import Measure, pool_shift
 from jalbounds.core.models.setting import Setting, loss_shape
 from jalbounds.core.pytrees import Array, Params, Scalar
-from jalbounds.core.terms.complexity import Complexity, jensen_rademacher
+from jalbounds.core.terms.complexity import Complexity
 from jalbounds.core.terms.concentration import confidence
 from jalbounds.core.terms.labelled import Labelled
 from jalbounds.core.terms.risk import labelled_risk
@@ -13,12 +13,7 @@ from jalbounds.core.terms.terms import Terms
 
 
 def theorem_1(
-    setting: Setting,
-    params: Params,
-    x: jax.Array,
-    seen: Labelled,
-    delta: Scalar,
-    rad: Complexity = jensen_rademacher,
+    setting: Setting, params: Params, x: jax.Array, seen: Labelled, delta: Scalar, rad: Complexity
 ) -> Terms:
     """R ≤ R̂ + 2·Rad + 4k·√(2·log(4/δ)/m), for m uniform draws."""
     m, k = seen.counts.sum(), loss_shape(setting, params, x).range
@@ -35,11 +30,8 @@ def theorem_2(
     q: Array,
     delta: Scalar,
     ipm: Measure,
-    rad: Complexity = jensen_rademacher,
+    rad: Complexity,
 ) -> Terms:
     """R ≤ R̂ + constant·IPM(p, q) + 2·Rad + 4k·√(2·log(4/δ)/m), for m draws from q."""
-    m, loss = seen.counts.sum(), loss_shape(setting, params, x)
-    risk = labelled_risk(setting, params, x, seen, seen.counts)
-    complexity = 2 * rad(setting, x, seen, seen.counts / m)
-    chance = confidence(m, delta=delta, max_loss=loss.range)
-    return Terms(risk, pool_shift(ipm, x, q, loss, risk + complexity + chance), complexity, chance)
+    under_q = theorem_1(setting, params, x, seen, delta, rad)
+    return under_q.plus(shift=pool_shift(ipm, x, q, loss_shape(setting, params, x), under_q.total))

@@ -1,4 +1,4 @@
-"""Bounds over a whole class that hold, one for each way of picking rows. docs/bounds.md proves them."""
+"""Corrected bounds over a whole class, one for each way of picking rows. docs/bounds.md proves them."""
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jalbounds.core.pytrees import Array, Params, Scalar
 from jalbounds.core.terms.complexity import Complexity, expected_rademacher
 from jalbounds.core.terms.concentration import mcdiarmid
 from jalbounds.core.terms.labelled import Labelled
-from jalbounds.core.terms.rademacher import closed_form_bound
+from jalbounds.core.terms.rademacher import jensen_bound
 from jalbounds.core.terms.risk import labelled_risk
 from jalbounds.core.terms.terms import Terms
 from jalbounds.core.transport.distances import underflow
@@ -30,12 +30,12 @@ def sampled_bound(
 ) -> Terms:
     """R̂ + shift(p, q) + 2·E Rad + k·√(log(1/δ)/2m), for m draws from q, or from p if q is None.
 
-    With `rad`, Rad on the sample replaces its mean. One draw then moves twice as much, as does the last term.
+    With `rad`, Rad on the sample replaces its mean. That doubles the effect of one draw, and the last term.
     """
     m, k = seen.counts.sum(), loss_shape(setting, params, x).range
     complexity = rad(setting, x, seen, seen.counts / m) if rad else expected_rademacher(setting, x, q, m)
-    chance = mcdiarmid((k if rad is None else 2 * k) / jnp.sqrt(m), delta)
-    under_q = Terms(labelled_risk(setting, params, x, seen, seen.counts), 0.0, 2 * complexity, chance)
+    deviation = mcdiarmid((k if rad is None else 2 * k) / jnp.sqrt(m), delta)
+    under_q = Terms(labelled_risk(setting, params, x, seen, seen.counts), 0.0, 2 * complexity, deviation)
     return under_q if q is None else _shifted(under_q, setting, params, x, q, ipm)
 
 
@@ -58,10 +58,10 @@ def chosen_bound(
         assert isinstance(ipm, Repaired)
         loss = loss_shape(setting, params, x, fitted=True)
         shift, v = cheapest_sites(x, jnp.ones(len(x)), seen.sites, seen.real, ipm.slope(loss), loss.range)
-        # With no geometry every choice costs the same, and even weights vary least.
+        # With no geometry all weights give the same shift, and uniform ones have the least variance.
         v = jnp.where(jnp.isinf(ipm.smoothness).all(), normalise(seen.counts, len(v)), v)
-    risk, chance = labelled_risk(setting, params, x, seen, v), mcdiarmid(k * safe_norm(as_float(v)), delta)
-    under_v = Terms(risk, 0.0, 2 * rad(setting, x, seen, v), chance)
+    risk, deviation = labelled_risk(setting, params, x, seen, v), mcdiarmid(k * safe_norm(as_float(v)), delta)
+    under_v = Terms(risk, 0.0, 2 * rad(setting, x, seen, v), deviation)
     if shift is None:
         return _shifted(under_v, setting, params, x, seen.on_pool(v, len(x)), ipm)
     return under_v.plus(shift=shift)
@@ -88,7 +88,7 @@ def noise_free_bound(
 def on_population(terms: Terms, setting: Setting, x: jax.Array, delta: Scalar) -> Terms:
     """From an i.i.d. pool to its population, add 2·Rad_n + 2k·√(log(1/δ)/2n)."""
     n, k = len(x), loss_shape(setting, None, x).range
-    complexity = 2 * closed_form_bound(setting, x, jnp.full(n, 1 / n))
+    complexity = 2 * jensen_bound(setting, x, jnp.full(n, 1 / n**2), 1.0)
     return terms.plus(complexity=complexity, confidence=mcdiarmid(2 * k / n**0.5, delta))
 
 

@@ -40,7 +40,7 @@ def hellinger_summand(p: jax.Array, q: jax.Array) -> jax.Array:
     return ((p - q) / jnp.where(roots > 0, roots, 1.0)) ** 2 / 2
 
 
-def between_coins(summand: Summand, p: jax.Array, q: jax.Array) -> jax.Array:
+def between_bernoullis(summand: Summand, p: jax.Array, q: jax.Array) -> jax.Array:
     """D(Bernoulli(p) ‖ Bernoulli(q))."""
     return summand(p, q) + summand(1 - p, 1 - q)
 
@@ -50,7 +50,7 @@ def largest_rise(summand: Summand, p: jax.Array, q: jax.Array, mean: Scalar) -> 
     """How far E_p g can lie above `mean`, for g in [0, 1] with E_q g ≤ `mean`."""
     mean = jnp.minimum(as_float(mean), 1.0)
     budget = summand(p, q).sum() * (1 + 64 * jnp.finfo(mean.dtype).eps)
-    return largest_mean(lambda start, end: between_coins(summand, end, start), mean, budget) - mean
+    return largest_mean(lambda low, high: between_bernoullis(summand, high, low), mean, budget) - mean
 
 
 @functools.partial(jax.jit, static_argnames="distance")

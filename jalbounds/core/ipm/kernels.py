@@ -1,4 +1,4 @@
-"""Kernels, reduced to the two things that the bound needs of them, and the distance that they give."""
+"""Kernels, as far as the Rademacher term needs them, and the maximum mean discrepancy."""
 
 from typing import Protocol
 

@@ -1,4 +1,4 @@
-"""Sums of Gaussian bumps with learned centres."""
+"""Sums of Gaussian functions with learned centres."""
 
 import math
 
@@ -29,7 +29,7 @@ class GaussianSum(Hypothesis):
         weight_key, centre_key = jax.random.split(key)
         weights = jax.random.normal(weight_key, (self.n_centres,))
         centres = jax.random.ball(centre_key, features, shape=(self.n_centres,))
-        # Centres far out would see no row, and so get no gradient.
+        # Centres far out would be far from every row, and so get no gradient.
         reach = jnp.minimum(0.5 * self.centre_radius, self.width)
         return {"w": 0.1 * self.radius * weights / jnp.abs(weights).sum(), "centres": reach * centres}
 

@@ -14,7 +14,7 @@ def gibbs_losses(
     """Φ(−margin/‖x‖): the chance that a linear classifier drawn from N((weights, bias), I) errs.
 
     Args:
-        weights: `(d,)` for the classes 0 and 1, or `(d, classes)`, which gives a union bound over the rivals.
+        weights: `(d,)` for the classes 0 and 1, or `(d, classes)`, which gives a union bound over the others.
         x, y: the rows and their classes.
         bias: if given, x gains a coordinate 1.
     Returns: one chance a row. Shapes that do not fit raise `TypeError`.
@@ -28,8 +28,8 @@ def gibbs_losses(
         losses = ndtr(jnp.where(y > 0, -scores, scores))
     else:
         own = y[:, None] == jnp.arange(scores.shape[1])[None, :]
-        leads = jnp.sum(jnp.where(own, scores, 0.0), axis=1, keepdims=True) - scores
-        losses = jnp.minimum(1.0, jnp.sum(jnp.where(own, 0.0, ndtr(-leads)), axis=1))
+        margins = jnp.sum(jnp.where(own, scores, 0.0), axis=1, keepdims=True) - scores
+        losses = jnp.minimum(1.0, jnp.sum(jnp.where(own, 0.0, ndtr(-margins)), axis=1))
     # At the origin every drawn model ties, and a tie counts as an error.
     return jnp.where(has_direction, losses, 1.0)
 

@@ -56,14 +56,14 @@ class Hypothesis:
         return self.score(params, x)
 
     def state_entries(self, params: Params) -> tuple[str, ...]:
-        """The entries of `params` that are neither descended nor drawn.
+        """The entries of `params` that are neither trained nor given noise.
 
-        If there are others than batch statistics, `score_in_training` gives their new values as a dict.
+        Unless they are just the batch statistics, `score_in_training` gives their new values as a dict.
         """
         return (STATISTICS,) if isinstance(params, Mapping) and STATISTICS in params else ()
 
     def embed_rows(self, params: Params, x: jax.Array) -> jax.Array | None:
-        """Features of each row, in which `train_certified` picks. None leaves it the scores."""
+        """Features of each row, in which `train_certified` picks. With None it picks in the scores."""
         return None
 
     def project(self, params: Params) -> Params:

@@ -84,7 +84,7 @@ class ReluNetwork(Hypothesis):
 
 
 def _spectral_norm(matrix: jax.Array) -> jax.Array:
-    # The SVD, because power iteration errs low.
+    # The SVD, because power iteration can give too small a norm.
     return jnp.linalg.svd(widen(matrix), compute_uv=False)[0]
 
 

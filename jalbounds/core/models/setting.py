@@ -7,20 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.core.checks import (
-    as_array,
-    check_length,
-    check_points,
-    check_weights,
-    namespace,
-    require,
-    widen,
-)
+from jalbounds.core.checks import as_array, check_points, check_weights, namespace, require, widen
 from jalbounds.core.ipm.measures import Kantorovich, LossShape, Measure
 from jalbounds.core.models.hypothesis import Hypothesis, ScoreLimits
 from jalbounds.core.models.losses import Loss, LossLimits
 from jalbounds.core.numerics import as_float, safe_norm
 from jalbounds.core.pytrees import ArrayLike, Params, Scalar, pytree, static
+from jalbounds.core.terms.labelled import checked_labels
 
 RADIUS_TOLERANCE = 1e-5
 """A norm may exceed its radius by this share, since a float32 projection cannot be exact."""
@@ -91,7 +84,7 @@ class Setting:
         return LossShape(loss.score_lipschitz * score.lipschitz, loss.range, loss.label_gap), loss
 
     def check_rows(self, x: ArrayLike) -> None:
-        """`x` is a finite matrix whose rows lie within `x_max`, if the class's constants rest on it."""
+        """`x` is a finite matrix whose rows lie within `x_max`, if the class's constants depend on it."""
         check_points("x", x)
         if self.hypothesis.limits(self.x_max, np.shape(x)[1]) is None:
             return
@@ -104,11 +97,7 @@ class Setting:
 
     def check_labels(self, y: ArrayLike, labelled: ArrayLike, rows: int) -> None:
         """`y` is a class, or within `y_max`, wherever the mask `labelled` holds."""
-        y, labelled = as_array(y), as_array(labelled)
-        require(y.dtype.kind not in "OUS", "y must hold numbers, with NaN where there is no label")
-        check_length("y", y, rows)
-        check_length("labelled", labelled, rows)
-        require(labelled.dtype == bool, f"labelled must be a boolean mask, got dtype {labelled.dtype}")
+        y, labelled = checked_labels(y, labelled, rows)
         if self.n_classes is None:
             y_max = as_array(self.y_max)
             fits = namespace(y).abs(y) <= y_max * (1 + RADIUS_TOLERANCE)
@@ -164,5 +153,5 @@ def _overshoot(setting: Setting, params: Params, features: int) -> dict[str, tup
 
 @functools.partial(jax.jit, static_argnames="fitted")
 def loss_shape(setting: Setting, params: Params, x: jax.Array, *, fitted: bool = False) -> LossShape:
-    """The loss's constants over the class. Only a shift holds for each model alone, as `fitted` needs."""
+    """The loss's constants over the class, or the `fitted` model's own, which only a shift may use."""
     return setting.limits(params, x, fitted=fitted)[0]

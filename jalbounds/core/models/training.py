@@ -12,36 +12,29 @@ from jalbounds.core.checks import checked
 from jalbounds.core.models.losses import ClippedHinge
 from jalbounds.core.models.setting import Setting
 from jalbounds.core.numerics import as_float, safe_norm
+from jalbounds.core.optimize.descent import init, step
 from jalbounds.core.pytrees import ArrayLike, Params
-
-
-def gradient_mapping(project: Callable[[Params], Params], params: Params, gradient: Params) -> Params:
-    """`params − project(params − gradient)`: the gradient without the part that pushes out of the class.
-
-    It vanishes at a constrained minimum. Given the plain gradient, an optimiser that rescales each
-    entry, such as Adam, would settle at the wrong point of the boundary.
-    """
-    moved = jax.tree.map(jnp.subtract, params, gradient)
-    return jax.tree.map(lambda slope, free, held: slope + (free - held), gradient, moved, project(moved))
+from jalbounds.core.queries.kinds import NoQuery
+from jalbounds.core.terms.terms import Terms
 
 
 def descend(setting: Setting, objective: Callable[[Params], jax.Array], params: Params, steps: int) -> Params:
-    """The best parameters met while minimising `objective` over the class."""
-    optimiser = optax.adam(optax.cosine_decay_schedule(0.3, steps, alpha=0.003))
+    """The best parameters found while minimising `objective` over the class."""
     # Adam moves each entry by about its rate, so rates follow the size of each leaf's ball.
-    reach = setting.project(jax.tree.map(lambda leaf: jnp.full_like(leaf, 1e4), params))
-    rates = jax.tree.map(lambda far: jnp.where(far.min() < 1e4, safe_norm(far) / far.size**0.5, 0.1), reach)
+    edge = setting.project(jax.tree.map(lambda leaf: jnp.full_like(leaf, 1e4), params))
+    rates = jax.tree.map(lambda far: jnp.where(far.min() < 1e4, safe_norm(far) / far.size**0.5, 0.1), edge)
+    scaled = optax.stateless(lambda moves, _: optax.tree.mul(moves, {"params": rates, "query": None}))
+    adam = optax.chain(optax.adam(optax.cosine_decay_schedule(0.3, steps, alpha=0.003)), scaled)
 
-    def step(carry: tuple, _: None) -> tuple[tuple, None]:
-        params, state, best, lowest = carry
-        value, gradient = jax.value_and_grad(objective)(params)
-        best = optax.tree.where(value < lowest, params, best)
-        updates, state = optimiser.update(gradient_mapping(setting.project, params, gradient), state)
-        params = setting.project(optax.apply_updates(params, jax.tree.map(jnp.multiply, updates, rates)))
-        return (params, state, best, jnp.minimum(value, lowest)), None
+    def update(carry: tuple, _: None) -> tuple[tuple, None]:
+        state, best, lowest = carry
+        moved, terms = step(key, state, as_terms, NoQuery(), adam, project=setting.project)
+        best = optax.tree.where(terms.risk < lowest, state.params, best)
+        return (moved, best, jnp.minimum(terms.risk, lowest)), None
 
-    start = (params, optimiser.init(params), params, jnp.asarray(jnp.inf, float))
-    return jax.lax.scan(step, start, length=steps + 1)[0][2]
+    key, as_terms = jax.random.key(0), lambda params, *_: Terms(objective(params), 0.0, 0.0, 0.0)
+    start = init(key, params, NoQuery(), adam), params, jnp.asarray(jnp.inf, float)
+    return jax.lax.scan(update, start, length=steps + 1)[0][1]
 
 
 @checked
@@ -61,7 +54,7 @@ def fit(
     Args:
         setting, x, y, weights: as in `empirical_risk`.
         key, steps: the random start, and how many steps to take from it.
-    Returns: the best parameters that were met.
+    Returns: the best parameters that were found.
     Raises: ValueError as `empirical_risk` does.
 
     >>> import jalbounds as jb

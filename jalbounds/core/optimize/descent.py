@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jalbounds.core.models.training import gradient_mapping
 from jalbounds.core.pytrees import Params, Scalar, Tree, pytree
 from jalbounds.core.queries.kinds import Query
 from jalbounds.core.terms.terms import Terms
@@ -90,7 +89,7 @@ def step(
 
     variables = {"params": state.params, "query": state.logits}
     (value, terms), gradient = jax.value_and_grad(total, has_aux=True)(variables)
-    gradient["params"] = gradient_mapping(project, state.params, gradient["params"])
+    gradient["params"] = _gradient_mapping(project, state.params, gradient["params"])
     updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
         gradient, state.optimizer_state, variables, value=value, grad=gradient, value_fn=lambda v: total(v)[0]
     )
@@ -102,7 +101,17 @@ def step(
 def settle(
     objective: Objective, params: Params, query: Query, optimizer: optax.GradientTransformation, steps: int
 ) -> State:
-    """`init` and so many steps, for an objective in which nothing is random."""
+    """`init`, and then so many steps in one compiled loop, for an objective in which nothing is random."""
     key = jax.random.key(0)
     state = init(key, jax.tree.map(jnp.asarray, params), query, optimizer)
     return jax.lax.fori_loop(0, steps, lambda _, now: step(key, now, objective, query, optimizer)[0], state)
+
+
+def _gradient_mapping(project: Callable[[Params], Params], params: Params, gradient: Params) -> Params:
+    """`params − project(params − gradient)`: the gradient without the part that pushes out of the class.
+
+    It vanishes at a constrained minimum. Given the plain gradient, an optimiser that rescales each
+    entry, such as Adam, would settle at the wrong point of the boundary.
+    """
+    moved = jax.tree.map(jnp.subtract, params, gradient)
+    return jax.tree.map(lambda slope, free, held: slope + (free - held), gradient, moved, project(moved))

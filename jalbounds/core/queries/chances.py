@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jalbounds.core.pytrees import Scalar, pytree, static
 from jalbounds.core.queries.kinds import Query
 
-_BISECTIONS = 50
-_SURE = 40.0
+_SATURATED = 40.0
 
 
 @pytree
@@ -24,7 +23,7 @@ class Chances(Query):
     allowed: jax.Array
     batch_size: int = static()
     prices: Scalar = 1.0
-    """What each row costs. The descent then goes by the gain for that price."""
+    """What each row costs. The descent then follows the gain divided by it."""
     count: Scalar | None = None
     """The sum of the chances, if it is traced. `batch_size` is then only the room that `round` keeps."""
 
@@ -58,7 +57,8 @@ def threshold(logits: jax.Array, allowed: jax.Array, count: Scalar) -> jax.Array
         return jnp.where(too_many, middle, ends[0]), jnp.where(too_many, ends[1], middle)
 
     fixed, wanted = jax.lax.stop_gradient((logits, count))
-    found, _ = jax.lax.fori_loop(0, _BISECTIONS, halve, (fixed.min() - _SURE, fixed.max() + _SURE))
+    steps = jnp.finfo(jnp.result_type(fixed, float)).nmant + 9
+    found, _ = jax.lax.fori_loop(0, steps, halve, (fixed.min() - _SATURATED, fixed.max() + _SATURATED))
     # By the implicit function theorem, τ moves by the mean move of the logits, weighted by a·(1 − a).
     slopes = _chances(fixed, allowed, found) * (1 - _chances(fixed, allowed, found))
     return found + (jnp.sum(slopes * (logits - fixed)) - (count - wanted)) / jnp.maximum(slopes.sum(), 1e-12)
@@ -75,7 +75,7 @@ def _log_gains(zeros: jax.Array, allowed: jax.Array, prices: jax.Array) -> jax.A
 
 def _pull_back(saved: tuple[jax.Array, jax.Array], slopes: jax.Array) -> tuple[jax.Array, None, None]:
     allowed, prices = saved
-    # The chances' sum is fixed, so where some row would raise the objective, gains count from the worst.
+    # The chances' sum is fixed, so if a row would raise the objective, measure gains from that row.
     gains = jnp.where(allowed, jnp.where(allowed, slopes, 0.0).max(initial=0.0) - slopes, 0.0) / prices
     logs = jnp.log(jnp.maximum(gains / jnp.where(gains.max() > 0, gains.max(), 1.0), 1e-20))
     # Only differences matter. Centring them on the best rows keeps those rows' logits small and exact.

@@ -22,7 +22,7 @@ class Query:
         return self(logits)
 
     def waste(self, pi: Tree) -> Scalar:
-        """The share of the objective that `step` adds to it, for labels that `pi` would waste."""
+        """A penalty for labels that `pi` would waste. `step` adds this share of the objective to it."""
         return 0.0
 
     def round(self, key: jax.Array, logits: Tree) -> jax.Array:
@@ -32,7 +32,7 @@ class Query:
 
 
 class NoQuery(Query):
-    """For a descent of the model alone."""
+    """No query at all, for a descent of the model alone."""
 
     def init(self, key: jax.Array) -> None:
         return None

@@ -1,4 +1,4 @@
-"""The soft query that is a network of the row, so that it serves rows that it has not seen."""
+"""A soft query that computes each row's chance from its features, and so applies to new rows too."""
 
 import math
 

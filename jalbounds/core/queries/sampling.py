@@ -18,7 +18,7 @@ class WeightedRows:
 def shortlist(
     key: jax.Array, importance: jax.Array, eligible: jax.Array, size: int
 ) -> tuple[jax.Array, jax.Array]:
-    """Draw `size` eligible rows without replacement, by importance. Also says which draws are real."""
+    """Draw `size` rows without replacement, eligible ones first, by importance. Also their eligibility."""
     if size == len(eligible):
         return jnp.arange(size), eligible
     keys = jnp.log(jnp.maximum(importance, 1e-30)) + jax.random.gumbel(key, eligible.shape)

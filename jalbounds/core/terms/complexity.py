@@ -23,8 +23,8 @@ def jensen_rademacher(setting: Setting, x: jax.Array, seen: Labelled, v: Array) 
     """An upper bound that needs no labels and holds with certainty."""
     # Each of a row's c draws has a sign of its own, so together they weigh √c times one draw.
     # The other methods give them one sign, which can only raise the complexity.
-    roots = namespace(seen.counts).maximum(seen.counts, 1) ** 0.5
-    return rad.closed_form_bound(setting, x[seen.sites], v / roots)
+    v = v / namespace(seen.counts).maximum(seen.counts, 1) ** 0.5
+    return rad.jensen_bound(setting, x[seen.sites], v**2, v.sum())
 
 
 def sampled_rademacher(key: jax.Array, delta: Scalar) -> Complexity:
@@ -32,21 +32,17 @@ def sampled_rademacher(key: jax.Array, delta: Scalar) -> Complexity:
     return lambda setting, x, seen, v: rad.rademacher(setting, x[seen.sites], v, key=key, delta=delta).upper
 
 
-def climbed_rademacher(key: jax.Array) -> Complexity:
-    """The paper's own quantity, by gradient ascent. It errs low."""
+def estimated_rademacher(key: jax.Array) -> Complexity:
+    """The paper's own quantity, by gradient ascent. It tends to be too low."""
     return lambda setting, x, seen, v: jax.nn.relu(
         rad.rademacher_estimate(setting, x[seen.sites], seen.y, v, key=key).mean
     )
 
 
-@jax.jit
 def expected_rademacher(setting: Setting, x: jax.Array, q: Array | None, m: Scalar) -> jax.Array:
-    """E Rad over m draws from `q`. Jensen's bound is concave in the rows' second moment."""
-    ball, loss = rad.stated_ball(setting, x), setting.limits(None, x)[1]
-    moment = jnp.sum(normalise(q, len(x)) * ball.kernel.diagonal(x)) / m
-    # The bound reads only the length of the weights, which is 1/√m.
-    jensen = rad.jensen_supremum(ball, rad.score_count(setting), moment, jax.lax.rsqrt(as_float(m))[None])
-    return jnp.minimum(rad.contraction(setting, loss.score_lipschitz) * jensen, loss.range / 2)
+    """E Rad over m draws from `q`. Jensen's bound is concave in the squared weights, whose mean is q/m."""
+    root = jnp.sqrt(as_float(m))
+    return rad.jensen_bound(setting, x, normalise(q, len(x)), root) / root
 
 
 def soft_rademacher(
@@ -54,7 +50,7 @@ def soft_rademacher(
 ) -> jax.Array:
     """The Monte-Carlo mean for a soft query. A cap at half the range would stop its gradient."""
     loss = setting.limits(jax.lax.stop_gradient(params), sites.candidate_x)[1]
-    # Where nothing says which rows add to the class's complexity, all count alike.
+    # If the class states no feature ball, every row adds the same to the complexity.
     unknown = FeatureBall(LinearKernel(), 0.0, loss.range / 2 / loss.score_lipschitz)
     ball = setting.hypothesis.feature_ball(sites.x.shape[1]) or unknown
     signs = rad.draw_signs(key, (n_signs, rad.score_count(setting), len(weights.v)))

@@ -1,4 +1,4 @@
-"""The confidence term: how far chance can take a mean."""
+"""The confidence term: how far a sample's mean can deviate by chance."""
 
 import jax
 import jax.numpy as jnp

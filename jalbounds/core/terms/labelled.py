@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.core.checks import as_array, check_weights, namespace, require
+from jalbounds.core.checks import as_array, check_length, check_weights, namespace, require
 from jalbounds.core.numerics import support, take
 from jalbounds.core.pytrees import Array, ArrayLike, pytree
 
@@ -34,8 +34,18 @@ class Labelled:
         return jnp.zeros(rows).at[self.sites].add(weights)
 
 
+def checked_labels(y: ArrayLike, labelled: ArrayLike, rows: int) -> tuple[Array, Array]:
+    """`y` and `labelled` as arrays, if they hold a number and a boolean for each of so many rows."""
+    y, labelled = as_array(y), as_array(labelled)
+    require(y.dtype.kind not in "OUS", "y must hold numbers, with NaN where there is no label")
+    check_length("y", y, rows)
+    check_length("labelled", labelled, rows)
+    require(labelled.dtype == bool, f"labelled must be a boolean mask, got dtype {labelled.dtype}")
+    return y, labelled
+
+
 def gather(y: ArrayLike, labelled: ArrayLike, counts: ArrayLike | None = None) -> Labelled:
-    """The rows behind the mask `labelled`."""
+    """The rows where the mask `labelled` holds."""
     y, labelled = as_array(y), as_array(labelled)
     require(labelled.any(), "no row is labelled")
     sites, real = support(labelled)

@@ -32,7 +32,7 @@ class Rademacher:
 
 @pytree
 class RademacherEstimate:
-    """The paper's quantity, by gradient ascent. Ascent can miss the supremum, so it errs low."""
+    """The paper's quantity, by gradient ascent. Ascent can miss the supremum, so it tends to be too low."""
 
     mean: jax.Array
     standard_error: jax.Array
@@ -87,7 +87,7 @@ def rademacher_estimate(
     Args:
         setting, x, y, weights: as in `empirical_risk`.
         key, n_signs, steps: for the sign vectors, their number, and the steps of ascent for each.
-    Returns: `mean` and `standard_error`. Ascent can miss the supremum, so the mean errs low.
+    Returns: `mean` and `standard_error`. Ascent can miss the supremum, so it tends to be too low.
     Raises: ValueError as `empirical_risk` does, and for a row outside `x_max`.
 
     >>> import jalbounds as jb
@@ -102,12 +102,11 @@ def rademacher_estimate(
 
 
 @jax.jit
-def closed_form_bound(setting: Setting, x: jax.Array, v: jax.Array) -> jax.Array:
-    """Jensen's bound for the weights `v` as they are: `Rademacher.closed_form` without checks or signs."""
-    ball, loss = stated_ball(setting, x), setting.limits(None, x)[1]
-    moment = jnp.sum(v**2 * ball.kernel.diagonal(x))
-    jensen = jensen_supremum(ball, score_count(setting), moment, v)
-    return jnp.minimum(contraction(setting, loss.score_lipschitz) * jensen, loss.range / 2 * v.sum())
+def jensen_bound(setting: Setting, x: jax.Array, squares: jax.Array, total: Scalar) -> jax.Array:
+    """Jensen's bound from the mean `squares` of the rows' weights, capped by the weights' `total`."""
+    ball, loss = _stated_ball(setting, x), setting.limits(None, x)[1]
+    jensen = _jensen_supremum(ball, score_count(setting), x, squares)
+    return jnp.minimum(contraction(setting, loss.score_lipschitz) * jensen, loss.range / 2 * total)
 
 
 def score_count(setting: Setting) -> int:
@@ -116,14 +115,14 @@ def score_count(setting: Setting) -> int:
 
 
 def contraction(setting: Setting, score_lipschitz: Scalar) -> Scalar:
-    """The price of removing the loss. Vector contraction (Maurer) costs another `sqrt(2)`."""
+    """The contraction lemma's factor. For several scores, Maurer's vector form adds a factor `sqrt(2)`."""
     return score_lipschitz * (1.0 if score_count(setting) == 1 else math.sqrt(2))
 
 
-def jensen_supremum(ball: FeatureBall, scores: int, moment: jax.Array, v: jax.Array) -> jax.Array:
-    """An upper bound on the mean of `supremum` over signs, where `moment = Σ v_j²‖φ(x_j)‖²`."""
-    root = math.sqrt(scores)
-    return (root * ball.radius + ball.excess) * safe_sqrt(moment) + root * ball.bias_radius * safe_norm(v)
+def _jensen_supremum(ball: FeatureBall, scores: int, x: jax.Array, squares: jax.Array) -> jax.Array:
+    """An upper bound on the mean of `supremum` over signs."""
+    root, size = math.sqrt(scores), safe_sqrt(jnp.sum(squares * ball.kernel.diagonal(x)))
+    return (root * ball.radius + ball.excess) * size + root * ball.bias_radius * safe_sqrt(squares.sum())
 
 
 def supremum(
@@ -135,13 +134,13 @@ def supremum(
 
 
 def draw_signs(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Independent ±1 of this shape. Each random word gives 32 of them, which is most of the speed."""
+    """Independent ±1 of this shape. Each random word gives 32 of them, which makes this fast."""
     words = jax.random.bits(key, (*shape[:-1], -(-shape[-1] // 32), 1), jnp.uint32)
     bits = (words >> jnp.arange(32, dtype=jnp.uint32).reshape((1,) * len(shape) + (32,))) & 1
     return (2 * bits.astype(float) - 1).reshape(*shape[:-1], -1)[..., : shape[-1]]
 
 
-def stated_ball(setting: Setting, x: jax.Array) -> FeatureBall:
+def _stated_ball(setting: Setting, x: jax.Array) -> FeatureBall:
     if (ball := setting.hypothesis.feature_ball(x.shape[1])) is None:
         raise ValueError("this class states no feature_ball, and so no upper bound; use rademacher_estimate")
     return ball
@@ -156,7 +155,7 @@ def _summary(values: jax.Array) -> tuple[jax.Array, jax.Array]:
 def _rademacher(
     setting: Setting, x: jax.Array, weights: jax.Array | None, key: jax.Array, n_signs: int, delta: Scalar
 ) -> Rademacher:
-    ball, v, scores = stated_ball(setting, x), normalise(weights, len(x)), score_count(setting)
+    ball, v, scores = _stated_ball(setting, x), normalise(weights, len(x)), score_count(setting)
     moment = jnp.sum(v**2 * ball.kernel.diagonal(x))
 
     def for_signs(signs: jax.Array) -> jax.Array:
@@ -171,8 +170,8 @@ def _rademacher(
     factor = contraction(setting, setting.limits(None, x)[1].score_lipschitz)
     mean, standard_error = _summary(factor * suprema.ravel()[:n_signs])
     # McDiarmid: the squares of what single signs can change add up to at most (2·Jensen)².
-    deviation = factor * jensen_supremum(ball, scores, moment, v) * jnp.sqrt(2 * jnp.log(1 / delta) / n_signs)
-    closed_form = closed_form_bound(setting, x, v)
+    deviation = factor * _jensen_supremum(ball, scores, x, v**2) * jnp.sqrt(2 * jnp.log(1 / delta) / n_signs)
+    closed_form = jensen_bound(setting, x, v**2, v.sum())
     return Rademacher(jnp.minimum(closed_form, mean + deviation), closed_form, mean, standard_error)
 
 
@@ -189,7 +188,7 @@ def _estimate(
     ) -> jax.Array:
         return jnp.sum(v * signs * setting.losses(params, x, y))
 
-    def climb(signs: jax.Array, key: jax.Array) -> jax.Array:
+    def ascend(signs: jax.Array, key: jax.Array) -> jax.Array:
         # A start far out finds maxima that ascent from the centre misses.
         start = fixed[0].init(key, x.shape[1])
         start = fixed[0].project(optax.tree.scale(10.0 if setting.has_constants(x.shape[1]) else 1.0, start))
@@ -197,7 +196,7 @@ def _estimate(
         return correlation(best, signs, *data)
 
     def for_signs(signs: jax.Array, key: jax.Array) -> jax.Array:
-        return jax.vmap(climb, (None, 0))(signs, jax.random.split(key, _RESTARTS)).max()
+        return jax.vmap(ascend, (None, 0))(signs, jax.random.split(key, _RESTARTS)).max()
 
     signs = draw_signs(sign_key, (n_signs, len(x)))
     suprema = jax.vmap(for_signs)(signs, jax.random.split(start_key, n_signs))

@@ -17,18 +17,18 @@ class Terms:
     risk: Scalar
     """The loss seen on the labelled rows."""
     shift: Scalar
-    """The price of labelling other rows than the pool's."""
+    """How far the pool's risk can exceed the risk on the labelled rows' distribution."""
     complexity: Scalar
-    """The price of choosing the model on those labels."""
+    """The allowance for having chosen the model on those labels."""
     confidence: Scalar
-    """The price of chance in the rows and labels."""
+    """The allowance for randomness in the rows and labels."""
 
     @property
     def total(self) -> Scalar:
         return self.risk + self.shift + self.complexity + self.confidence
 
     def plus(self, **extra: Scalar) -> "Terms":
-        """With more added to the named terms."""
+        """A copy, with these amounts added to the named terms."""
         for name in extra:
             check_choice("term", name, TERMS)
         return Terms(*(getattr(self, name) + extra.get(name, 0.0) for name in TERMS))

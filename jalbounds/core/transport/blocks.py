@@ -1,4 +1,4 @@
-"""Walk over the pool in blocks of rows, so that no pool-by-sites matrix is ever held."""
+"""Read the pool in blocks of rows, so that no pool-by-sites matrix is ever held."""
 
 from collections.abc import Callable
 

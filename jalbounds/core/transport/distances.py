@@ -24,7 +24,7 @@ def quick_squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
     """From one matrix product: several times faster, off by up to `quick_error`, and so perhaps below 0."""
     if x.shape[1] <= _FEW_FEATURES:
         return squared_distances(x, z)
-    # The squared lengths ride along as two more columns, which saves a pass over the result.
+    # The squared lengths are added as two more columns, which saves a pass over the result.
     left = jnp.column_stack([x, jnp.sum(x**2, 1), jnp.ones(len(x))])
     return matmul(left, jnp.column_stack([-2 * z, jnp.ones(len(z)), jnp.sum(z**2, 1)]).T)
 

@@ -148,15 +148,18 @@ def _between_clouds(
     cost = PointCost(near_z, groups.of_sites, groups.cap)
     problem = _problem(cost, Rows(near_x, ids=groups.of_rows), a, b, rtol)
     fixed, rtol, epsilon, moved = jax.lax.stop_gradient((problem, rtol, epsilon, x_moved + z_moved))
-    aim = jnp.where(groups.toll > 0, rtol / 2, rtol)
+    aim = jnp.where(groups.imbalance > 0, rtol / 2, rtol)
     plan, iterations = _plain(fixed, solver, epsilon) if solver else _tuned(fixed, aim, max_iterations)
     origin = jnp.where(grouped, 0.0, centres[:1])
     in_place = _problem(PointCost(z - origin), Rows(x - origin), a, b, rtol)
     surrogate = envelope(problem, plan, in_place) / factor
     # Coordinates and results below the least normal number are flushed to 0.
     moved = moved / factor + float(jnp.finfo(x.dtype).tiny) * (4 + 4 * x.shape[1] ** 0.5)
-    lower, upper = jnp.maximum(plan.lower / factor - moved, 0.0), (plan.upper + groups.toll) / factor + moved
-    allowance = (plan.allowance + groups.toll) / factor + moved
+    lower, upper = (
+        jnp.maximum(plan.lower / factor - moved, 0.0),
+        (plan.upper + groups.imbalance) / factor + moved,
+    )
+    allowance = (plan.allowance + groups.imbalance) / factor + moved
     plan = dataclasses.replace(plan, lower=lower, upper=upper, allowance=allowance)
     # No relative gap can be met at 0. Equal clouds put the same weight on each bit of their hashes.
     difference = _weight_on_bits(hashes[0], a) - _weight_on_bits(hashes[1], b)

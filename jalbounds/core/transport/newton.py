@@ -49,7 +49,7 @@ class _State:
     damping: jax.Array
     blocks: jax.Array
     new_stage: jax.Array
-    """`epsilon` or `blocks` changed, so the last dual value is no yardstick."""
+    """`epsilon` or `blocks` changed, so the last dual value is not comparable."""
     done: jax.Array
     iterations: jax.Array
 
@@ -125,7 +125,7 @@ def _advance(
     misplaced = jnp.abs(sweep.loads - b).sum() / 2
     lower = sweep.transform + jnp.sum(b * potential)
     smoothing = sweep.cost - sweep.transform - jnp.sum(sweep.loads * potential)
-    # Misplaced mass is spread at about the price of a random site.
+    # Misplaced mass is spread at about the cost of a random site.
     repair = caution * misplaced * jnp.maximum(independent - lower, 0.2 * independent)
     allowed = jnp.maximum(
         rtol * lower - jnp.minimum(2 * slack, rtol * lower / 3), problem.rounding * independent

@@ -16,7 +16,7 @@ Solver = Callable
 
 
 def _ott() -> ModuleType:
-    # Imported late because ott loads matplotlib and flax, and quietly because jaxopt announces its own end.
+    # Imported late because ott loads matplotlib and flax, and quietly because jaxopt is deprecated.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         import ott
