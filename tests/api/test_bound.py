@@ -234,13 +234,12 @@ def test_gradients_agree_with_finite_differences(float64, shift):
     )
 
 
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_it_lowers_for_accelerators_at_full_precision(platform):
+def test_it_lowers_for_accelerators_at_full_precision():
     def totals(*data):
         designs = ("sampled", "chosen", "noise-free")
         return [bound(*data, form="repaired", design=d, label_smoothness=1.0).total for d in designs]
 
-    text = jax.export.export(jax.jit(totals), platforms=[platform])(*DATA).mlir_module()
+    text = jax.export.export(jax.jit(totals), platforms=["tpu", "cuda"])(*DATA).mlir_module()
     products = [line for line in text.splitlines() if "dot_general" in line and "stablehlo" in line]
     assert products
     assert all("HIGHEST" in line for line in products)

@@ -163,7 +163,7 @@ class Unshared(jb.Query):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("svm-hinge", {"query": "softmax"}),
+        ("svm-hinge", {"query": "softmax", "max_candidates": 48}),
         ("logistic-log", {"query": Unshared}),
         ("logistic-log", {"query": "softmax", "weights": "free"}),
         ("linear-l1", {"shift": jb.MMD(1.0, 0.5)}),

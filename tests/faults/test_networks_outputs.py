@@ -74,12 +74,13 @@ def test_probabilities_that_start_at_exactly_0_or_1_are_learned(head, width):
     assert run.bound.total < 0.15
 
 
-@pytest.mark.parametrize("head", [jax.nn.softmax, jax.nn.log_softmax])
-def test_a_softmax_trains_as_its_logits_do(head):
+def test_a_softmax_trains_as_its_logits_do():
     y = X[:, :3].argmax(1)
-    run, plain = (certified(linear(one, 3), y.__getitem__, n_classes=3) for one in (head, lambda z: z))
-    np.testing.assert_allclose(run.prior_params["w"], plain.prior_params["w"], atol=0.01)
-    np.testing.assert_array_equal(*in_pass(run, linear(head).score(run.params, X).argmax(1) != y))
+    plain = certified(linear(lambda z: z, 3), y.__getitem__, n_classes=3)
+    for head in (jax.nn.softmax, jax.nn.log_softmax):
+        run = certified(linear(head, 3), y.__getitem__, n_classes=3)
+        np.testing.assert_allclose(run.prior_params["w"], plain.prior_params["w"], atol=0.01)
+        np.testing.assert_array_equal(*in_pass(run, linear(head).score(run.params, X).argmax(1) != y))
 
 
 @pytest.mark.parametrize(

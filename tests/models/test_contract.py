@@ -1,5 +1,7 @@
 """What every setting promises, checked on sampled inputs and on those that gradient ascent finds."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -60,6 +62,8 @@ def loss_and_slope(setting, params, x, y):
     return jnp.stack([value, jnp.sqrt(jnp.sum(gradient**2) + 1e-20)])
 
 
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(None, 0, 0))
 def search(setting, key, target):
     """From a random model and row, climb the loss (target 0) or its slope (1), and record the whole path."""
     model_key, row_key, label_key = jax.random.split(key, 3)
@@ -87,7 +91,7 @@ def search(setting, key, target):
 def test_the_stated_range_and_lipschitz_constant_hold(name):
     setting = ALL[name]
     keys, targets = jax.random.split(jax.random.key(1), TRIALS), jnp.arange(TRIALS) % 2
-    found, own, worst = map(np.asarray, jax.jit(jax.vmap(search, (None, 0, 0)))(setting, keys, targets))
+    found, own, worst = map(np.asarray, search(setting, keys, targets))
     shape = setting.limits(None, jnp.zeros((1, FEATURES)))[0]
     stated = np.array([shape.range, shape.lipschitz])
     assert (found >= 0).all() and (found <= own * (1 + 1e-4) + 1e-6).all()

@@ -1,5 +1,7 @@
 """One small problem, so that the tests of `train_certified` share what they compile."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,6 +50,12 @@ class Oracle:
 
 def certified(label=None, *, x=X, model=MODEL, **options):
     return jb.train_certified(model, x, label or Oracle(), **OPTIONS | options)
+
+
+@functools.cache
+def plain_run():
+    """With the default options and no interruption, for other runs to be compared with."""
+    return certified()
 
 
 def assert_same(run, other, atol=0.0):

@@ -14,11 +14,27 @@ from jalbounds.api.networks import certifying, prior
 from jalbounds.api.networks.split import Split
 from jalbounds.data.groups.partition import Groups
 from jalbounds.learning.networks import Minibatch, PosteriorProblem
-from tests.networks.problem import KEY, MODEL, Oracle, X, Y, assert_same, certified, population, score
+from tests.networks.problem import (
+    KEY,
+    MODEL,
+    Oracle,
+    X,
+    Y,
+    assert_same,
+    certified,
+    plain_run,
+    population,
+    score,
+)
 
 
-def test_the_bound_is_the_public_function_at_the_returned_networks_errors():
-    run = certified(oracle := Oracle(), picks="bound", rounds=3, posterior_draws=50)
+@pytest.fixture(scope="module")
+def picked():
+    return certified(oracle := Oracle(), picks="bound", rounds=3, posterior_draws=50), oracle
+
+
+def test_the_bound_is_the_public_function_at_the_returned_networks_errors(picked):
+    run, oracle = picked
     assert run.rows.tolist() == oracle.rows and len(set(oracle.rows)) == len(oracle.rows) <= 300
     assert (run.labels == Y[run.rows]).all()
     assert run.rows[run.prior_labels :].tolist() == run.pass_rows[run.evidence["asked"]].tolist()
@@ -34,8 +50,8 @@ def test_the_bound_is_the_public_function_at_the_returned_networks_errors():
     assert np.corrcoef(margin[run.pass_rows], run.evidence["chances"])[0, 1] < -0.3
 
 
-def test_what_the_theorem_needs_fixed_has_not_seen_the_certifying_rows():
-    run = certified(picks="bound", rounds=3)
+def test_what_the_theorem_needs_fixed_has_not_seen_the_certifying_rows(picked):
+    run, _ = picked
     x, y, kept = X.copy(), Y.copy(), np.arange(len(run.pass_rows)) % 2 == 0
     x[run.pass_rows[~kept]] *= -5
     y[run.pass_rows] = 0
@@ -86,7 +102,7 @@ def test_the_steps_lower_for_accelerators_with_no_callback(monkeypatch):
 
 def test_a_memory_map_and_four_devices_give_the_same_run(tmp_path, monkeypatch):
     np.save(tmp_path / "x.npy", X)
-    run = certified()
+    run = plain_run()
     assert_same(certified(x=np.load(tmp_path / "x.npy", mmap_mode="r")), run)
     mesh = jax.make_mesh((4,), ("rows",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu"))
     shards, step = set(), prior.prior_step
@@ -170,7 +186,7 @@ def test_a_bad_answer_is_named_and_the_good_ones_are_kept(answer, cause, kept):
 
 
 def test_a_certifying_row_with_a_nan_score_is_an_error_and_ends_nothing():
-    x, clean = X.copy(), certified()
+    x, clean = X.copy(), plain_run()
     x[row := clean.rows[clean.prior_labels]] = 0
     run = certified(x=x, **scoring(lambda params, x: score(params, x * (x[:, :1, :1] / x[:, :1, :1]))))
     assert run.evidence["losses"][run.pass_rows == row] == 1 and run.bound.total < 0.3
@@ -180,5 +196,5 @@ def test_a_run_that_diverged_goes_on_with_another_optimiser_and_no_label_twice(t
     with pytest.raises(ValueError, match="diverged: the loss turned NaN") as caught:
         certified(oracle := Oracle(), optimizer=optax.sgd(1e38), checkpoint=tmp_path)
     assert list(caught.value.labels_given) == oracle.rows != []
-    assert_same(run := certified(oracle, checkpoint=tmp_path), certified())
+    assert_same(run := certified(oracle, checkpoint=tmp_path), plain_run())
     assert oracle.rows == run.rows.tolist()

@@ -10,7 +10,7 @@ import pytest
 
 import jalbounds as jb
 from jalbounds.api.networks import certifying, prior, scoring
-from tests.networks.problem import MODEL, Interrupted, Oracle, X, assert_same, certified, score
+from tests.networks.problem import MODEL, Interrupted, Oracle, X, assert_same, certified, plain_run, score
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -21,12 +21,12 @@ def test_a_run_that_stopped_in_label_resumes(call, tmp_path):
         certified(oracle := Oracle(fails_at=call), checkpoint=tmp_path / "new")
     assert list(caught.value.labels_given) == oracle.rows
     oracle.fails_at = None
-    assert_same(run := certified(oracle, checkpoint=tmp_path / "new"), certified())
+    assert_same(run := certified(oracle, checkpoint=tmp_path / "new"), plain_run())
     assert oracle.rows == run.rows.tolist()
 
 
 def test_a_run_that_stopped_in_training_goes_on_from_that_step(tmp_path, monkeypatch):
-    wanted, taken, step = certified(), [], prior.prior_step
+    wanted, taken, step = plain_run(), [], prior.prior_step
 
     def stops_once(key, state, batch, *rest):
         taken.append(batch.step)
