@@ -226,7 +226,7 @@ def joint(
 
 
 def _named(option: str, value: Any, values: dict[str, Any]) -> Any:
-    if not isinstance(value, str):
+    if callable(value) or isinstance(value, JointObjective):
         return value
     check_choice(option, value, values)
     return values[value]

@@ -272,6 +272,7 @@ def test_a_row_labelled_since_init_leaves_the_query():
         ({"batch_size": 0}, "batch_size"),
         ({"batch_size": 190}, "187 unlabelled rows are left"),
         ({"query": "top"}, "unknown query"),
+        ({"weights": None}, "unknown weights"),
         ({"delta": 1.0}, "delta"),
         ({"label_smoothness": np.ones(3)}, r"label_smoothness must have shape \(200,\)"),
         ({"objective": "pac-bayes"}, "linear classifier"),

@@ -85,3 +85,5 @@ def test_a_checkpoint_of_format_1_opens(name, tmp_path):
     assert run.rows.tolist() == wanted["rows"] and len(oracle.calls) == (name == "stopped")
     assert run.bound.total == pytest.approx(wanted["bound"], abs=1e-4)
     np.testing.assert_allclose(run.params["w"], wanted["w"], atol=1e-4)
+    # The file now has the present format.
+    assert_same(certified(Oracle(fails_at=0), checkpoint=tmp_path), run)
