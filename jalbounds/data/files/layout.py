@@ -4,9 +4,9 @@ import re
 import statistics
 
 from jalbounds.data.cells import means_no_value
-from jalbounds.data.features.numbers import looks_like_number
 from jalbounds.data.files.table import name_key
 from jalbounds.data.labels.classes import fold
+from jalbounds.data.numerals import looks_like_number
 
 Row = list[str]
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from jalbounds.core.checks import warn
 from jalbounds.data.cells import TEXT
-from jalbounds.data.features.numbers import decimal_mark
 from jalbounds.data.files.layout import Row, find_header, is_footer, is_units_row
 from jalbounds.data.files.table import FORMATS_READ, Table, check_size, column_names
+from jalbounds.data.numerals import decimal_mark, parse_numeral
 
 HEAD_ROWS, FOOTER_ROWS = 60, 2
 _BLOCK_CELLS = 20_000
@@ -43,7 +43,7 @@ def table_of_rows(
     ):
         header, cells = header[:-1], cells[:-1]
     check_size(path, len(cells[0]), len(cells))
-    mark = decimal_mark(itertools.islice(itertools.chain.from_iterable(sample), 20_000))
+    mark = decimal_mark(map(parse_numeral, itertools.islice(itertools.chain.from_iterable(sample), 20_000)))
     return Table(path, column_names(header), tuple(cells), separator, mark)
 
 

@@ -28,8 +28,9 @@ from jalbounds.data.labels.classes import (
     spellings_by_class,
 )
 from jalbounds.data.labels.missing import is_missing
-from jalbounds.data.labels.quantities import Locate, Quantity, parse_quantity
+from jalbounds.data.labels.quantities import Locate, parse_quantity
 from jalbounds.data.labels.tags import ONE_CLASS, several_classes
+from jalbounds.data.numerals import Numeral
 
 # Whole numbers with more distinct values than this, or with hardly a repeat, are read as quantities.
 _MOST_NUMBERED_CLASSES = 20
@@ -85,7 +86,7 @@ class LabelRule(abc.ABC):
         """Whether two typed labels say the same."""
 
     @abc.abstractmethod
-    def parse(self, text: str) -> Quantity | None:
+    def parse(self, text: str) -> Numeral | None:
         """The number that a typed label spells, if any."""
 
     def all_numbers(self, texts: Iterable[str]) -> bool:
@@ -169,7 +170,7 @@ class _Undecided(LabelRule):
     def same(self, first: str, second: str) -> bool:
         return label_key(first) == label_key(second)
 
-    def parse(self, text: str) -> Quantity | None:
+    def parse(self, text: str) -> Numeral | None:
         # Only where the task says so is `5a` a number with a unit.
         return one if (one := parse_quantity(text)) and one.is_plain else None
 
@@ -247,7 +248,7 @@ class _Quantities(LabelRule):
         close = math.isclose(one.value, other.value, rel_tol=tolerance)
         return close and quantities.one_unit({one.unit, other.unit})
 
-    def parse(self, text: str) -> Quantity | None:
+    def parse(self, text: str) -> Numeral | None:
         return parse_quantity(text)
 
     def words_are_slips(self, texts: Collection[str]) -> bool:
