@@ -9,6 +9,7 @@ import openpyxl
 import pytest
 import xlsxwriter
 
+from jalbounds.data.files.read import read_table
 from tests.cli.desk import as_json, read_rows, refusal, run, write_rows
 from tests.cli.reviews import reviews, save_workbook
 
@@ -81,6 +82,16 @@ def test_json_objects_are_read_in_lines_or_in_an_array(tmp_path, name, text):
     (table := tmp_path / name).write_bytes(gzip.compress(text.encode()) if "gz" in name else text.encode())
     found = [(row["id"], row["size"], row["note"]) for row in exported(table)]
     assert found == [(str(one["id"]), str(one["size"]), one["note"]) for one in OBJECTS]
+
+
+@pytest.mark.parametrize("piece", [1, 2, 7, 50])
+def test_a_json_array_is_read_alike_wherever_its_pieces_end(tmp_path, monkeypatch, piece):
+    monkeypatch.setattr("jalbounds.data.files.json_rows._CHUNK", piece)
+    (table := tmp_path / "t.json").write_text(text := json.dumps(OBJECTS, indent=2) + "\n" * 99)
+    assert read_table(table).columns[0].tolist() == [str(one["id"]) for one in OBJECTS]
+    table.write_text(text + "[]")
+    with pytest.raises(ValueError, match="goes on after its array"):
+        read_table(table)
 
 
 @pytest.mark.parametrize(
@@ -192,6 +203,19 @@ def test_hidden_rows_are_read_and_counted(tmp_path):
     table = workbook(tmp_path / "t.xlsx", NOTES, hidden=[*range(10, 17), 90])
     assert re.search("7 hidden row.*line 12", run(*begin(table)).err)
     assert len(exported(workbook(table, NOTES))) == 60
+
+
+@pytest.mark.parametrize("height", ["0", "0.0"])
+def test_rows_of_no_height_are_hidden_too(tmp_path, height):
+    usual, table = workbook(tmp_path / "usual.xlsx", NOTES), tmp_path / "t.xlsx"
+    with zipfile.ZipFile(usual) as source, zipfile.ZipFile(table, "w") as flat:
+        for name in source.namelist():
+            text = (
+                source.read(name).decode().replace('<row r="5"', f'<row r="5" ht="{height}" customHeight="1"')
+            )
+            flat.writestr(name, text.replace('<row r="6"', '<row r="6" ht="0.75" customHeight="1"'))
+    with pytest.warns(UserWarning, match="1 hidden row.*line 5"):
+        assert len(read_table(table, "y")) == 60
 
 
 def test_a_column_with_a_few_cells_far_down_is_not_called_empty(tmp_path):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from jalbounds.core.checks import require
 from jalbounds.data.cells import TEXT
 from jalbounds.data.files import table
 from jalbounds.data.files.formats import LINES_SUFFIXES, OTHER_JSON, inner_suffix, open_bytes
@@ -29,7 +30,7 @@ class _Number(str):
 
 
 _DECODER = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number)
-_SPACE = re.compile(r"\s*")
+_MARK = re.compile(r"\s*(\S?)\s*")
 _CHUNK = 2**20
 
 
@@ -39,7 +40,7 @@ def read_json(path: Path, known_column: str | None, *, is_array: bool) -> Table:
     rows = entries = 0
     known = known_column and name_key(known_column)
     with io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig") as file:
-        for row in _Array(path, file) if is_array else _lines(path, file):
+        for row in (_array if is_array else _lines)(path, file):
             for name, value in row.items():
                 cells = columns.setdefault(name, [])
                 is_vector = isinstance(value, list) and name_key(name) != known
@@ -90,52 +91,30 @@ def _lines(path: Path, file: io.TextIOWrapper) -> Iterator[dict[str, Any]]:
         yield _as_object(row, f"line {number} of {path}")
 
 
-class _Array:
+def _array(path: Path, file: io.TextIOWrapper) -> Iterator[dict[str, Any]]:
     """An array's objects, read a piece at a time so that a file past a limit is refused early."""
-
-    def __init__(self, path: Path, file: io.TextIOWrapper) -> None:
-        self._path, self._file, self._text, self._at = path, file, "", 0
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        mark, number = self._take_mark(), 0
-        while mark == ("," if number else "["):
-            number += 1
-            yield _as_object(self._take_value(number), f"entry {number} of {self._path}")
-            mark = self._take_mark()
-        if mark != "]":
-            raise ValueError(f"after entry {number} of {self._path}, a comma is missing or it is cut short")
-        if self._take_mark():
-            raise ValueError(f"{self._path} goes on after its array; put all rows in one")
-
-    def _read_on(self) -> bool:
-        rest = self._text[self._at :]
-        self._text, self._at = rest + self._file.read(max(_CHUNK, len(rest))), 0
-        return len(self._text) > len(rest)
-
-    def _skip_space(self) -> None:
-        while True:
-            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._read_on():
-                return
-
-    def _take_mark(self) -> str:
-        self._skip_space()
-        mark = self._text[self._at : self._at + 1]
-        self._at += len(mark)
-        return mark
-
-    def _take_value(self, number: int) -> Any:
-        self._skip_space()
-        while True:
+    text, at, number = "", 0, 1
+    while True:
+        mark, error = _MARK.match(text, at), None
+        assert mark is not None
+        if mark[1] == ("," if number > 1 else "["):
             try:
-                value, self._at = _DECODER.raw_decode(self._text, self._at)
-            except (ValueError, RecursionError) as error:
-                where = f"in entry {number}"
-                check_row_length(self._path, len(self._text) - self._at, where, "shorten or correct it")
-                if not self._read_on():
-                    return error
+                row, at = _DECODER.raw_decode(text, mark.end())
+            except (ValueError, RecursionError) as caught:
+                error = caught
             else:
-                return value
+                yield _as_object(row, f"entry {number} of {path}")
+                number += 1
+                continue
+        # The piece may end in the midst of an entry, or of the spaces around it.
+        if (error or mark.end() == len(text)) and (more := file.read(max(_CHUNK, len(text) - at))):
+            check_row_length(path, len(text) - at, f"in entry {number}", "shorten or correct it")
+            text, at = text[at:] + more, 0
+            continue
+        if error:
+            _as_object(error, f"entry {number} of {path}")
+        require(mark[1] == "]", f"after entry {number - 1} of {path}, a comma is missing or it is cut short")
+        return require(mark.end() == len(text), f"{path} goes on after its array; put all rows in one")
 
 
 def _as_object(row: Any, place: str) -> dict[str, Any]:

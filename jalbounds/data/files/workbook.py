@@ -25,7 +25,7 @@ from jalbounds.data.files.table import Table, check_row_length, check_size, name
 _MOST_BYTES = 2**31
 """Once unpacked; and of the cells' text, which a workbook may share between cells."""
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+(\d+):[A-Z]+(\d+))"')
-_HIDDEN = re.compile(rb'[<:]row(?=[^>]* (?:hidden="(?:1|true)"|ht="0"))[^>]* r="(\d+)"')
+_HIDDEN = re.compile(rb'[<:]row(?=[^>]* (?:hidden="(?:1|true)"|ht="0(?:\.0*)?"))[^>]* r="(\d+)"')
 _IN_NAMES = re.compile("_x000D_|_x005F_")
 
 
@@ -109,8 +109,7 @@ def _survey(path: Path, part: str) -> tuple[list[tuple[str, int, int]], set[int]
             check_row_length(path, unended, "in one row, once unpacked", "use a part of it")
             check_size(path, rows - HEAD_ROWS, max(cells // (rows + 1), 1))
             text, end = end + chunk, chunk[-512:]
-            if b"hidden" in text:
-                hidden.update(map(int, _HIDDEN.findall(text)))
+            hidden.update(map(int, _HIDDEN.findall(text)))
             merged += [(found[1].decode(), int(found[2]), int(found[3])) for found in _MERGED.finditer(text)]
             has_formulas = has_formulas or re.search(rb"[<:]f[ >]", text) is not None
     return merged, hidden, has_formulas
