@@ -37,7 +37,8 @@ from jalbounds.core.terms.labelled import gather
 from jalbounds.core.terms.terms import Terms
 from jalbounds.data.arrays import TableLike, to_numpy
 from jalbounds.data.features.scaling import Standardiser, moderate
-from jalbounds.data.groups.search import groups_of, without_column
+from jalbounds.data.frames import parsed, without_column
+from jalbounds.data.groups.search import groups_of
 from jalbounds.data.labels.missing import Mark
 
 _RADII = (0.3, 1.0, 3.0)
@@ -97,7 +98,8 @@ def evaluate(
     """
     check_delta(delta)
     y_range = stated_range(y_max, y_range)
-    X = without_column(X, (found := groups_of(X, groups)).column)
+    found = groups_of(X := parsed(X), groups)
+    X = without_column(X, found.column)
     slopes = to_numpy(label_smoothness).astype(float)
     units_of = "label_smoothness" if np.isfinite(slopes).any() else None
     pool = read_pool(X, y, task, setting, y_range, missing_label, units_of)

@@ -85,8 +85,9 @@ def read_pool(
     require(y_range is None, "a Setting states its own y_max, so give no other range")
     every = tuple(range(own.n_classes or 0))
     require(set(targets.classes) <= set(every), f"this setting's classes are {every}, got {targets.classes}")
-    as_given: dict[str, Any] = {"y": targets.rule.decode(targets.y, targets.classes).astype(float), "classes": every}
-    return LabelledPool(**vars(targets) | as_given, x=x[:], encoding=encoding)
+    given = targets.rule.decode(targets.y, targets.classes).astype(float)
+    targets = dataclasses.replace(targets, y=given, classes=every)
+    return LabelledPool(**vars(targets), x=x[:], encoding=encoding)
 
 
 def within_range(targets: Targets, y_range: tuple[float, float] | None) -> dict[str, Any]:

@@ -9,12 +9,17 @@ import scipy.sparse
 from jalbounds.core.checks import require, warn
 from jalbounds.data.arrays import TableLike, check_finite, spaced, to_numpy
 from jalbounds.data.features.codes import Code, code_of, encode
-from jalbounds.data.features.columns import Column, read_cells
+from jalbounds.data.features.columns import Column
 from jalbounds.data.features.encoding import Encoding
 from jalbounds.data.features.sparse import MOST_COLUMNS, Reduction, as_sparse, check_sparse, is_reduced
 from jalbounds.data.features.text import read_text
-from jalbounds.data.frames import frame_keys, frame_names, named_cells, number_matrix, position_names
-from jalbounds.data.labels.missing import is_missing
+from jalbounds.data.frames import (
+    Frame,
+    frame_keys,
+    number_matrix,
+    parsed,
+    position_names,
+)
 from jalbounds.data.large import MOST_SURVEYED_ROWS, LargeMatrix, Matrix, is_large
 
 
@@ -31,7 +36,8 @@ def read_features(
     """The encoding that the commands would give a file with these cells, and the finite features of `X`.
 
     Args:
-        X: an array, a sparse matrix, a frame or a list of texts. A large array stays where it lies.
+        X: an array, a sparse matrix, a frame, a list of texts, or what `parsed` made of one of these. A
+            large array stays where it lies.
         rows: a mask of the rows that may shape the encoding, so that rows for an audit shape nothing.
         encoder: a sentence encoder for text, in place of TF-IDF.
         gaps: whether a bare array may hold NaN. A frame's gaps are always filled, with a warning.
@@ -53,16 +59,17 @@ def read_features(
         seen = np.arange(len(large)) if rows is None else np.flatnonzero(rows)
         encoding = _of_numbers(large[spaced(seen, MOST_SURVEYED_ROWS)], None, None, describe=describe or gaps)
         return encoding, large.then(encoding) if gaps else large
+    X = parsed(X)
     if units_of:
         advice = f"{units_of} speaks of the columns of X as they stand, so leave it out, or encode X yourself"
         x = read_numbers(X, "X", advice)
-        return _of_numbers(x, frame_names(X), rows, describe=describe), x
-    if (matrix := number_matrix(X)) is not None:
-        # A plain matrix holds nothing but features.
-        check_finite(matrix, "X", gaps=gaps or bool(frame_keys(X)))
-        encoding = _of_numbers(matrix, None, rows, describe=describe or bool(np.isnan(matrix).any()))
-        return encoding, np.array(encoding(matrix))
-    return _of_table(X, rows, encoder)
+        return _of_numbers(x, X.names if isinstance(X, Frame) else None, rows, describe=describe), x
+    if isinstance(X, Frame):
+        return _of_frame(X, rows, encoder)
+    # A plain matrix holds nothing but features.
+    check_finite(x := np.array(number_matrix(X)), "X", gaps=gaps or bool(frame_keys(X)))
+    encoding = _of_numbers(x, None, rows, describe=describe or bool(np.isnan(x).any()))
+    return encoding, encoding(x)
 
 
 def read_columns(values: TableLike, rows: int, name: str, scale: str | None = None) -> Matrix:
@@ -81,20 +88,15 @@ def read_columns(values: TableLike, rows: int, name: str, scale: str | None = No
 
 def read_numbers(X: TableLike, name: str, advice: str | None = None) -> np.ndarray:
     """The columns as they stand, which must hold finite numbers."""
-    sparse = as_sparse(X)
-    x = to_numpy(X) if sparse is None else sparse @ np.eye(sparse.shape[-1])
-    require(x.ndim == 2, f"{name} must have shape (rows, features), got shape {x.shape}")
-    require(x.size > 0, f"{name} is empty: it has shape {x.shape}")
-    if x.dtype.kind not in "fiub":
-        x = np.where(is_missing(x), np.nan, x.astype(object))
-        for position, column in enumerate(frame_keys(X) or range(x.shape[1])):
-            try:
-                x[:, position] = x[:, position].astype(float)
-            except (TypeError, ValueError):
-                raise ValueError(
-                    f"column {column!r} of {name} is not numeric; {advice or 'encode or drop it'}"
-                ) from None
-    x = x if x.dtype in (np.float32, np.float64) else x.astype(float)
+    if isinstance(X := parsed(X, name), Frame):
+        for column in X.columns:
+            is_numeric = column.categories is None and column.first_text is None
+            require(
+                is_numeric,
+                f"column {column.name!r} of {name} is not numeric; {advice or 'encode or drop it'}",
+            )
+        X = np.column_stack([column.values for column in X.columns])
+    x = np.asarray(number_matrix(X, name))
     check_finite(x, name, gaps=False, advice=advice or "features must be finite")
     return x
 
@@ -123,14 +125,13 @@ def _of_numbers(
     return Encoding(len(codes), names, codes)
 
 
-def _of_table(X: TableLike, rows: np.ndarray | None, encoder: str | None) -> tuple[Encoding, np.ndarray]:
-    names, cells = named_cells(X)
-    called = names or position_names(len(cells))
-    name, count = collections.Counter(called).most_common(1)[0]
+def _of_frame(frame: Frame, rows: np.ndarray | None, encoder: str | None) -> tuple[Encoding, np.ndarray]:
+    name, count = collections.Counter(column.name for column in frame.columns).most_common(1)[0]
     require(count == 1, f"X has several columns named {name!r}; rename them")
-    columns = [read_cells(*pair, None) for pair in zip(called, cells, strict=True)]
-    seen = np.ones(len(cells[0]), bool) if rows is None else rows
-    features = encode(columns, seen, {}, functools.partial(read_text, encoder=encoder))
+    seen = np.ones(len(frame), bool) if rows is None else rows
+    features = encode(frame.columns, seen, {}, functools.partial(read_text, encoder=encoder))
     if dropped := [f"{name} ({why})" for name, why in features.left_out.items() if why != "constant"]:
         warn(f"these columns are left out: {', '.join(dropped)}")
-    return Encoding(len(cells), names, features.codes, balance=features.balance), features.values
+    return Encoding(
+        len(frame.columns), frame.names, features.codes, balance=features.balance
+    ), features.values

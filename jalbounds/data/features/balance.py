@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from jalbounds.data.features.numbered import is_numbered
-from jalbounds.data.features.scaling import surveyed, tame
+from jalbounds.data.features.scaling import tame
+from jalbounds.data.large import surveyed
 
 _FARTHEST, _WORDS_A_COLUMN = 6.0, 2.0
 

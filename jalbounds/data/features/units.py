@@ -9,8 +9,8 @@ import itertools
 
 import numpy as np
 
-from jalbounds.data.features.scaling import surveyed
 from jalbounds.data.features.usual import FEWEST_KNOWN, Usual
+from jalbounds.data.large import surveyed
 
 _FEWEST, _FEWEST_FOR_SMALL_FACTOR, _MOST_PAIRED = 10, 25, 40
 _MOST_OVERLAP, _LARGE_FACTOR = 0.25, 30.0

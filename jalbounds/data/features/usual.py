@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from jalbounds.data.features.columns import Column
-from jalbounds.data.features.scaling import surveyed
+from jalbounds.data.large import surveyed
 
 LEVELS = (1 - np.cos(np.linspace(0, np.pi, 41))) / 2
 """Those of `Usual.quantiles`. They lie closest in the tails."""

@@ -1,16 +1,31 @@
 """Find equal rows, and tell copies from the equal rows that independent draws give."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jalbounds.data.arrays import spaced
-from jalbounds.data.features.scaling import surveyed
 from jalbounds.data.groups.partition import Groups
-from jalbounds.data.large import Matrix, in_blocks
+from jalbounds.data.large import Matrix, in_blocks, surveyed
 
 _TESTED, _MOST_COLUMNS = 512, 64
 _CORRELATION, _SURPRISE = 3.0, 1e-3
 """Columns are not independent, so a row may be this many times as common as their product says."""
 _USUAL_INDICATOR = 0.65
+
+
+class EqualRows(NamedTuple):
+    """The sets of equal rows of a matrix."""
+
+    first: np.ndarray
+    """Each set's first row."""
+    sets: np.ndarray
+    """Each row's set."""
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, x: Matrix) -> "EqualRows":
+        return cls(*np.unique(hash_rows(x), return_index=True, return_inverse=True, return_counts=True)[1:])
 
 
 def hash_rows(x: Matrix) -> np.ndarray:
@@ -27,10 +42,9 @@ def hash_cells(block: np.ndarray) -> np.ndarray:
     return bits ^ (bits >> np.uint64(29))
 
 
-def exact_copies(x: Matrix, basis: str) -> Groups:
+def exact_copies(x: Matrix, equal: EqualRows, basis: str) -> Groups:
     """The sets of equal rows, unless independent draws explain most of those sets."""
-    hashes = hash_rows(x)
-    _, first, counts = np.unique(hashes, return_index=True, return_counts=True)
+    first, sets, counts = equal
     tested = spaced(np.flatnonzero(counts > 1), _TESTED)
     if len(tested):
         rows = x[first[tested]]
@@ -38,7 +52,7 @@ def exact_copies(x: Matrix, basis: str) -> Groups:
         if explained.mean() < 0.5 and x.shape[1] <= _MOST_COLUMNS:
             explained |= _have_near_misses(x, rows, counts[tested])
         if explained.mean() < 0.5:
-            return Groups.of(hashes, basis)
+            return Groups.of(sets, basis)
     return Groups.of_single_rows(len(x))
 
 

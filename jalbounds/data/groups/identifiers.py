@@ -42,9 +42,8 @@ def counts_repeats(column: Column) -> bool:
 
 def by_column(column: Column, *, stated: bool = False) -> Groups:
     """Rows with one value belong together. A row with an empty cell stands alone."""
-    codes = np.unique(column.values, return_inverse=True)[1]
-    keys = np.where(column.gaps, -1 - np.arange(len(codes)), codes)
-    return Groups.of(keys, f"rows with the same {column.name!r}", stated=stated, column=column.name)
+    basis = f"rows with the same {column.name!r}"
+    return Groups.of(column.values, basis, stated=stated, column=column.name, alone=column.gaps)
 
 
 def by_identifier(columns: Sequence[Column], rows: int, nearest: Nearest) -> Groups:
@@ -53,38 +52,25 @@ def by_identifier(columns: Sequence[Column], rows: int, nearest: Nearest) -> Gro
     A person's or an item's counts by its name. Any other column counts if the features give its value away,
     since only then can a model learn its groups by heart. Of several, one that they give away comes first.
     """
-    found: list[tuple[bool, bool, bool, int, int, Groups]] = []
+    # With each: whether the features hide it, and whether it is a person's.
+    found: list[tuple[Groups, bool, bool]] = []
     unnamed = []
     for column in columns:
         name, values = name_words(column.name), column.values[~column.gaps]
-        if (
-            column.is_date
-            or column.entries
-            or not len(values)
-            or not (np.isfinite(values) & (values == np.floor(values))).all()
-        ):
+        is_whole = len(values) > 0 and (np.isfinite(values) & (values == np.floor(values))).all()
+        if column.is_date or column.entries or not is_whole:
             continue
         is_person = bool(_OF_PERSON.fullmatch(name))
         is_named = is_person or bool(_OF_THING.fullmatch(name))
         kinds = len(np.unique(values))
         if is_named and kinds >= (_FEWEST_CODES if _holds_codes(column) else _FEWEST_OTHERS):
             if groups := by_column(_tidied(column)):
-                is_hidden = _shown_by_features(groups, nearest(column, None)) < _ALIKE
-                found.append(
-                    (
-                        is_hidden,
-                        groups.count < _FEWEST_OTHERS,
-                        not is_person,
-                        groups.count,
-                        len(found),
-                        groups,
-                    )
-                )
+                found.append((groups, _shown_by_features(groups, nearest(column, None)) < _ALIKE, is_person))
         elif (_FEWEST_KEYS if _OF_ANYTHING.fullmatch(name) else _FEWEST_OTHERS) <= kinds <= 0.9 * len(values):
             unnamed.append(column)
-    for groups in _given_away(unnamed, nearest):
-        found.append((False, groups.count < _FEWEST_OTHERS, True, groups.count, len(found), groups))
-    return min(found)[-1] if found else Groups.of_single_rows(rows)
+    found += [(groups, False, False) for groups in _given_away(unnamed, nearest)]
+    found.sort(key=lambda one: (one[1], one[0].count < _FEWEST_OTHERS, not one[2], one[0].count))
+    return found[0][0] if found else Groups.of_single_rows(rows)
 
 
 def _given_away(columns: list[Column], nearest: Nearest) -> list[Groups]:

@@ -7,10 +7,11 @@ Distances are shares of the usual distance between two rows, and no matrix of al
 
 import numpy as np
 
-from jalbounds.data.features.scaling import surveyed, tame
-from jalbounds.data.groups.equal import hash_rows, spaced
+from jalbounds.data.arrays import spaced
+from jalbounds.data.features.scaling import tame
+from jalbounds.data.groups.equal import EqualRows
 from jalbounds.data.groups.partition import Groups, components
-from jalbounds.data.large import Matrix, in_blocks
+from jalbounds.data.large import Matrix, in_blocks, surveyed
 
 _MOST_DIMENSIONS, _CELLS_AT_ONCE, _PAIRS_A_ROUND = 64, 2**22, 2**28
 _FEWEST_PROBES, _MOST_PROBES, _SMALLEST_BLOCK, _ROUNDS = 256, 1024, 256, 6
@@ -24,17 +25,16 @@ _TIGHT, _LARGEST_TIGHT_SHARE = 0.07, 1 / 7
 _LARGEST_SHARE, _EMPTY_RING, _FEWEST_ISOLATED = 1 / 12, 0.4, 16
 
 
-def near_copies(x: Matrix, basis: str, *, is_text: bool = False) -> Groups:
+def near_copies(x: Matrix, equal: EqualRows, basis: str, *, is_text: bool = False) -> Groups:
     """The clusters of near copies among the rows of `x`. A text's columns share one unit."""
-    _, first, equal_to = np.unique(hash_rows(x), return_index=True, return_inverse=True)
-    if len(first) < 2 * _FEWEST_ISOLATED or x.shape[1] < 2:
+    if len(equal.first) < 2 * _FEWEST_ISOLATED or x.shape[1] < 2:
         return Groups.of_single_rows(len(x))
     rng = np.random.default_rng(0)
-    points = _points(x, first, rng, each_column=not is_text)
+    points = _points(x, equal.first, rng, each_column=not is_text)
     radius = _gap(points, is_text=is_text)
     if radius is None:
         return Groups.of_single_rows(len(x))
-    return Groups.of(linked(points, radius, rng)[equal_to], basis)
+    return Groups.of(linked(points, radius, rng)[equal.sets], basis)
 
 
 def nearest_rows(x: Matrix, apart: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -31,8 +31,18 @@ class Groups:
     """If rows were set aside before these groups were known: the codes of those that it went by."""
 
     @classmethod
-    def of(cls, keys: np.ndarray, basis: str, *, stated: bool = False, column: str | None = None) -> "Groups":
-        """Rows with equal `keys` belong together."""
+    def of(
+        cls,
+        keys: np.ndarray,
+        basis: str,
+        *,
+        stated: bool = False,
+        column: str | None = None,
+        alone: np.ndarray | None = None,
+    ) -> "Groups":
+        """Rows with equal `keys` belong together, but for those in the mask `alone`."""
+        if alone is not None:
+            keys = np.where(alone, -1 - np.arange(len(keys)), np.unique(keys, return_inverse=True)[1])
         _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
         if len(first) == len(keys):
             return cls.of_single_rows(len(keys), stated=stated)

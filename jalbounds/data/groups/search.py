@@ -7,13 +7,11 @@ import numpy as np
 import scipy.sparse
 
 from jalbounds.core.checks import require, warn
-from jalbounds.data.arrays import TableLike, count_rows, to_numpy
-from jalbounds.data.cells import TEXT
-from jalbounds.data.features.columns import FREE_TEXT, OWN_PREFIX, Column, read_cells, why_left_out
-from jalbounds.data.features.scaling import surveyed
+from jalbounds.data.arrays import TableLike, count_rows, spaced, to_numpy
+from jalbounds.data.features.columns import FREE_TEXT, OWN_PREFIX, Column, why_left_out
 from jalbounds.data.features.sparse import as_sparse, check_sparse, is_reduced
-from jalbounds.data.frames import named_cells
-from jalbounds.data.groups.equal import exact_copies, spaced
+from jalbounds.data.frames import Frame, columns_of, index_names, number_matrix, parsed, without_column
+from jalbounds.data.groups.equal import EqualRows
 from jalbounds.data.groups.identifiers import by_column, by_identifier, counts_repeats
 from jalbounds.data.groups.near import near_copies, nearest_rows
 from jalbounds.data.groups.partition import Groups
@@ -21,10 +19,12 @@ from jalbounds.data.groups.shared import only, with_shared_cells
 from jalbounds.data.groups.texts import folded, text_copies
 from jalbounds.data.labels.classes import label_key
 from jalbounds.data.labels.missing import is_missing
-from jalbounds.data.large import LargeMatrix, Matrix, is_large
+from jalbounds.data.large import LargeMatrix, Matrix, is_large, surveyed
 
 GROUP = f"{OWN_PREFIX}group"
 """The column in which an export carries its loop's groups."""
+
+__all__ = ["columns_of", "without_column"]
 
 _COPIES = "copies and near copies of a row"
 _MOST_COMPARED, _MANY_VALUES, _FEW_ENTRIES = 8192, 0.4, 3
@@ -43,27 +43,10 @@ def groups_of(X: TableLike, groups: TableLike | str | bool | None) -> Groups:
         return Groups.of_single_rows(rows, stated=True)
     if not isinstance(groups, str | int):
         return stated_groups(groups, rows)
-    named = [column for column in [*(columns_of(X) or ()), *_index_columns(X)] if column.name == str(groups)]
+    frame = _as_frame(X)
+    named = [one for one in ([*frame.columns, *frame.index] if frame else ()) if one.name == str(groups)]
     require(bool(named), f"groups names the column {groups!r}, which X does not have")
     return stated_column(named[0])
-
-
-def without_column(X: TableLike, name: str | None) -> TableLike:
-    """A frame without the column that names its groups, unless that is its only one."""
-    names = list(getattr(X, "column_names", getattr(X, "columns", [])))
-    if name is None or name not in names or len(names) < 2:
-        return X
-    return X.drop(columns=name) if hasattr(X, "iloc") else X.drop(name)
-
-
-def columns_of(X: TableLike) -> list[Column] | None:
-    """The columns of a frame or of texts, as the commands read them. None for a plain matrix of numbers."""
-    if is_reduced(X) or is_large(X):
-        return None
-    names, cells = named_cells(X)
-    if names is None and not _index_names(X) and all(column.dtype != TEXT for column in cells):
-        return None
-    return [read_cells(*pair, None) for pair in zip(names or map(str, range(len(cells))), cells, strict=True)]
 
 
 def stated_groups(groups: TableLike, rows: int) -> Groups:
@@ -126,12 +109,14 @@ def find_in_columns(columns: Sequence[Column], rows: int, others: Sequence[Colum
 
 def find_in_matrix(x: Matrix) -> Groups:
     """In numbers alone. The rows are read a block at a time."""
-    groups = with_shared_cells(x, exact_copies(x, _COPIES), _COPIES)
+    groups = with_shared_cells(x, equal := EqualRows.of(x), _COPIES)
     # Noise gives a measurement many values, while a count or a category may differ freely between copies.
     sample = surveyed(x)
     varied = np.flatnonzero([len(np.unique(column)) > _MANY_VALUES * len(sample) for column in sample.T])
-    measured = only(x, varied) if max(2, x.shape[1] / 2) <= len(varied) < x.shape[1] else x
-    return _without_common_rows(groups.joined(near_copies(measured, _COPIES)), x)
+    measured = x
+    if max(2, x.shape[1] / 2) <= len(varied) < x.shape[1]:
+        equal = EqualRows.of(measured := only(x, varied))
+    return _without_common_rows(groups.joined(near_copies(measured, equal, _COPIES)), x)
 
 
 def _side_by_side(columns: list[np.ndarray], rows: int) -> LargeMatrix:
@@ -147,31 +132,25 @@ def _side_by_side(columns: list[np.ndarray], rows: int) -> LargeMatrix:
 def _found_in(X: TableLike) -> Groups:
     if is_reduced(X):
         return _in_sparse(as_sparse(X))
-    columns = columns_of(X)
-    if columns is not None:
-        return find_in_columns(columns, count_rows(X), _index_columns(X))
-    matrix = as_sparse(X)
-    x = X if is_large(X) else to_numpy(X) if matrix is None else matrix.toarray()
+    if frame := _as_frame(X):
+        return find_in_columns(frame.columns, len(frame), frame.index)
+    x = X if is_large(X) else np.asarray(number_matrix(X))
     return find_in_matrix(LargeMatrix(x, x.shape[1]))
 
 
-def _index_names(X: TableLike) -> list[str]:
-    return [name for name in getattr(getattr(X, "index", None), "names", ()) if name is not None]
-
-
-def _index_columns(X: TableLike) -> list[Column]:
-    """The named levels of a pandas index, which often hold the identifier."""
-    names = _index_names(X)
-    return (columns_of(X.index.to_frame(index=False)[names]) or []) if names else []
+def _as_frame(X: TableLike) -> Frame | None:
+    """None for a plain matrix of numbers, unless it has an index that may hold the identifier."""
+    X = Frame.of(X) if index_names(X) and not is_reduced(X) else parsed(X)
+    return X if isinstance(X, Frame) else None
 
 
 def _in_sparse(matrix: scipy.sparse.sparray) -> Groups:
     check_sparse(matrix, "X")
     rows = scipy.sparse.csr_array(matrix, dtype=float)
-    codes = find_in_matrix(folded(rows)).codes
     # A row of a few indicators is a few categories, which independent draws repeat.
-    few = (rows != 0).sum(axis=1) <= _FEW_ENTRIES
-    return Groups.of(np.where(few, -1 - np.arange(len(codes)), codes), _COPIES)
+    return Groups.of(
+        find_in_matrix(folded(rows)).codes, _COPIES, alone=(rows != 0).sum(axis=1) <= _FEW_ENTRIES
+    )
 
 
 def _without_common_rows(groups: Groups, x: Matrix | None = None) -> Groups:
@@ -194,7 +173,7 @@ def _without_common_rows(groups: Groups, x: Matrix | None = None) -> Groups:
             f"{apart.sum():,} rows repeat {len(common)} common row(s), such as row {apart.argmax()}, and "
             "count as independent draws; if they are copies, name the groups with groups= or --group"
         )
-    return Groups.of(np.where(apart, -1 - np.arange(rows), groups.codes), groups.basis, column=groups.column)
+    return Groups.of(groups.codes, groups.basis, column=groups.column, alone=apart)
 
 
 def _holds_defaults(row: np.ndarray, others: np.ndarray) -> bool:

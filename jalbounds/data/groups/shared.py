@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from jalbounds.data.features.scaling import surveyed
-from jalbounds.data.groups.equal import exact_copies, hash_cells, hash_rows
+from jalbounds.data.groups.equal import EqualRows, exact_copies, hash_cells, hash_rows
 from jalbounds.data.groups.near import linked
 from jalbounds.data.groups.partition import Groups
-from jalbounds.data.large import LargeMatrix, Matrix, in_blocks
+from jalbounds.data.large import LargeMatrix, Matrix, in_blocks, surveyed
 
 _SHARED = "rows that are equal in most columns"
 _COMPARISONS, _FEWEST_PROBES, _MOST_PROBES = 2**28, 16, 128
@@ -21,9 +20,9 @@ def only(x: Matrix, columns: np.ndarray) -> LargeMatrix:
     return large.then(lambda rows: rows[:, columns])
 
 
-def with_shared_cells(x: Matrix, copies: Groups, basis: str) -> Groups:
-    """`copies`, joined with the rows that are equal in the columns that stay the same among close rows."""
-    sample = surveyed(x)
+def with_shared_cells(x: Matrix, equal: EqualRows, basis: str) -> Groups:
+    """The exact copies, joined with the rows that are equal in the columns that close rows share."""
+    sample, copies = surveyed(x), exact_copies(x, equal, basis)
     counts = [np.unique(column, return_counts=True)[1] for column in sample.T]
     # What it tells that two rows agree in a column, in nats.
     weights = np.array([-np.log(np.sum((some / len(sample)) ** 2)) for some in counts])
@@ -35,10 +34,11 @@ def with_shared_cells(x: Matrix, copies: Groups, basis: str) -> Groups:
     varied = np.setdiff1d(np.flatnonzero(weights), steady)
     enough = len(steady) >= max(_FEWEST_COLUMNS, _STEADY_COLUMNS * (len(steady) + len(varied)))
     if enough and len(varied) and _belong_to_subjects(sample, steady, varied):
-        distinct = np.sort(np.unique(hash_rows(x), return_index=True)[1])
-        if exact_copies(only(x, steady)[distinct], basis).matter:
-            copies = copies.joined(Groups.of(hash_rows(only(x, steady)), _SHARED))
-            return _with_stragglers(x, steady, weights, copies)
+        distinct = only(x, steady)[np.sort(equal.first)]
+        if exact_copies(distinct, among := EqualRows.of(distinct), basis).matter:
+            # A row is equal in these columns to the first of its set.
+            subjects = among.sets[np.argsort(np.argsort(equal.first))][equal.sets]
+            return _with_stragglers(x, steady, weights, copies.joined(Groups.of(subjects, _SHARED)))
     close = agree @ weights >= _CLOSE * weights.sum()
     improbable = weights.sum() >= 4 * np.log(len(x)) and enough and not len(varied)
     if (copies.matter and close.any()) or (improbable and close.mean() >= 0.5):
@@ -76,14 +76,10 @@ def _with_stragglers(
     x: Matrix, columns: np.ndarray, weights: np.ndarray, groups: Groups, basis: str = ""
 ) -> Groups:
     """Join the rows that differ in only a few of these `columns`, as a gap or an edit makes them."""
-    _, first, equal_to = np.unique(
-        hash_rows(cells := only(x, columns)), return_index=True, return_inverse=True
-    )
+    first, equal_to, _ = EqualRows.of(cells := only(x, columns))
     sizes = np.sqrt(weights[columns] / (2 * _PLACES_A_CELL * weights[columns].sum()))
-    points, step = (
-        np.empty((len(first), _DIMENSIONS), np.float32),
-        2**20 // max(len(columns), _DIMENSIONS) + 1,
-    )
+    points = np.empty((len(first), _DIMENSIONS), np.float32)
+    step = 2**20 // max(len(columns), _DIMENSIONS) + 1
     for start in range(0, len(first), step):
         rows = first[start : start + step]
         # Each value stands for a direction of its own, so that a distance counts the cells that differ.

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from jalbounds.data.features.columns import Column
-from jalbounds.data.groups.equal import hash_rows
+from jalbounds.data.groups.equal import EqualRows
 from jalbounds.data.groups.near import near_copies
 from jalbounds.data.groups.partition import Groups
 
@@ -25,8 +25,7 @@ def text_copies(column: Column) -> Groups:
     if sum(count > 1 for count in words.values()) >= _FEWEST_WORDS:
         found += _alike(texts, basis, token_pattern=r"\w+")
         found += _alike(texts, basis, analyzer="char_wb", ngram_range=(3, 3))
-    codes = functools.reduce(Groups.joined, found).codes[column.values]
-    return Groups.of(np.where(column.gaps, -1 - np.arange(len(codes)), codes), basis)
+    return Groups.of(functools.reduce(Groups.joined, found).codes[column.values], basis, alone=column.gaps)
 
 
 def _alike(texts: list[str], basis: str, **terms: object) -> list[Groups]:
@@ -35,10 +34,10 @@ def _alike(texts: list[str], basis: str, **terms: object) -> list[Groups]:
 
     # What stands in only one text joins none.
     vectors = folded(TfidfVectorizer(min_df=2, binary=True, **terms).fit_transform(texts))
-    keys = np.where(vectors.any(axis=1), hash_rows(vectors), np.arange(len(texts), dtype=np.uint64))
-    same = Groups.of(keys, basis)
+    equal = EqualRows.of(vectors)
+    same = Groups.of(equal.sets, basis, alone=np.count_nonzero(vectors, axis=1) == 0)
     # A few forms that differ only in their numbers are a table's wording, and no copies.
-    return [near_copies(vectors, basis, is_text=True)] + [same] * (
+    return [near_copies(vectors, equal, basis, is_text=True)] + [same] * (
         same.matter and same.count >= _FEWEST_TEXTS
     )
 
