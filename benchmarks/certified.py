@@ -61,26 +61,26 @@ def binomial(wrong: np.ndarray, labels: int) -> float:
 
 
 def replayed(run: jb.CertifiedRun, wrong: np.ndarray, labels: int) -> list[float]:
-    """The mean bound of the prior's mean over fresh passes, which takes the luck out of a comparison.
+    """The mean bound of the prior's mean over fresh certifying samples, for a comparison with less noise.
 
-    With the run's chances, with uniform ones, and by the binomial. Rows are drawn from those of the pass.
+    With the run's chances, with uniform ones, and by the binomial. Rows are drawn from the certifying rows.
     """
     guesses, rows, rng = run.evidence["guesses"], len(wrong), np.random.default_rng(0)
     uniform, found = fit_rule(guesses, rows, labels, DELTA, False), []
     rules = (run.evidence["chances"], run.evidence["bet"]), (np.asarray(uniform(guesses)), uniform.bet)
     for _ in range(REPLAYS):
-        at, luck, bounds = rng.integers(rows, size=rows), rng.random(rows), []
+        at, uniforms, bounds = rng.integers(rows, size=rows), rng.random(rows), []
         for chances, bet in rules:
-            coins = luck < chances[at]
+            asked = uniforms < chances[at]
             options = {
                 "guesses": guesses[at],
                 "centre": run.evidence["centre"],
                 "delta": DELTA,
                 "log_ratio": 0.0,
             }
-            passed = np.cumsum(coins) - coins < labels
+            reached = np.cumsum(asked) - asked < labels
             bounds.append(
-                jb.weighted_pac_bayes(wrong[at], chances[at], coins, bet, counts=passed, **options).total
+                jb.weighted_pac_bayes(wrong[at], chances[at], asked, bet, counts=reached, **options).total
             )
         found.append([*bounds, binomial(wrong[at], labels)])
     return np.mean(found, axis=0).tolist()
@@ -94,7 +94,7 @@ def main(folder: str, network: str = "dense", seeds: str = "3") -> None:
         options = {"steps": 6000}
     print_machine()
     print_header(
-        *("seed", "bound", "test error", "error on the pass", "KL", "seconds", "peak GB"),
+        *("seed", "bound", "test error", "error on certifying rows", "KL", "seconds", "peak GB"),
         *("random rows, binomial", "their test error", "picked rows, binomial", "random rows, our bound"),
         *("replayed: learned chances", "uniform chances", "binomial"),
     )

@@ -15,38 +15,38 @@ import jalbounds as jb
 from benchmarks.coverage_problems import LINE, ROWS, Case, Outcome, chance_of_one
 from jalbounds.learning.networks import fit_rule
 
-PASSED, LABELS, DRAWS = 800, 200, 10
+ROWS, LABELS, DRAWS = 800, 200, 10
 PRIOR = jb.GaussianPrior(np.float32(20 * LINE), 1.0)
-GUESSES = {
+PREDICTED = {
     "label noise": np.float32(np.minimum(chance_of_one(LINE), 1 - chance_of_one(LINE))),
     "sure and wrong": np.float32(np.where(np.abs(LINE) > 0.6, 0.002, 0.2)),
 }
 PROBLEMS = {
     "label noise": chance_of_one(LINE),
-    # The errors are where the guesses expect none, so the rows that have them are seldom asked for.
+    # The errors are where the predictions expect none, so the rows that have them are seldom asked for.
     "sure and wrong": np.where(np.abs(LINE) > 0.6, np.where(LINE > 0, 0.1, 0.9), LINE > 0),
 }
 
 
 def weighted(problem: str, form: str, pull: float, trials: int, delta: float, *, fault: str = "") -> Outcome:
-    """The posterior moves each score by `pull` towards every label that the pass gave its point."""
-    guessed = GUESSES[problem]
-    rule, ones = fit_rule(guessed, PASSED, LABELS, delta, True), jnp.asarray(PROBLEMS[problem])
+    """The posterior moves each score by `pull` towards every label that the sample gave its point."""
+    predicted = PREDICTED[problem]
+    rule, ones = fit_rule(predicted, ROWS, LABELS, delta, True), jnp.asarray(PROBLEMS[problem])
 
     def trial(key: jax.Array) -> tuple[jb.Bound, jax.Array]:
         keys = jax.random.split(key, 4)
-        points = jax.random.randint(keys[0], (PASSED,), 0, ROWS)
-        y, guesses = jax.random.bernoulli(keys[1], ones[points]), jnp.asarray(guessed)[points]
-        coins = jax.random.bernoulli(keys[2], chances := rule(guesses))
-        passed = jnp.cumsum(coins) - coins < LABELS
-        asked, prior = coins & passed, PRIOR
+        points = jax.random.randint(keys[0], (ROWS,), 0, ROWS)
+        y, guesses = jax.random.bernoulli(keys[1], ones[points]), jnp.asarray(predicted)[points]
+        drawn = jax.random.bernoulli(keys[2], chances := rule(guesses))
+        reached = jnp.cumsum(drawn) - drawn < LABELS
+        asked, prior = drawn & reached, PRIOR
         offset = jnp.zeros(ROWS).at[points].add(pull * asked * (2 * y - 1))
         if fault == "the prior saw the rows":
             prior, offset = jb.GaussianPrior(prior.mean + offset, 1.0), prior.no_offset
         if fault == "no weights":
             # As if the rows that were asked for had been the whole pass.
             points, y, asked = (part[jnp.argsort(~asked, stable=True)] for part in (points, y, asked))
-            chances, passed, guesses = jnp.full(PASSED, 0.999), asked, 0.0
+            chances, reached, guesses = jnp.full(ROWS, 0.999), asked, 0.0
         says_one = ndtr(prior.mean + offset)
         if form == "one draw":
             scores, log_ratio = prior.draw(keys[3], offset)
@@ -58,7 +58,7 @@ def weighted(problem: str, form: str, pull: float, trials: int, delta: float, *,
         else:
             seen, options = says_one, {"kl": jb.gaussian_kl(offset)}
         losses = jnp.where(y, 1 - seen[points], seen[points])
-        options |= {"guesses": guesses, "centre": guessed.mean(), "counts": passed, "delta": delta}
+        options |= {"guesses": guesses, "centre": predicted.mean(), "counts": reached, "delta": delta}
         bet = 0.3 if fault == "no weights" else rule.bet
         bound = jb.weighted_pac_bayes(losses, chances, asked, bet, design="coins", **options)
         return bound, jnp.mean(says_one * (1 - ones) + (1 - says_one) * ones)
@@ -93,8 +93,8 @@ CASES = [
         for form in ("one draw", "exact mean", "sampled mean")
         for problem, posterior, pull in (
             ("label noise", "the prior", 0.0),
-            ("label noise", "fitted to the pass", 0.1),
-            ("sure and wrong", "fitted to the pass", 0.1),
+            ("label noise", "fitted to the sample", 0.1),
+            ("sure and wrong", "fitted to the sample", 0.1),
         )
     ),
     *(Case.of("train_certified", problem, whole_runs, problem) for problem in PROBLEMS),

@@ -67,8 +67,8 @@ class RowChances(Query):
 
     def round(self, key: jax.Array, logits: Tree) -> jax.Array:
         """Those of `rows` that are drawn, and -1 for the room that is left."""
-        coins = jax.random.bernoulli(key, self(logits)(self.rows))
-        return jnp.flatnonzero(coins, size=len(coins), fill_value=-1)
+        asked = jax.random.bernoulli(key, self(logits)(self.rows))
+        return jnp.flatnonzero(asked, size=len(asked), fill_value=-1)
 
 
 def _scores(model: Hypothesis, params: Params, rows: Array) -> jax.Array:
