@@ -58,7 +58,7 @@ def test_memory_does_not_grow_with_the_columns_in_use():
 
 
 def test_the_other_entry_points_take_a_wide_matrix():
-    X = documents(200, 10**6)
+    X = documents(200, 10**9)
     report = jb.evaluate(X, Y, design="sampled")
     assert np.mean(report.predictions != TOPIC % 2) <= report.bound < 0.5
     assert np.isfinite(jb.compare(X, TOPIC % 2, batch_size=4, rounds=1, repeats=2).errors["jalbounds"]).all()
@@ -72,6 +72,7 @@ def test_what_is_stated_of_the_columns_is_refused_once_they_are_replaced(stated)
 
 
 def test_a_bad_entry_is_named_and_an_empty_matrix_gives_picks():
+    assert len(set(jb.find_groups(scipy.sparse.csr_array((200, 300))))) == 200
     with pytest.raises(ValueError, match="nan in row 3, column 250"):
         jb.select(scipy.sparse.coo_array(([np.nan], ([3], [250])), shape=(200, 300)), Y, 4)
     assert len(set(jb.select(scipy.sparse.csr_array((200, 300)), Y, 4).indices)) == 4

@@ -42,9 +42,11 @@ def _alike(texts: list[str], basis: str, **terms: object) -> list[Groups]:
     )
 
 
-def folded(rows: scipy.sparse.sparray) -> np.ndarray:
+def folded(rows: scipy.sparse.csr_array) -> np.ndarray:
     """A few dense columns that keep the distances of a wide matrix: its own, added up with random signs."""
-    rng, width = np.random.default_rng(0), rows.shape[1]
+    used, columns = np.unique(rows.indices, return_inverse=True)
+    rng, width = np.random.default_rng(0), len(used)
+    rows = scipy.sparse.csr_array((rows.data, columns, rows.indptr), (rows.shape[0], width))
     # Each goes to several, so that no two columns end up as one.
     places = np.repeat(np.arange(width), 4), rng.integers(_HASHED_COLUMNS, size=4 * width)
     folding = scipy.sparse.csr_array((rng.choice([-1.0, 1.0], 4 * width), places), (width, _HASHED_COLUMNS))

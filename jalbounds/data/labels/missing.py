@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jalbounds.core.checks import require
+from jalbounds.data.labels.classes import label_key
 
 Mark = float | str | None
 """One more value that means no label."""
@@ -16,12 +17,11 @@ MINUS_ONE_ADVICE = (
     'if it is a real label, pass missing_label=np.nan (or --missing "")'
 )
 
-# "01" and "1e1" are names, not spellings of 1 and 10.
-_PLAIN_NUMBER = re.compile(r"([+-]?(?:0|[1-9][0-9]*))(\.[0-9]*)?")
+_PLAIN_NUMBER = re.compile(r"[+-]?(?:0|[1-9][0-9]*)(\.[0-9]*)?")
 
 
 def is_missing(values: np.ndarray, mark: Mark = None) -> np.ndarray:
-    """Where `values` holds NaN, None, blank text or `mark`."""
+    """Where `values` holds NaN, None, blank text or `mark`, in any spelling that would be the same class."""
     require(np.asarray(mark).ndim == 0, f"missing_label must be one number or text, got {mark!r}")
     if values.dtype.kind == "f":
         missing = np.isnan(values)
@@ -29,14 +29,15 @@ def is_missing(values: np.ndarray, mark: Mark = None) -> np.ndarray:
         missing = np.fromiter(map(_is_blank, values.astype(object).flat), bool).reshape(values.shape)
     else:
         missing = np.zeros(values.shape, dtype=bool)
-    mark = _plain(mark)
+    mark = np.asarray(mark).item()
     if _is_blank(mark):
         return missing
+    key = _key(mark)
     if values.dtype.kind not in "fiub":
-        missing[~missing] = [_plain(value) == mark for value in values[~missing]]
-    elif not isinstance(mark, str):
+        missing[~missing] = [_key(value) == key for value in values[~missing].tolist()]
+    elif not isinstance(key, str):
         # A mark such as -999.9 was rounded when it was stored.
-        missing |= values == (values.dtype.type(mark) if values.dtype.kind == "f" else mark)
+        missing |= values == (values.dtype.type(key) if values.dtype.kind == "f" else key)
     return missing
 
 
@@ -45,20 +46,17 @@ def minus_one_may_be_a_mark(labels: np.ndarray, fewest: int) -> bool:
     marked = is_missing(labels, -1)
     if marked.sum() < fewest:
         return False
-    others = {_plain(label) for label in set(labels[~marked].tolist())}
+    others = {_key(label) for label in set(labels[~marked].tolist())}
     return others != {1} and not any(isinstance(label, numbers.Real) and label < 0 for label in others)
 
 
-def _plain(value: Any) -> Any:
-    """A Python number for a number or its plain spelling; other text without its outer spaces."""
-    value = value.item() if hasattr(value, "item") else value
-    value = value.decode() if isinstance(value, bytes) else value
-    if not isinstance(value, str):
+def _key(value: Any) -> Any:
+    """A number for a number or its plain spelling, else the `label_key`. `01` and `1e1` are names."""
+    if isinstance(value, numbers.Real):
         return value
-    number = _PLAIN_NUMBER.fullmatch(value.strip())
-    if number is None:
-        return value.strip()
-    return float(value) if (number[2] or "").strip(".0") else int(number[1])
+    key = label_key(value)
+    number = _PLAIN_NUMBER.fullmatch(key)
+    return key if number is None else float(key) if number[1] else int(key)
 
 
 def _is_blank(value: Any) -> bool:
