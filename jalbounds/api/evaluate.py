@@ -36,7 +36,7 @@ from jalbounds.core.tasks import CLASSIFICATION, REGRESSION
 from jalbounds.core.terms.labelled import gather
 from jalbounds.core.terms.terms import Terms
 from jalbounds.data.arrays import TableLike, to_numpy
-from jalbounds.data.features.scaling import Standardiser, moderate
+from jalbounds.data.features.scaling import Standardiser, power_scaled
 from jalbounds.data.frames import parsed, without_column
 from jalbounds.data.groups.search import groups_of
 from jalbounds.data.labels.missing import Mark
@@ -238,7 +238,7 @@ def _carried_over(pool: LabelledPool, bounded: list[Candidate], rng: np.random.G
 
 def _envelope(pool: LabelledPool, smooth: Repaired, rng: np.random.Generator) -> Candidate:
     predictions, model = _of_every_label(pool, rng)
-    x, power = moderate(pool.x)
+    x, power = power_scaled(pool.x)
     smoothness = smooth.smoothness * power.item() / pool.unit
     result = envelope_bound(predictions, x, pool.y, pool.labelled, label_smoothness=smoothness, y_max=1.0)
     return Candidate("envelope", result, {}, predictions, model, LEARNED, premises=result.premises)
@@ -259,7 +259,7 @@ def _uniform(
     else:
         # A stated smoothness needs all distances to shrink alike.
         free = pool.encoding.each_column and smooth.assumes_nothing
-        scaling = standardiser = Standardiser.of(pool.x, each_column=free, tames=free)
+        scaling = standardiser = Standardiser.of(pool.x, each_column=free, clips=free)
         x, smoothness = scaling(pool.x), smooth.smoothness * (1.0 if free else standardiser.unit) / pool.unit
         default = _TIGHTEST_SETTINGS[pool.rule.task]
         radii = {f"repaired (radius {radius:g})": radius for radius in _RADII}

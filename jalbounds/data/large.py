@@ -13,7 +13,7 @@ from jalbounds.data.arrays import TableLike, check_finite, to_numpy
 
 _MOST_SMALL_CELLS, _MOST_SMALL_ROWS = 2**22, 8192
 _CELLS_AT_ONCE = 2**20
-MOST_SURVEYED_ROWS = 8192
+MOST_SAMPLED_ROWS = 8192
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,11 +76,14 @@ def in_blocks(x: Matrix) -> Iterator[np.ndarray]:
     return (x[start : start + size] for start in range(0, len(x), size))
 
 
-def surveyed(x: Matrix) -> np.ndarray:
+def spaced_rows(x: Matrix) -> np.ndarray:
     """Evenly spaced rows, few enough to sort."""
-    return x[:: -(-len(x) // MOST_SURVEYED_ROWS)]
+    return x[:: -(-len(x) // MOST_SAMPLED_ROWS)]
 
 
 @jax.jit
 def _fetch(source: jax.Array, rows: jax.Array) -> jax.Array:
     return source[rows]
+
+
+surveyed = spaced_rows

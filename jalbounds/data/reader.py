@@ -20,7 +20,7 @@ from jalbounds.data.frames import (
     parsed,
     position_names,
 )
-from jalbounds.data.large import MOST_SURVEYED_ROWS, LargeMatrix, Matrix, is_large
+from jalbounds.data.large import MOST_SAMPLED_ROWS, LargeMatrix, Matrix, is_large
 
 
 def read_features(
@@ -57,7 +57,7 @@ def read_features(
     if is_large(X):
         large = LargeMatrix.of(X, "X", gaps=gaps and not units_of)
         seen = np.arange(len(large)) if rows is None else np.flatnonzero(rows)
-        encoding = _of_numbers(large[spaced(seen, MOST_SURVEYED_ROWS)], None, None, describe=describe or gaps)
+        encoding = _of_numbers(large[spaced(seen, MOST_SAMPLED_ROWS)], None, None, describe=describe or gaps)
         return encoding, large.then(encoding) if gaps else large
     X = parsed(X)
     if units_of:

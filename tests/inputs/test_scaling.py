@@ -42,10 +42,10 @@ def test_wild_rows_do_not_hide_five_clusters(wild, labels, options):
 
 
 def test_heavy_tails_and_rare_values_are_not_wild():
-    from jalbounds.data.features.scaling import tame
+    from jalbounds.data.features.scaling import clip_outliers
 
     x = np.column_stack([np.exp(Z), Z[:, 0] > 2, np.where(Z[:, 1] > 1.5, 10 ** Z[:, 2], 0)])
-    assert tame(x) is x and tame(x, each_column=False) is x
+    assert clip_outliers(x) is x and clip_outliers(x, each_column=False) is x
 
 
 @EXTREMES

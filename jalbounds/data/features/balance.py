@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from jalbounds.data.features.numbered import is_numbered
-from jalbounds.data.features.scaling import tame
-from jalbounds.data.large import surveyed
+from jalbounds.data.features.scaling import clip_outliers
+from jalbounds.data.large import spaced_rows
 
 _FARTHEST, _WORDS_A_COLUMN = 6.0, 2.0
 
@@ -26,7 +26,7 @@ class Balance:
         Categories' numbers stay as they are, and do not count.
         """
         centres, units, measured = np.zeros(x.shape[1]), np.ones(x.shape[1]), ~is_numbered(x)
-        x = tame(np.ascontiguousarray(surveyed(x)[:, measured])).astype(float)
+        x = clip_outliers(np.ascontiguousarray(spaced_rows(x)[:, measured])).astype(float)
         unit, start = x.std(axis=0), x.shape[1] - sum(width for width, _ in blocks)
         others = max(start, 1)
         for width, words in blocks:

@@ -20,7 +20,7 @@ from jalbounds.data.features.mismatch import Mismatch, compare
 from jalbounds.data.features.sparse import Reduction, as_sparse, check_sparse
 from jalbounds.data.files.table import Table, name_key
 from jalbounds.data.frames import frame_names, named_cells, number_matrix, position_names
-from jalbounds.data.large import LargeMatrix, Matrix, is_large, surveyed
+from jalbounds.data.large import LargeMatrix, Matrix, is_large, spaced_rows
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ class Encoding:
         x = large.then(self)
         if self.reduction is None:
             # A sample shows a whole column's fault, but not which rows are odd.
-            found = dataclasses.replace(self.compared(self.columns(surveyed(large))[0]), odd={})
+            found = dataclasses.replace(self.compared(self.columns(spaced_rows(large))[0]), odd={})
             found.report("X", "allow_mismatch=True", allowed=allow_mismatch)
         return x
 

@@ -1,7 +1,7 @@
 """Compare new rows with a model's table: columns in other units or spellings, and single odd rows.
 
 A subset, such as one class or a sorted slice, can differ much from the whole table. So a difference alone is
-no mismatch: the values must lie far outside the table's, or fit them once a slip is undone.
+no mismatch: the values must lie far outside the table's, or fit them once a change of unit is undone.
 """
 
 import dataclasses
@@ -12,12 +12,12 @@ import numpy as np
 from jalbounds.core.checks import warn
 from jalbounds.data.cells import TEXT
 from jalbounds.data.features.columns import Column
-from jalbounds.data.features.units import Spread, slips
+from jalbounds.data.features.units import Spread, unit_errors
 from jalbounds.data.features.usual import FEWEST_KNOWN, Usual
 
 # Fewer new rows say too little about a whole column.
 _FEWEST_NEW = 5
-_WIDTHS_FOR_STARK, _ODD_BY_CHANCE, _NEAR_ZERO = 20, 0.015, 0.03
+_WIDTHS_FOR_EXTREME, _ODD_BY_CHANCE, _NEAR_ZERO = 20, 0.015, 0.03
 _WIDTHS_FOR_FAULT, _MOST_NAMED = 3, 5
 
 
@@ -62,7 +62,7 @@ class Mismatch:
 
 def compare(columns: Sequence[Column], usuals: Sequence[Usual | None]) -> Mismatch:
     """Each new column, beside what the model's table held."""
-    faults, odd, spreads, is_stark = {}, {}, list[Spread](), False
+    faults, odd, spreads, is_extreme = {}, {}, list[Spread](), False
     # Values near the largest float overflow, and then compare as they should.
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         for column, usual in zip(columns, usuals, strict=True):
@@ -82,19 +82,19 @@ def compare(columns: Sequence[Column], usuals: Sequence[Usual | None]) -> Mismat
                 faults[column.name] = fault
             if strange.any():
                 odd[column.name] = np.flatnonzero(strange)
-                is_stark |= column.categories is not None or _is_stark(column.values[strange], usual)
-        found = Mismatch(len(columns[0].values) if columns else 0, faults | slips(spreads), odd)
+                is_extreme |= column.categories is not None or _is_extreme(column.values[strange], usual)
+        found = Mismatch(len(columns[0].values) if columns else 0, faults | unit_errors(spreads), odd)
     # Any sample has a few rows in a column's long tail.
-    by_chance = not is_stark and len(found.odd_rows) <= _ODD_BY_CHANCE * found.rows
+    by_chance = not is_extreme and len(found.odd_rows) <= _ODD_BY_CHANCE * found.rows
     return dataclasses.replace(found, odd={}) if by_chance else found
 
 
-def _is_stark(odd: np.ndarray, usual: Usual) -> bool:
-    """A column that comes near 0 gives a still smaller value now and then, and that is no slip."""
-    sizes, margin = np.abs(usual.quantiles), _WIDTHS_FOR_STARK * (usual.high - usual.low)
+def _is_extreme(odd: np.ndarray, usual: Usual) -> bool:
+    """A column that comes near 0 gives a still smaller value now and then, and that is no mistake."""
+    sizes, margin = np.abs(usual.quantiles), _WIDTHS_FOR_EXTREME * (usual.high - usual.low)
     tiny = (
         (odd != 0)
-        & (np.abs(odd) < sizes.min() / _WIDTHS_FOR_STARK)
+        & (np.abs(odd) < sizes.min() / _WIDTHS_FOR_EXTREME)
         & (sizes.min() > _NEAR_ZERO * np.median(sizes))
     )
     return bool((tiny | (odd < usual.low - margin) | (odd > usual.high + margin)).any())

@@ -1,4 +1,4 @@
-"""Bring columns of any size, with or without wild values, to a common scale."""
+"""Bring columns of any size, with or without outliers, to a common scale."""
 
 import dataclasses
 import functools
@@ -7,14 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from jalbounds.data.features.numbered import is_numbered
-from jalbounds.data.large import surveyed
+from jalbounds.data.large import spaced_rows
 
 RowMap = Callable[[np.ndarray], np.ndarray]
 
 _LARGEST_SAFE_EXPONENT, _FARTHEST = 40, 1e30
-# Wild values are few, and lie beyond a gap this many times as wide as the range of the others.
-_WILD_GAP = 10
-_MOST_WILD = 1 / 8
+# Outliers are few, and lie beyond a gap this many times as wide as the range of the others.
+_OUTLIER_GAP = 10
+_MOST_OUTLIERS = 1 / 8
 _SMALLEST_GROUP = 0.02
 _SMALLEST_GAP = 0.2  # In standard deviations of the column.
 
@@ -30,7 +30,7 @@ class Scale:
     @classmethod
     def of(cls, x: np.ndarray, *, each_column: bool = True) -> "Scale":
         numbered = is_numbered(x) & each_column
-        x, power = moderate(x, axis=0 if each_column else None)
+        x, power = power_scaled(x, axis=0 if each_column else None)
         # The mean of equal numbers can round, which would leave a constant column a tiny spread.
         centre = np.where(np.ptp(x, axis=0) > 0, x.mean(axis=0, dtype=float), x[0])
         centred = x - centre
@@ -48,19 +48,19 @@ class Scale:
 
 @dataclasses.dataclass(frozen=True)
 class Standardiser:
-    """Takes rows to finite float32 on a `Scale`, with wild values moved in as `tame` moved them."""
+    """Takes rows to finite float32 on a `Scale`, with outliers clipped as in the rows that set it."""
 
     scale: Scale
     low: np.ndarray
     high: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray, *, each_column: bool = True, tames: bool = True) -> "Standardiser":
-        """With neither `each_column` nor `tames`, all distances shrink by one factor, the `unit`."""
-        tamed = tame(x, each_column=each_column) if tames else x
-        low, high = tamed.min(axis=0), tamed.max(axis=0)
+    def of(cls, x: np.ndarray, *, each_column: bool = True, clips: bool = True) -> "Standardiser":
+        """With neither `each_column` nor `clips`, all distances shrink by one factor, the `unit`."""
+        clipped = clip_outliers(x, each_column=each_column) if clips else x
+        low, high = clipped.min(axis=0), clipped.max(axis=0)
         low, high = np.where(low > x.min(axis=0), low, -np.inf), np.where(high < x.max(axis=0), high, np.inf)
-        return cls(Scale.of(tamed, each_column=each_column), low, high)
+        return cls(Scale.of(clipped, each_column=each_column), low, high)
 
     @property
     def unit(self) -> float:
@@ -76,7 +76,7 @@ def standardise(x: np.ndarray) -> np.ndarray:
     return Scale.of(x)(x).astype(np.float32)
 
 
-def moderate(x: np.ndarray, axis: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def power_scaled(x: np.ndarray, axis: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """`x` over a power of two along `axis`, and that power. It is 1 unless squares could leave the floats."""
     largest = np.maximum(x.max(axis=axis, keepdims=True), -x.min(axis=axis, keepdims=True))
     exponents = np.frexp(largest)[1] - 1
@@ -84,36 +84,38 @@ def moderate(x: np.ndarray, axis: int | None = None) -> tuple[np.ndarray, np.nda
     return x if (powers == 1).all() else x / powers, powers
 
 
-def tame(x: np.ndarray, *, each_column: bool = True) -> np.ndarray:
-    """Move wild values, such as a code 99999 among ages, to one range's distance from their column's others.
+def clip_outliers(x: np.ndarray, *, each_column: bool = True) -> np.ndarray:
+    """Move outliers, such as a code 99999 among ages, to one range's distance from their column's others.
 
     They would set the column's scale, and so hide every other difference. Unless `each_column`, the columns
     share a unit, and no range counts as narrower than the widest.
     """
     # A width that overflows is infinite, which compares as it should.
     with np.errstate(over="ignore", invalid="ignore"):
-        low, high = np.quantile(surveyed(x), [_MOST_WILD, 1 - _MOST_WILD], axis=0, method="nearest")
+        low, high = np.quantile(
+            spaced_rows(x), [_MOST_OUTLIERS, 1 - _MOST_OUTLIERS], axis=0, method="nearest"
+        )
         widths = high - low
         floor = 0.0 if each_column else widths.max()
-        tamed = x
-        for column in np.flatnonzero(np.ptp(x, axis=0) > _WILD_GAP * np.maximum(widths, floor)):
+        clipped = x
+        for column in np.flatnonzero(np.ptp(x, axis=0) > _OUTLIER_GAP * np.maximum(widths, floor)):
             values = np.sort(x[:, column]).astype(float)
             least, most = -_ceiling(-values[::-1], floor), _ceiling(values, floor)
             if least > values[0] or most < values[-1]:
-                tamed = x.copy() if tamed is x else tamed
-                tamed[:, column] = np.clip(x[:, column], least, most)
-    return tamed
+                clipped = x.copy() if clipped is x else clipped
+                clipped[:, column] = np.clip(x[:, column], least, most)
+    return clipped
 
 
 def _ceiling(values: np.ndarray, floor: float) -> float:
-    """Where the wild values at the top of sorted `values` go."""
-    # In a column that is mostly 0, the other values are its content: only a few of those can be wild.
+    """Where the outliers at the top of sorted `values` go."""
+    # In a column that is mostly 0, the other values are its content: only a few of those can be outliers.
     varied = len(values) if floor else 2 * np.count_nonzero(values != values[len(values) // 2])
-    few = int(_MOST_WILD * min(len(values), varied))
+    few = int(_MOST_OUTLIERS * min(len(values), varied))
     top = values[len(values) - few - 1 :]
     ranges = np.maximum(top[:-1] - values[few], floor)
-    wild = (ranges > 0) & (np.diff(top) > _WILD_GAP * ranges)
-    return (top[:-1] + ranges)[wild.argmax()] if wild.any() else values[-1]
+    beyond_gap = (ranges > 0) & (np.diff(top) > _OUTLIER_GAP * ranges)
+    return (top[:-1] + ranges)[beyond_gap.argmax()] if beyond_gap.any() else values[-1]
 
 
 def geometry_map(x: np.ndarray, metric: str, *, each_column: bool, keep_groups: bool) -> RowMap:
@@ -130,17 +132,17 @@ def geometry_map(x: np.ndarray, metric: str, *, each_column: bool, keep_groups: 
     if each_column:
         steps.append(Standardiser.of(x))
     if each_column and keep_groups:
-        spreads = np.array([*map(_spread_within_groups, placed(surveyed(x)).T)], np.float32)
+        spreads = np.array([*map(_spread_within_groups, placed(spaced_rows(x)).T)], np.float32)
         steps.append(lambda rows: rows / spreads)
     if metric == "cosine":
         steps.append(_directions)
     if not each_column or len(steps) > 1:
-        steps.append(Standardiser.of(placed(x), each_column=False, tames=not each_column))
+        steps.append(Standardiser.of(placed(x), each_column=False, clips=not each_column))
     return placed
 
 
 def _directions(x: np.ndarray) -> np.ndarray:
-    x, _ = moderate(x, axis=1)
+    x, _ = power_scaled(x, axis=1)
     lengths = np.sqrt(np.einsum("ij,ij->i", x, x, dtype=float))[:, None]
     return x / np.where(lengths > 0, lengths, 1.0)
 
@@ -154,3 +156,6 @@ def _spread_within_groups(column: np.ndarray) -> float:
         return 1.0
     variance = sum(group.var() * len(group) for group in np.split(values, cuts)) / len(values)
     return max(float(variance) ** 0.5, 0.01)
+
+
+tame, moderate, surveyed = clip_outliers, power_scaled, spaced_rows

@@ -100,7 +100,7 @@ def reduce_sparse(X: scipy.sparse.sparray, name: str, scale: str | None) -> np.n
 
 
 def _column_units(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Each column's largest size, or ten times its median size where a wild value makes that less."""
+    """Each column's largest size, or ten times its median size where an outlier makes that less."""
     counts, sizes = np.bincount(columns), np.abs(values)
     sizes, last = sizes[np.lexsort((sizes, columns))], np.cumsum(counts) - 1
     return 10 * np.minimum(sizes[last] / 10, sizes[last - counts // 2])

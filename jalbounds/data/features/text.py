@@ -131,7 +131,7 @@ def _report_cuts(column: Column, cut: list[bool], limit: str) -> None:
 
 
 def _counter(**options: Any) -> Any:
-    """Runs of letters within words, which survive slips, endings and scripts without spaces."""
+    """Runs of letters within words, which survive typos, endings and scripts without spaces."""
     from sklearn.feature_extraction.text import CountVectorizer
 
     options |= {"analyzer": "char_wb", "ngram_range": (2, 5), "dtype": np.float32}

@@ -1,7 +1,7 @@
 """Find columns of numbers that have a model's table's distribution once a unit is changed or a swap undone.
 
 A subset, such as one class or a sorted slice, can look so in one column by chance. But it moves other columns
-as well, and a slip does not.
+as well, and a wrong unit does not.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ import itertools
 import numpy as np
 
 from jalbounds.data.features.usual import FEWEST_KNOWN, Usual
-from jalbounds.data.large import surveyed
+from jalbounds.data.large import spaced_rows
 
 _FEWEST, _FEWEST_FOR_SMALL_FACTOR, _MOST_PAIRED = 10, 25, 40
 _MOST_OVERLAP, _LARGE_FACTOR = 0.25, 30.0
@@ -39,7 +39,7 @@ class Spread:
         values = values[(values != 0) & ~np.isnan(values)]
         if len(values) < _FEWEST or usual.count < FEWEST_KNOWN or usual.low == usual.high:
             return None
-        ordered = np.sort(surveyed(values)).astype(float)
+        ordered = np.sort(spaced_rows(values)).astype(float)
         return cls(name, usual, len(values), ordered[(_STEPS * len(ordered)).astype(int)])
 
     def gap(self, usual: Usual, factor: float = 1.0, offset: float = 0.0) -> float:
@@ -73,7 +73,7 @@ class Spread:
         return self.outside > 0.2 or (overlap <= _MOST_OVERLAP and crowded)
 
 
-def slips(spreads: list[Spread]) -> dict[str, str]:
+def unit_errors(spreads: list[Spread]) -> dict[str, str]:
     """What is wrong with each column that seems to be in another unit, or in another's place."""
     gaps = {one: one.gap(one.usual) for one in spreads}
     moved = [one for one in spreads if gaps[one] > 0.05 + 1.2 * one.noise(one.usual)]

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from jalbounds.data.features.columns import Column
-from jalbounds.data.large import surveyed
+from jalbounds.data.large import spaced_rows
 
 LEVELS = (1 - np.cos(np.linspace(0, np.pi, 41))) / 2
 """Those of `Usual.quantiles`. They lie closest in the tails."""
@@ -64,7 +64,7 @@ class Usual:
         others, empty = present[present != 0], 1 - len(present) / len(values)
         if not len(others):
             return cls(len(values), empty)
-        ordered = np.sort(surveyed(others)).astype(float)
+        ordered = np.sort(spaced_rows(others)).astype(float)
         ordered[[0, -1]] = others.min(), others.max()
         quantiles = tuple(ordered[np.round(LEVELS * (len(ordered) - 1)).astype(int)].tolist())
         return cls(len(values), empty, float(present.min()), float(present.max()), len(others), quantiles)

@@ -33,7 +33,7 @@ def read_workbook(path: Path, known_column: str | None, worksheet: str | None, *
     """Read the worksheet of that name; by default the only one, or the only one that has `known_column`."""
     with _opened(path, results=True) as (book, shares_texts):
         sheet = _chosen(path, book, known_column, worksheet)
-        merged, hidden, has_formulas = _survey(path, sheet._worksheet_path)
+        merged, hidden, has_formulas = _scan(path, sheet._worksheet_path)
         dates: dict[int, list[int]] = {}
         rows = list(_rows(path, sheet, dates))
         if has_formulas:
@@ -83,7 +83,7 @@ def _opened(path: Path, *, results: bool) -> Iterator[tuple[Any, bool]]:
                 raise ValueError(f"{path} unpacks to more than {_MOST_BYTES:,} bytes, the limit")
             for part in archive.infolist():
                 if part.file_size > table.MAX_ROW_BYTES and part.filename.endswith(".xml"):
-                    _survey(path, part.filename)
+                    _scan(path, part.filename)
         with warnings.catch_warnings():
             # Of styles and extensions that it would drop on saving.
             warnings.filterwarnings("ignore", module="openpyxl")
@@ -97,7 +97,7 @@ def _opened(path: Path, *, results: bool) -> Iterator[tuple[Any, bool]]:
         ) from None
 
 
-def _survey(path: Path, part: str) -> tuple[list[tuple[str, int, int]], set[int], bool]:
+def _scan(path: Path, part: str) -> tuple[list[tuple[str, int, int]], set[int], bool]:
     """Check a part's size before it is parsed. Return its merged cells, hidden lines, and use of formulas."""
     hidden: set[int] = set()
     merged, has_formulas, rows, cells, unended, end = [], False, 0, 0, 0, b""

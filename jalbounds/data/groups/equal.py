@@ -6,7 +6,7 @@ import numpy as np
 
 from jalbounds.data.arrays import spaced
 from jalbounds.data.groups.partition import Groups
-from jalbounds.data.large import Matrix, in_blocks, surveyed
+from jalbounds.data.large import Matrix, in_blocks, spaced_rows
 
 _TESTED, _MOST_COLUMNS = 512, 64
 _CORRELATION, _SURPRISE = 3.0, 1e-3
@@ -60,7 +60,7 @@ def _as_common_as_their_values(x: Matrix, rows: np.ndarray, counts: np.ndarray) 
     """Whether each of `rows` would occur `counts` times if the columns were drawn independently."""
     from scipy.special import gammainc
 
-    sample = np.nan_to_num(surveyed(x).astype(float), nan=np.inf)
+    sample = np.nan_to_num(spaced_rows(x).astype(float), nan=np.inf)
     sample, rows = np.sort(sample, axis=0), np.nan_to_num(rows.astype(float), nan=np.inf)
     own, expected = counts * len(sample) / len(x), np.full(len(rows), _CORRELATION * len(x))
     for column, values in zip(sample.T, rows.T, strict=True):

@@ -27,7 +27,7 @@ _OF_REPEAT = re.compile(
     r"(annotator|rater|coder|labell?er|judge|reviewer|assessor|grader|worker|visit|repeat|repetition"
     rf"|replicate|rep|trial|attempt|wave|copy|frame)( ?({_KEY}|index))?"
 )
-_NOBODY = re.compile(r"unknown|anonymous|anon|guest|missing|deleted|\[deleted\]|n\.?a|0+|-1")
+_PLACEHOLDER = re.compile(r"unknown|anonymous|anon|guest|missing|deleted|\[deleted\]|n\.?a|0+|-1")
 _FEWEST_CODES, _FEWEST_KEYS, _FEWEST_OTHERS, _PLACEHOLDER_SIZE = 3, 8, 16, 10
 _ALIKE, _VERY_ALIKE, _MOST_TRIED, _FAR_IN_RANK = 0.4, 0.8, 3, 0.15
 
@@ -49,8 +49,8 @@ def by_column(column: Column, *, stated: bool = False) -> Groups:
 def by_identifier(columns: Sequence[Column], rows: int, nearest: Nearest) -> Groups:
     """The groups of the identifier that repeats.
 
-    A person's or an item's counts by its name. Any other column counts if the features give its value away,
-    since only then can a model learn its groups by heart. Of several, one that they give away comes first.
+    A person's or an item's counts by its name. Any other column counts if the features predict its value,
+    since only then can a model memorise its groups. Of several, one that they predict comes first.
     """
     # With each: whether the features hide it, and whether it is a person's.
     found: list[tuple[Groups, bool, bool]] = []
@@ -65,21 +65,21 @@ def by_identifier(columns: Sequence[Column], rows: int, nearest: Nearest) -> Gro
         kinds = len(np.unique(values))
         if is_named and kinds >= (_FEWEST_CODES if _holds_codes(column) else _FEWEST_OTHERS):
             if groups := by_column(_tidied(column)):
-                found.append((groups, _shown_by_features(groups, nearest(column, None)) < _ALIKE, is_person))
+                found.append((groups, _neighbours_agree(groups, nearest(column, None)) < _ALIKE, is_person))
         elif (_FEWEST_KEYS if _OF_ANYTHING.fullmatch(name) else _FEWEST_OTHERS) <= kinds <= 0.9 * len(values):
             unnamed.append(column)
-    found += [(groups, False, False) for groups in _given_away(unnamed, nearest)]
+    found += [(groups, False, False) for groups in _predictable(unnamed, nearest)]
     found.sort(key=lambda one: (one[1], one[0].count < _FEWEST_OTHERS, not one[2], one[0].count))
     return found[0][0] if found else Groups.of_single_rows(rows)
 
 
-def _given_away(columns: list[Column], nearest: Nearest) -> list[Groups]:
+def _predictable(columns: list[Column], nearest: Nearest) -> list[Groups]:
     """The groups of those columns whose value a row shares with its nearest, though that is not compared."""
     pairs, found = nearest(None, None) if columns else None, []
-    tried = [(_shown_by_features(groups := by_column(_tidied(one)), pairs), one, groups) for one in columns]
+    tried = [(_neighbours_agree(groups := by_column(_tidied(one)), pairs), one, groups) for one in columns]
     for share, column, groups in sorted(tried, key=lambda one: -one[0])[:_MOST_TRIED]:
         least = _ALIKE if _OF_ANYTHING.fullmatch(name_words(column.name)) else _VERY_ALIKE
-        if share < least or _shown_by_features(groups, nearest(column, None)) < least:
+        if share < least or _neighbours_agree(groups, nearest(column, None)) < least:
             continue
         if column.categories is None and (others := nearest(column, groups.codes)):
             # A quantity that follows the features is close to its value in the next group, too.
@@ -90,7 +90,7 @@ def _given_away(columns: list[Column], nearest: Nearest) -> list[Groups]:
     return found
 
 
-def _shown_by_features(groups: Groups, pairs: tuple[np.ndarray, np.ndarray] | None) -> float:
+def _neighbours_agree(groups: Groups, pairs: tuple[np.ndarray, np.ndarray] | None) -> float:
     """How often a row's nearest is in its group, from 0 for as often as by chance to 1 for always."""
     if pairs is None or not groups:
         return 0.0
@@ -110,6 +110,6 @@ def _tidied(column: Column) -> Column:
     if counts.max() == 1 and gaps.mean() >= 0.5 and not gaps[0]:
         return dataclasses.replace(column, values=values[~gaps][np.cumsum(~gaps) - 1])
     for kind in kinds[counts >= _PLACEHOLDER_SIZE * np.median(counts)]:
-        if _NOBODY.fullmatch(f"{kind:.0f}" if names is None else names[int(kind)]):
+        if _PLACEHOLDER.fullmatch(f"{kind:.0f}" if names is None else names[int(kind)]):
             values[values == kind] = np.nan if names is None else -1
     return dataclasses.replace(column, values=values)

@@ -8,10 +8,10 @@ Distances are shares of the usual distance between two rows, and no matrix of al
 import numpy as np
 
 from jalbounds.data.arrays import spaced
-from jalbounds.data.features.scaling import tame
+from jalbounds.data.features.scaling import clip_outliers
 from jalbounds.data.groups.equal import EqualRows
 from jalbounds.data.groups.partition import Groups, components
-from jalbounds.data.large import Matrix, in_blocks, surveyed
+from jalbounds.data.large import Matrix, in_blocks, spaced_rows
 
 _MOST_DIMENSIONS, _CELLS_AT_ONCE, _PAIRS_A_ROUND = 64, 2**22, 2**28
 _FEWEST_PROBES, _MOST_PROBES, _SMALLEST_BLOCK, _ROUNDS = 256, 1024, 256, 6
@@ -20,7 +20,7 @@ _RADII = 2.0 ** (np.arange(-32, 1) / 4)
 """From 1/256 to 1. Four steps double a radius."""
 _WIDEST, _WIDEST_FOR_FEW, _FEW = 0.155, 0.43, 12
 """Wider clusters of many rows are more likely the table's classes than copies."""
-_WIDEST_FOR_TEXT, _SLIP, _MOST_TEXTS = 0.6, 0.5, 0.7
+_WIDEST_FOR_TEXT, _TYPO, _MOST_TEXTS = 0.6, 0.5, 0.7
 _TIGHT, _LARGEST_TIGHT_SHARE = 0.07, 1 / 7
 _LARGEST_SHARE, _EMPTY_RING, _FEWEST_ISOLATED = 1 / 12, 0.4, 16
 
@@ -55,17 +55,17 @@ def nearest_rows(x: Matrix, apart: np.ndarray | None = None) -> tuple[np.ndarray
 
 def _points(x: Matrix, rows: np.ndarray, rng: np.random.Generator, *, each_column: bool) -> np.ndarray:
     """`rows` of `x`, in few enough dimensions, and scaled so that two of them are usually 1 apart."""
-    sample = surveyed(x).astype(float)
+    sample = spaced_rows(x).astype(float)
     size = np.abs(np.nan_to_num(sample, posinf=0, neginf=0)).max(axis=0) + np.finfo(float).tiny
     known = np.ma.masked_invalid(sample / size)
     fill = np.ma.median(known, axis=0).filled(0)
-    tamed = tame(np.where(np.ma.getmaskarray(known), fill, known.data))
-    centre, low, high = tamed.mean(axis=0), tamed.min(axis=0), tamed.max(axis=0)
-    # Indicators keep a unit of 1, or the many of one categorical column would drown all the others.
-    is_flag = ((tamed == low) | (tamed == high)).all(axis=0)
-    unit = np.where(is_flag, high - low, tamed.std(axis=0)) if each_column else 1 / size
+    clipped = clip_outliers(np.where(np.ma.getmaskarray(known), fill, known.data))
+    centre, low, high = clipped.mean(axis=0), clipped.min(axis=0), clipped.max(axis=0)
+    # Indicators keep a unit of 1, or the many of one categorical column would outweigh all the others.
+    is_flag = ((clipped == low) | (clipped == high)).all(axis=0)
+    unit = np.where(is_flag, high - low, clipped.std(axis=0)) if each_column else 1 / size
     unit = np.where(unit > 0, unit, np.inf)
-    spread = np.linalg.norm(tamed.std(axis=0) / unit) * 2**0.5 or 1.0
+    spread = np.linalg.norm(clipped.std(axis=0) / unit) * 2**0.5 or 1.0
     wide, reach = x.shape[1] > _MOST_DIMENSIONS, high - low
     axes = rng.normal(size=(x.shape[1], _MOST_DIMENSIONS)).astype(np.float32) / 8 if wide else None
     places, start = np.full(len(x), -1), 0
@@ -107,9 +107,9 @@ def _gap(points: np.ndarray, *, is_text: bool) -> float | None:
     isolated &= inner <= np.where(radii <= _TIGHT, _LARGEST_TIGHT_SHARE, _LARGEST_SHARE) * len(points)
     margins = isolated.sum(axis=0) - (1 if is_text else 2) * ((outer > 0) & ~isolated).sum(axis=0)
     if margins.max() < _FEWEST_ISOLATED:
-        # A slip moves a short text far and a long one little, which leaves no one ring empty.
-        near, wider = within[:, _RADII <= _SLIP][:, -1], within[:, _RADII <= _WIDEST_FOR_TEXT][:, -1]
-        return _SLIP if is_text and np.mean((near > 0) & (wider <= _FEW)) > _MOST_TEXTS else None
+        # A typo moves a short text far and a long one little, which leaves no one ring empty.
+        near, wider = within[:, _RADII <= _TYPO][:, -1], within[:, _RADII <= _WIDEST_FOR_TEXT][:, -1]
+        return _TYPO if is_text and np.mean((near > 0) & (wider <= _FEW)) > _MOST_TEXTS else None
     # Of the radii that do about as well, the middle one leaves the most room on both sides.
     return float(np.median(radii[margins >= 0.9 * margins.max()]) * 2 ** (ring / 8))
 

@@ -86,7 +86,7 @@ class Groups:
 
     @property
     def countable(self) -> np.ndarray:
-        """A mask of the rows that can speak in an audit. If groups were not kept whole, single rows."""
+        """A mask of the rows that can count in an audit. If groups were not kept whole, single rows."""
         return np.ones(len(self.codes), bool) if self.split else self.sizes[self.codes] == 1
 
     def places(self, rng: np.random.Generator) -> np.ndarray:

@@ -16,10 +16,10 @@ from jalbounds.data.groups.identifiers import by_column, by_identifier, counts_r
 from jalbounds.data.groups.near import near_copies, nearest_rows
 from jalbounds.data.groups.partition import Groups
 from jalbounds.data.groups.shared import only, with_shared_cells
-from jalbounds.data.groups.texts import folded, text_copies
+from jalbounds.data.groups.texts import projected, text_copies
 from jalbounds.data.labels.classes import label_key
 from jalbounds.data.labels.missing import is_missing
-from jalbounds.data.large import LargeMatrix, Matrix, is_large, surveyed
+from jalbounds.data.large import LargeMatrix, Matrix, is_large, spaced_rows
 
 GROUP = f"{OWN_PREFIX}group"
 """The column in which an export carries its loop's groups."""
@@ -111,7 +111,7 @@ def find_in_matrix(x: Matrix) -> Groups:
     """In numbers alone. The rows are read a block at a time."""
     groups = with_shared_cells(x, equal := EqualRows.of(x), _COPIES)
     # Noise gives a measurement many values, while a count or a category may differ freely between copies.
-    sample = surveyed(x)
+    sample = spaced_rows(x)
     varied = np.flatnonzero([len(np.unique(column)) > _MANY_VALUES * len(sample) for column in sample.T])
     measured = x
     if max(2, x.shape[1] / 2) <= len(varied) < x.shape[1]:
@@ -149,7 +149,7 @@ def _in_sparse(matrix: scipy.sparse.sparray) -> Groups:
     rows = scipy.sparse.csr_array(matrix, dtype=float)
     # A row of a few indicators is a few categories, which independent draws repeat.
     return Groups.of(
-        find_in_matrix(folded(rows)).codes, _COPIES, alone=(rows != 0).sum(axis=1) <= _FEW_ENTRIES
+        find_in_matrix(projected(rows)).codes, _COPIES, alone=(rows != 0).sum(axis=1) <= _FEW_ENTRIES
     )
 
 

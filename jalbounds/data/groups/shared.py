@@ -5,7 +5,7 @@ import numpy as np
 from jalbounds.data.groups.equal import EqualRows, exact_copies, hash_cells, hash_rows
 from jalbounds.data.groups.near import linked
 from jalbounds.data.groups.partition import Groups
-from jalbounds.data.large import LargeMatrix, Matrix, in_blocks, surveyed
+from jalbounds.data.large import LargeMatrix, Matrix, in_blocks, spaced_rows
 
 _SHARED = "rows that are equal in most columns"
 _COMPARISONS, _FEWEST_PROBES, _MOST_PROBES = 2**28, 16, 128
@@ -22,7 +22,7 @@ def only(x: Matrix, columns: np.ndarray) -> LargeMatrix:
 
 def with_shared_cells(x: Matrix, equal: EqualRows, basis: str) -> Groups:
     """The exact copies, joined with the rows that are equal in the columns that close rows share."""
-    sample, copies = surveyed(x), exact_copies(x, equal, basis)
+    sample, copies = spaced_rows(x), exact_copies(x, equal, basis)
     counts = [np.unique(column, return_counts=True)[1] for column in sample.T]
     # What it tells that two rows agree in a column, in nats.
     weights = np.array([-np.log(np.sum((some / len(sample)) ** 2)) for some in counts])
@@ -38,11 +38,11 @@ def with_shared_cells(x: Matrix, equal: EqualRows, basis: str) -> Groups:
         if exact_copies(distinct, among := EqualRows.of(distinct), basis).matter:
             # A row is equal in these columns to the first of its set.
             subjects = among.sets[np.argsort(np.argsort(equal.first))][equal.sets]
-            return _with_stragglers(x, steady, weights, copies.joined(Groups.of(subjects, _SHARED)))
+            return _with_near_matches(x, steady, weights, copies.joined(Groups.of(subjects, _SHARED)))
     close = agree @ weights >= _CLOSE * weights.sum()
     improbable = weights.sum() >= 4 * np.log(len(x)) and enough and not len(varied)
     if (copies.matter and close.any()) or (improbable and close.mean() >= 0.5):
-        return _with_stragglers(x, np.flatnonzero(weights), weights, copies, basis)
+        return _with_near_matches(x, np.flatnonzero(weights), weights, copies, basis)
     return copies
 
 
@@ -72,7 +72,7 @@ def _belong_to_subjects(sample: np.ndarray, steady: np.ndarray, varied: np.ndarr
     return np.median([len(np.unique(sample[:, at])) for at in steady]) * _SLACK >= subjects
 
 
-def _with_stragglers(
+def _with_near_matches(
     x: Matrix, columns: np.ndarray, weights: np.ndarray, groups: Groups, basis: str = ""
 ) -> Groups:
     """Join the rows that differ in only a few of these `columns`, as a gap or an edit makes them."""
@@ -90,7 +90,7 @@ def _with_stragglers(
             signed = np.where(drawn & _DIMENSIONS, sizes[None], -sizes[None]) * ~np.isnan(block)
             sums += np.bincount((starts + drawn % _DIMENSIONS).ravel(), signed.ravel(), len(sums))
         points[start : start + step] = sums.reshape(len(rows), -1)
-    # Common values are shared by strangers too, so the usual distance is less than 1.
+    # Common values are shared by unrelated rows too, so the usual distance is less than 1.
     points -= points.mean(axis=0, keepdims=True)
     points /= np.sqrt(2 * np.einsum("ij,ij->", points, points) / len(points)) or 1.0
     labels = linked(points, _RADIUS, np.random.default_rng(0))

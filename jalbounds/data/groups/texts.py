@@ -16,7 +16,7 @@ _HASHED_COLUMNS, _MOST_LETTERS, _FEWEST_TEXTS, _FEWEST_WORDS = 64, 2000, 32, 100
 
 
 def text_copies(column: Column) -> Groups:
-    """Equal texts, and those that differ by a slip, a number or a word."""
+    """Equal texts, and those that differ by a typo, a number or a word."""
     basis = f"copies and near copies of a text in {column.name!r}"
     texts = [re.sub(r"\d+", " ", text[:_MOST_LETTERS]) for text in column.categories or ()]
     words = collections.Counter(word for text in texts for word in set(re.findall(r"\w+", text)))
@@ -29,11 +29,11 @@ def text_copies(column: Column) -> Groups:
 
 
 def _alike(texts: list[str], basis: str, **terms: object) -> list[Groups]:
-    """By their words, which survive a greeting, or by runs of letters, which survive a slip."""
+    """By their words, which survive a greeting, or by runs of letters, which survive a typo."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     # What stands in only one text joins none.
-    vectors = folded(TfidfVectorizer(min_df=2, binary=True, **terms).fit_transform(texts))
+    vectors = projected(TfidfVectorizer(min_df=2, binary=True, **terms).fit_transform(texts))
     equal = EqualRows.of(vectors)
     same = Groups.of(equal.sets, basis, alone=np.count_nonzero(vectors, axis=1) == 0)
     # A few forms that differ only in their numbers are a table's wording, and no copies.
@@ -42,7 +42,7 @@ def _alike(texts: list[str], basis: str, **terms: object) -> list[Groups]:
     )
 
 
-def folded(rows: scipy.sparse.csr_array) -> np.ndarray:
+def projected(rows: scipy.sparse.csr_array) -> np.ndarray:
     """A few dense columns that keep the distances of a wide matrix: its own, added up with random signs."""
     used, columns = np.unique(rows.indices, return_inverse=True)
     rng, width = np.random.default_rng(0), len(used)

@@ -93,7 +93,7 @@ class LabelRule(abc.ABC):
         return all(map(self.parse, texts))
 
     @abc.abstractmethod
-    def words_are_slips(self, texts: Collection[str]) -> bool:
+    def words_are_typos(self, texts: Collection[str]) -> bool:
         """Whether these different labels are quantities beyond doubt, so that a word is no class."""
 
     def numbers(
@@ -174,7 +174,7 @@ class _Undecided(LabelRule):
         # Only where the task says so is `5a` a number with a unit.
         return one if (one := parse_quantity(text)) and one.is_plain else None
 
-    def words_are_slips(self, texts: Collection[str]) -> bool:
+    def words_are_typos(self, texts: Collection[str]) -> bool:
         values = [one.value for one in map(self.parse, texts) if one]
         fractional = not all(value.is_integer() for value in values)
         many = len(values) > _MOST_NUMBERED_CLASSES and not any(map(_CODE.fullmatch, texts))
@@ -207,7 +207,7 @@ class _Classes(_Undecided):
         check_class_count(len(names))
         return np.array([names.get(key) for key in self.keys(labels)], object)
 
-    def words_are_slips(self, texts: Collection[str]) -> bool:
+    def words_are_typos(self, texts: Collection[str]) -> bool:
         return False
 
     def numbers(self, texts: np.ndarray, *checks: Any, **options: Any) -> np.ndarray:
@@ -251,7 +251,7 @@ class _Quantities(LabelRule):
     def parse(self, text: str) -> Numeral | None:
         return parse_quantity(text)
 
-    def words_are_slips(self, texts: Collection[str]) -> bool:
+    def words_are_typos(self, texts: Collection[str]) -> bool:
         return True
 
     def read(
@@ -295,12 +295,12 @@ def infer_task(labels: np.ndarray, typed: np.ndarray | None = None, *, whole: Ta
 
     Args:
         labels: Python's, where text names a class; or the `numbers` of `typed` ones.
-        typed: the labels as a file has them, where a few words among many quantities are slips.
+        typed: the labels as a file has them, where a few words among many quantities are typos.
         whole: the task if all are whole numbers. By default it is guessed from their spread, with a warning.
     """
     if typed is not None:
         texts = distinct(typed)[0]
-        if UNDECIDED.words_are_slips(texts) and (len(texts) > _MOST_NUMBERED_CLASSES or any(labels % 1 > 0)):
+        if UNDECIDED.words_are_typos(texts) and (len(texts) > _MOST_NUMBERED_CLASSES or any(labels % 1 > 0)):
             return REGRESSION
         mostly_plain = 2 * sum(map(bool, map(UNDECIDED.parse, texts))) > len(texts)
         if np.isnan(labels).any() or not mostly_plain or any(map(_CODE.fullmatch, texts)):

@@ -80,7 +80,7 @@ def table_labels(
         return labels
     others = [text for text in texts if text and fold(text) not in PLACEHOLDERS]
     rule = rule_for(task)
-    if rule.all_numbers(others) and ("" not in texts or rule.words_are_slips(others)):
+    if rule.all_numbers(others) and ("" not in texts or rule.words_are_typos(others)):
         name, spelling = table.names[position], texts[is_placeholder.argmax()]
         warn(f"{spelling!r} in column {name!r} counts as not labelled")
         labels[is_placeholder[codes]] = ""

@@ -9,7 +9,7 @@ import numpy as np
 from jalbounds.core.checks import check_count, require
 from jalbounds.core.tasks import as_task
 from jalbounds.data.arrays import TableLike
-from jalbounds.data.features.scaling import tame
+from jalbounds.data.features.scaling import clip_outliers
 from jalbounds.data.labels.missing import Mark
 from jalbounds.data.labels.targets import as_targets
 from jalbounds.data.reader import read_features
@@ -110,7 +110,9 @@ def compare(
     """
     encoding, x = read_features(X, gaps=False)
     targets = as_targets(y, len(x), task, missing_label)
-    data = Dataset(tame(x[:], each_column=encoding.each_column), targets.y, targets.rule.task.name, encoding)
+    data = Dataset(
+        clip_outliers(x[:], each_column=encoding.each_column), targets.y, targets.rule.task.name, encoding
+    )
     if not targets.labelled.all():
         raise ValueError(f"a replay needs every label, but row {targets.labelled.argmin()} has none")
     check_count("batch_size", batch_size)

@@ -77,7 +77,7 @@ def score_strategies(
     x = pool.x
     if not isinstance(setting, Setting):
         each_column = pool.encoding.each_column
-        x = Standardiser.of(x, each_column=each_column, tames=each_column)(x)
+        x = Standardiser.of(x, each_column=each_column, clips=each_column)(x)
         setting = named_setting(setting or PAPER_SETTINGS[pool.rule.task], pool, x)
     terms = {}
     for name, picked in picks.items():
