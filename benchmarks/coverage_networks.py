@@ -15,7 +15,7 @@ import jalbounds as jb
 from benchmarks.coverage_problems import LINE, ROWS, Case, Outcome, chance_of_one
 from jalbounds.learning.networks import fit_rule
 
-ROWS, LABELS, DRAWS = 800, 200, 10
+SAMPLED, LABELS, DRAWS = 800, 200, 10
 PRIOR = jb.GaussianPrior(np.float32(20 * LINE), 1.0)
 PREDICTED = {
     "label noise": np.float32(np.minimum(chance_of_one(LINE), 1 - chance_of_one(LINE))),
@@ -31,11 +31,11 @@ PROBLEMS = {
 def weighted(problem: str, form: str, pull: float, trials: int, delta: float, *, fault: str = "") -> Outcome:
     """The posterior moves each score by `pull` towards every label that the sample gave its point."""
     predicted = PREDICTED[problem]
-    rule, ones = fit_rule(predicted, ROWS, LABELS, delta, True), jnp.asarray(PROBLEMS[problem])
+    rule, ones = fit_rule(predicted, SAMPLED, LABELS, delta, True), jnp.asarray(PROBLEMS[problem])
 
     def trial(key: jax.Array) -> tuple[jb.Bound, jax.Array]:
         keys = jax.random.split(key, 4)
-        points = jax.random.randint(keys[0], (ROWS,), 0, ROWS)
+        points = jax.random.randint(keys[0], (SAMPLED,), 0, ROWS)
         y, guesses = jax.random.bernoulli(keys[1], ones[points]), jnp.asarray(predicted)[points]
         drawn = jax.random.bernoulli(keys[2], chances := rule(guesses))
         reached = jnp.cumsum(drawn) - drawn < LABELS
@@ -46,7 +46,7 @@ def weighted(problem: str, form: str, pull: float, trials: int, delta: float, *,
         if fault == "no weights":
             # As if the rows that were asked for had been the whole pass.
             points, y, asked = (part[jnp.argsort(~asked, stable=True)] for part in (points, y, asked))
-            chances, reached, guesses = jnp.full(ROWS, 0.999), asked, 0.0
+            chances, reached, guesses = jnp.full(SAMPLED, 0.999), asked, 0.0
         says_one = ndtr(prior.mean + offset)
         if form == "one draw":
             scores, log_ratio = prior.draw(keys[3], offset)
