@@ -12,13 +12,11 @@ from sklearn import ensemble, svm
 
 import jalbounds as jb
 from benchmarks.peers import greedy_sampling, peer_strategies
-from jalbounds.api.learner.geometry import Geometry
+from jalbounds.api.learner.fitting import Learner
 from jalbounds.api.learner.picking import fill_batch
-from jalbounds.api.learner.shortlist import Pool
-from jalbounds.api.learner.training import train
-from jalbounds.core.models.mixture import Mixture
-from jalbounds.core.optimize.local import fit_query
-from jalbounds.core.shifts.variance import Outlooks
+from jalbounds.core.queries.chances import Chances
+from jalbounds.core.shifts.variance import CellShifts
+from jalbounds.data.labels.targets import as_targets
 from jalbounds.integrations.experiments.baselines import usual_strategies
 from jalbounds.integrations.experiments.replay import (
     Dataset,
@@ -28,10 +26,11 @@ from jalbounds.integrations.experiments.replay import (
     replay,
     simple_judge,
 )
+from jalbounds.learning.picking import descend_and_round
+from jalbounds.learning.shortlist import Pool
 
 OURS, BASELINE, JUDGED = "jalbounds", "random picks, judge", "our picks, judge"
 SHARE, PAPER = "share of the greedy gain", "the paper's bound"
-_in_turn = jax.jit(Outlooks.in_turn, static_argnums=3)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,38 +96,37 @@ def peers(run: Run) -> dict[str, float]:
     return found | ({"margin, trees": run.judged(run.masks(margin), with_trees)} if run.batch <= 10 else {})
 
 
-def greedy(outlook: Outlooks, allowed: np.ndarray, prices: np.ndarray, count: int, room: int) -> tuple:
-    chosen = np.isin(np.arange(len(allowed)), _in_turn(outlook, allowed, prices, room)[0][:count])
-    return chosen, chosen
+def greedy(shift: CellShifts, query: Chances) -> tuple:
+    order = shift.greedy(query.allowed, query.prices, query.batch_size)[0]
+    chosen = jax.numpy.zeros_like(query.allowed).at[order].max(np.arange(query.batch_size) < query.count)
+    return chosen, 1.0 * chosen
 
 
 def without(run: Run, part: str) -> dict[str, float]:
     """What `learn` and `select` do, but for one part. The greedy picks also measure the gradient's."""
-    pool, rng, shares = run.pool, np.random.default_rng(run.seed), []
-    geometry = Geometry.of(pool.x, pool.task, rng, each_column=True)
-    if part == "no unlabelled rows" and geometry.graph:
-        geometry = dataclasses.replace(
-            geometry, graph=dataclasses.replace(geometry.graph, vectors=0 * geometry.graph.vectors)
+    pool, params, shares = run.pool, None, []
+    learner = Learner.of(pool.x, pool.task, run.seed, each_column=True)
+    if part == "no unlabelled rows":
+        features = learner.kernel.features
+        features = dataclasses.replace(
+            features, graph=dataclasses.replace(features.graph, vectors=0 * features.graph.vectors)
         )
-    params = Mixture.at_prior(geometry.padded_live, classes=False).params if part == "θ frozen" else None
-
-    def compared(outlook: Outlooks, *offer: object) -> tuple:
-        batches = fit_query(outlook, *offer), greedy(outlook, *offer)
-        gains = [float(_in_turn(outlook, chosen, offer[1], offer[3])[1].sum()) for chosen, _ in batches]
-        shares.append(gains[0] / gains[1])
-        return batches[1]
+        learner = dataclasses.replace(learner, kernel=dataclasses.replace(learner.kernel, features=features))
+    if part == "θ frozen":
+        params = learner.kernel.params_for(pool.x.shape[1])
 
     known, errors = np.arange(len(pool.y)) < run.batch, []
     for turn in range(run.rounds + 1):
-        machine = train(geometry, pool.x[known], pool.y[known], pool.task, rng, params=params).machine
-        errors += [error_of(machine.predict(run.test.x), run.test)] if turn else []
+        targets = as_targets(np.where(known, pool.y, np.nan), len(known), pool.task, np.nan)
+        model = learner.fit(pool.x, targets, params=params)[0]
+        errors += [error_of(model.predict(run.test.x), run.test)] if turn else []
         if turn < run.rounds:
-            offer, search = (
-                Pool(pool.x, known, ~known, np.ones(len(known))),
-                compared if part == "greedy picks" else fit_query,
-            )
-            known[fill_batch(machine, offer, run.batch, np.inf, rng, search).rows] = True
-    return {part: np.mean(errors)} | ({SHARE: np.mean(shares)} if shares else {})
+            searches = (descend_and_round, greedy) if part == "greedy picks" else (descend_and_round,)
+            offer = Pool.uniform(pool.x, known, ~known)
+            picks = [fill_batch(model, offer, run.batch, run.seed, search=search) for search in searches]
+            shares += [(picks[0].before - picks[0].after) / (one.before - one.after) for one in picks[1:]]
+            known[picks[-1].rows] = True
+    return {part: float(np.mean(errors))} | ({SHARE: float(np.mean(shares))} if shares else {})
 
 
 def picked_otherwise(run: Run, way: str) -> dict[str, float]:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 # Grouped as in docs/api.md.
 __all__ = [  # noqa: RUF022
     "Campaign", "Status",
-    "learn", "LearnedModel", "load",
+    "learn", "LearnedModel", "load", "replay", "LearningCurve",
     "select", "Selection", "compare", "Comparison", "evaluate", "Report", "score_strategies",
     "find_groups", "draw_audit", "AuditDraw", "audit", "Audit", "audit_bound", "labels_to_certify",
     "train_certified", "CertifiedRun", "weighted_pac_bayes", "GaussianPrior", "RowChances",
@@ -19,6 +19,8 @@ __all__ = [  # noqa: RUF022
     "Terms", "empirical_risk", "rademacher", "rademacher_estimate", "confidence",
     "kantorovich", "Bracket", "total_variation", "mmd", "MMD",
     "init", "step", "State", "Query", "Chances", "Slots", "Softmax", "local_bound", "joint",
+    "JointObjective", "RademacherObjective", "PacBayesObjective", "Transport", "NearestSite",
+    "UniformWeights", "LearnedWeights", "PoolSampling",
     "Model", "Hypothesis", "ScoreLimits", "LossLimits", "FeatureBall", "LinearKernel", "GaussianKernel",
     "pytree", "static",
 ]  # fmt: skip

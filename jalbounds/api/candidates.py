@@ -7,16 +7,17 @@ import jax
 import numpy as np
 
 from jalbounds.api.labelled_pool import LabelledPool
-from jalbounds.api.learner.geometry import Geometry
-from jalbounds.api.learner.machine import Machine
+from jalbounds.api.learner.fitting import Learner
 from jalbounds.api.learner.model import LearnedModel
-from jalbounds.api.learner.training import train
+from jalbounds.api.learner.units import Units
 from jalbounds.certify.premises import Premise
 from jalbounds.core.models.setting import Setting
 from jalbounds.core.pytrees import Array, Params, Scalar
+from jalbounds.core.tasks import as_task
 from jalbounds.core.terms.terms import Terms
 from jalbounds.core.transport.blocks import map_rows
 from jalbounds.data.arrays import TableLike
+from jalbounds.data.labels.targets import Targets
 
 LEARNED = "the learned model"
 
@@ -60,29 +61,29 @@ class Candidate:
 
 
 def fitted(
-    pool: LabelledPool, geometry: Geometry, rows: np.ndarray, seed: int, *, like: Machine | None = None
-) -> Machine:
-    """The learner's model of these rows' labels. It keeps the kernel of a model that it should be `like`."""
-    rows, params = np.unique(rows), None if like is None else like.kernel.params
-    machine = train(
-        geometry, pool.x[rows], pool.y[rows], pool.task, np.random.default_rng(seed), params=params
-    ).machine
-    return machine if pool.classes else dataclasses.replace(machine, lowest=-1.0, highest=1.0)
+    pool: LabelledPool, learner: Learner, rows: np.ndarray, seed: int = 0, *, like: LearnedModel | None = None
+) -> LearnedModel:
+    """The learner's model of these rows' labels, for features and in the core's units.
+
+    It keeps the kernel of a model that it should be `like`. No other label reaches it, not even as a unit.
+    """
+    seen, classes = np.isin(np.arange(len(pool.y)), rows), tuple(range(len(pool.classes)))
+    targets = Targets(pool.task, pool.y * seen, seen, classes, False)
+    model = learner.fit(pool.x, targets, params=like and like.params, label_units=Units.none(1))[0]
+    return model.clipped(-1.0, 1.0)
 
 
-def learned(pool: LabelledPool, machine: Machine) -> LearnedModel:
-    """A `fitted` machine in the user's units."""
+def learned(pool: LabelledPool, model: LearnedModel) -> LearnedModel:
+    """A `fitted` model for the user's table and in the user's units."""
     assert pool.encoding is not None
-    if not pool.classes:
-        lowest, centre, highest = pool.in_user_units(np.array([-1.0, machine.centre, 1.0])).tolist()
-        unit = machine.unit * pool.unit
-        machine = dataclasses.replace(machine, centre=centre, unit=unit, lowest=lowest, highest=highest)
-    return LearnedModel(pool.task, pool.classes, pool.encoding, machine)
+    units = Units(np.array([pool.unit]), np.array([pool.centre / pool.unit]))
+    model = dataclasses.replace(model, classes=pool.classes, encoding=pool.encoding, label_units=units)
+    return model.clipped(pool.centre - pool.unit, pool.centre + pool.unit)
 
 
 def distance(pool: LabelledPool, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The 0/1 loss or the absolute error. Both obey the triangle inequality."""
-    return 1.0 * (left != right) if pool.classes else np.abs(left - right)
+    """The task's loss, which obeys the triangle inequality."""
+    return np.asarray(as_task(pool.task).loss(left, right))
 
 
 @jax.jit

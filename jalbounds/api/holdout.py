@@ -6,30 +6,24 @@ fresh draws: from q, or, when rows do not repeat, from the pool without the firs
 
 import dataclasses
 
-import jax
 import numpy as np
 
 from jalbounds.api.candidates import Candidate, distance, fitted, learned
 from jalbounds.api.labelled_pool import LabelledPool
-from jalbounds.api.learner.geometry import Geometry
-from jalbounds.api.learner.machine import Machine
-from jalbounds.api.learner.training import basis_of
+from jalbounds.api.learner.fitting import Learner
 from jalbounds.certify.draws import Draws
 from jalbounds.core.bounds.audit import audit_bound
 from jalbounds.core.checks import require
 from jalbounds.core.ipm.divergences import total_variation
 from jalbounds.core.ipm.measures import MEASURES, Divergence, LossShape
-from jalbounds.core.models.posterior import Covariance
 from jalbounds.core.numerics import normalise, rounding_error
 from jalbounds.core.pytrees import Scalar
 from jalbounds.core.terms.terms import Terms
 from jalbounds.data.arrays import TableLike
-from jalbounds.data.features.encoding import fit_encoding
 from jalbounds.data.groups.partition import Groups
 
 # How far retraining moves the model towards that of all labels. The price grows evenly; the gain levels off.
 _RETRAINED_SHARE = 0.4
-_solve = jax.jit(Covariance.solve)
 
 
 def _split(draws: Draws, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -49,18 +43,19 @@ def _least_shift(q: np.ndarray | None, risk_under_q: Scalar, max_loss: float) ->
 
 
 def holdout(
-    pool: LabelledPool, geometry: Geometry, draws: Draws, q: np.ndarray | None, delta: float, seed: int
+    pool: LabelledPool, learner: Learner, draws: Draws, q: np.ndarray | None, delta: float, seed: int = 0
 ) -> list[Candidate]:
     """Audit a model of the first half on the second. Retraining on all costs how far predictions move."""
     first, rest, scope = _split(draws, len(draws.rows) // 2)
-    early = fitted(pool, geometry, first, seed)
-    late = _between(early, fitted(pool, geometry, draws.rows, seed, like=early))
-    audited, final, classes = early.predict(pool.x), late.predict(pool.x), pool.task == "classification"
-    max_loss = 1.0 if classes else 1.0 + float(np.abs(audited).max())
+    early = fitted(pool, learner, first)
+    late = fitted(pool, learner, draws.rows, like=early)
+    late = dataclasses.replace(late, machine=early.machine.towards(late.machine, _RETRAINED_SHARE))
+    audited, final, task = early.named(pool.x), late.named(pool.x), learner.task
+    max_loss = task.max_loss or 1.0 + float(np.abs(audited).max())
     losses = distance(pool, audited[rest], pool.y[rest])
-    method, rows = "binomial" if classes else "betting", int(scope.sum()) if draws.kind == "uniform" else None
+    rows = int(scope.sum()) if draws.kind == "uniform" else None
     risk = float(losses.mean())
-    upper = audit_bound(losses, delta=delta, max_loss=max_loss, method=method, drawn_from=rows)
+    upper = audit_bound(losses, delta=delta, max_loss=max_loss, method=task.audit_method, drawn_from=rows)
     before = Terms(risk, _least_shift(q, upper, max_loss), 0.0, max(upper - risk, 0.0))
     after = before.plus(complexity=float(distance(pool, audited, final)[scope].mean()))
     before = _on_the_pool(before, distance(pool, audited[first], pool.y[first]), scope)
@@ -92,32 +87,18 @@ def group_holdout(
         len(first) > 0 and len(rest) > 0,
         f"{groups}, and too few of those have a label to both train and audit a model; label more rows",
     )
-    if not pool.own_columns:
-        encoding, x = fit_encoding(X, ~held)
-        pool = dataclasses.replace(pool, encoding=encoding, x=x)
-    geometry = Geometry.of(pool.x[~held], pool.task, rng, each_column=pool.own_columns)
-    machine = fitted(pool, geometry, first, int(rng.integers(2**63)))
-    predictions = machine.predict(pool.x)
+    pool = pool.encoded_by(X, ~held)
+    assert pool.encoding is not None
+    seed = int(rng.integers(2**32))
+    learner = Learner.of(pool.x[~held], pool.task, seed, each_column=pool.encoding.each_column)
+    model = fitted(pool, learner, first)
+    predictions, task = model.named(pool.x), learner.task
     losses = distance(pool, predictions[rest], pool.y[rest])
-    options = {"method": "binomial"} if pool.classes else {"max_loss": 2.0}
-    risk, upper = float(losses.mean()), audit_bound(losses, delta=delta, **options)  # type: ignore[arg-type]
+    # Quantities and their predictions lie in [-1, 1].
+    upper = audit_bound(losses, delta=delta, max_loss=task.max_loss or 2.0, method=task.audit_method)
+    risk = float(losses.mean())
     terms, name = Terms(risk, 0.0, 0.0, max(upper - risk, 0.0)), "the model of half of the groups"
-    return Candidate("holdout", terms, {"sample": delta}, predictions, learned(pool, machine), name)
-
-
-def _between(early: Machine, late: Machine) -> Machine:
-    """A weighted mean of two machines with one kernel, on the centres of the `late` one."""
-    scores = np.asarray(early.mean(late.centres)) * late.real[:, None]
-    wanted = np.zeros_like(late.weights)
-    if len(late.outputs):
-        wanted[:, np.equal.outer(early.outputs, late.outputs).argmax(axis=1)] = scores[
-            :, : len(early.outputs)
-        ]
-    else:
-        wanted[:, 0] = (early.centre - late.centre + early.unit * scores[:, 0]) / late.unit * late.real
-    weights = np.asarray(_solve(basis_of(late.kernel, late.centres, late.real), wanted))
-    weights = weights + _RETRAINED_SHARE * (late.weights - weights)
-    return dataclasses.replace(late, weights=weights) if np.isfinite(weights).all() else late
+    return Candidate("holdout", terms, {"sample": delta}, predictions, learned(pool, model), name)
 
 
 def _on_the_pool(result: Terms, first_losses: np.ndarray, scope: np.ndarray) -> Terms:

@@ -1,53 +1,59 @@
 """`learn`: a model from few labels."""
 
-import numpy as np
-
+from jalbounds.api.learner.fitting import Learner
+from jalbounds.api.learner.inputs import Seed, read_targets, shared, traced_rows
 from jalbounds.api.learner.model import LearnedModel
-from jalbounds.api.learner.training import train_on_pool
-from jalbounds.core.checks import require
+from jalbounds.core.checks import checked, is_traced, require
+from jalbounds.core.pytrees import Params
 from jalbounds.data.arrays import TableLike
-from jalbounds.data.features.encoding import fit_encoding
-from jalbounds.data.features.scaling import surveyed
 from jalbounds.data.labels.missing import Mark
-from jalbounds.data.labels.targets import as_targets
-from jalbounds.data.large import LargeMatrix, Matrix, is_large
+from jalbounds.data.reader import read_features
+from jalbounds.learning.user_kernel import KernelFunction
 
 
+@checked
 def learn(
     X: TableLike,
     y: TableLike,
     task: str | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     *,
     missing_label: Mark = None,
     encoder: str | None = None,
+    n_classes: int | None = None,
+    max_labels: int | None = None,
+    kernel: KernelFunction | None = None,
+    params: Params = None,
 ) -> LearnedModel:
     """Fit a kernel machine by descending the local bound. Rows without a label help too, for classes.
+
+    It works under `jit`, `grad` and `vmap`, in `X`, `y`, `seed`, `kernel` and `params`.
 
     Args:
         X: an array, a sparse matrix, a list of texts or a frame, which may hold categories, text and gaps.
         y: one entry a row, NaN or None where unlabelled; classes may be text.
-        task: `"classification"` or `"regression"`; by default inferred.
-        seed: for the rows that stand for a large pool.
+        task: `"classification"` or `"regression"`; by default inferred, unless `y` is traced.
+        seed: a number or a key, for the rows that stand for a large pool.
         missing_label: one more value that means no label, such as -1; NaN to say that there is none.
         encoder: a sentence encoder for text, by its hub name or folder. By default TF-IDF.
+        n_classes: says that the classes are the numbers from 0 to one less. Traced classes need it.
+        max_labels: the most rows that have a label. Traced labels need it, and it sets their cost.
+        kernel: your own, from `(n, d)` and `(m, d)` rows to their `(n, m)` matrix. If it is a pytree, its
+            floats are learned.
+        params: the kernel's parameters, as `model.params` gives them, to keep in place of learning them.
     Returns: a `LearnedModel`, with `predict`, `predict_proba` or `predict_std`, `importances` and `save`.
-    Raises: ValueError if no row has a label, a cell is infinite, or no column can serve as a feature.
+    Raises: ValueError if no row has a label, a cell is infinite, or no column can serve as a feature. If the
+        fault is in traced input, the model predicts NaN.
 
+    >>> import numpy as np
     >>> X = np.linspace(0, 1, 30)[:, None]
     >>> learn(X, ["low"] + [None] * 28 + ["high"]).predict([[0.2], [0.9]]).tolist()
     ['low', 'high']
     """
-    x: Matrix
-    if is_large(X):
-        x = LargeMatrix.of(X, "X", gaps=True)
-        encoding, _ = fit_encoding(surveyed(x))
-        x = x.then(encoding)
-    else:
-        encoding, x = fit_encoding(X, encoder=encoder)
-    targets = as_targets(y, len(x), task, missing_label)
+    encoding, x = traced_rows(X) if is_traced(X) else read_features(X, encoder=encoder)
+    targets = read_targets(y, len(x), task, missing_label, n_classes, max_labels)
     require(
         targets.labelled.any(), "no row is labelled, so there is nothing to learn; select picks the first"
     )
-    trained = train_on_pool(x, targets, np.random.default_rng(seed), each_column=encoding.each_column)
-    return LearnedModel(targets.task, targets.classes, encoding, trained.machine)
+    learner = Learner.of(x, targets.task, seed, each_column=encoding.each_column, kernel=kernel)
+    return learner.fit(x, targets, shared(encoding), max_labels=max_labels, params=params)[0]

@@ -1,28 +1,30 @@
 """`local_bound`: the objective that `learn` and `select` descend, as a pure function."""
 
-import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jalbounds.api.learner.model import LearnedModel
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate, Subject
 from jalbounds.core import checks
-from jalbounds.core.bounds.local import local_terms
-from jalbounds.core.checks import as_array, checked, namespace, require
-from jalbounds.core.models.mixture import PARTS, Mixture, Points
-from jalbounds.core.models.posterior import Observed, class_targets
+from jalbounds.core.bounds.local import DELTA, local_terms
+from jalbounds.core.checks import as_array, checked, require
+from jalbounds.core.models.kernel import LearnerKernel
+from jalbounds.core.models.likelihoods import ClassLikelihood, Likelihood, QuantityLikelihood
+from jalbounds.core.models.posterior import Observed
 from jalbounds.core.numerics import as_float, support
-from jalbounds.core.pytrees import ArrayLike, Scalar
+from jalbounds.core.pytrees import Array, ArrayLike, Scalar
+from jalbounds.core.tasks import CLASSIFICATION, REGRESSION, as_task
 from jalbounds.core.terms.terms import Terms
-
-_terms = jax.jit(local_terms)
+from jalbounds.learning.mixture import Mixture
 
 
 @checked
 def local_bound(
-    params: dict[str, ArrayLike],
+    params: dict[str, ArrayLike] | LearnedModel,
     chances: ArrayLike,
     x: ArrayLike,
     y: ArrayLike,
@@ -30,14 +32,16 @@ def local_bound(
     candidates: ArrayLike,
     *,
     n_classes: int | None = None,
-    delta: Scalar = 0.05,
+    delta: Scalar = DELTA,
 ) -> Bound:
     """`J(θ, a)`: the four terms around a kernel machine's posterior, after a soft query. It is `indicative`.
 
     Args:
         params: `θ`, as `{"weights": (9,), "scales": (features,)}`. Zeros are the centre of its prior.
+            Or a model from `learn`, for the very bound that it and `select` descended, with its kernel.
         chances: for each candidate, its chance of being asked, as `Chances` gives them.
-        x, y: the standardised pool, and standardised quantities or classes from 0.
+        x, y: the standardised pool, and standardised quantities or classes from 0. With a model: its pool
+            and its quantities as they stand, or positions in `model.classes`.
         labelled: a mask. If it is traced, every row is kept room for, which is slow.
         candidates: the positions of the rows that may be asked. A call costs the cube of their number.
         n_classes, delta: None for a quantity; and the `δ` of the confidence term.
@@ -51,30 +55,43 @@ def local_bound(
     """
     checks.check_points("x", x)
     checks.check_delta(delta)
-    x, y, labelled, candidates = as_float(x), as_array(y), as_array(labelled), as_array(candidates)
+    y, labelled, candidates = as_array(y), as_array(labelled), as_array(candidates)
     for name, values, length in (
         ("y", y, len(x)),
         ("labelled", labelled, len(x)),
         ("chances", chances, len(candidates)),
-        ("params['weights']", params["weights"], len(PARTS)),
-        ("params['scales']", params["scales"], x.shape[1]),
     ):
         checks.check_length(name, values, length)
     checks.check_range("chances", chances, 0, 1, 1e-6)
     require(labelled.dtype == bool, f"labelled must be a boolean mask, got dtype {labelled.dtype}")
     require(((candidates >= 0) & (candidates < len(x))).all(), "candidates must be positions in x")
-    valid = namespace(y).isfinite(y) if n_classes is None else (y % 1 == 0) & (y >= 0) & (y < n_classes)
-    require((valid | ~labelled).all(), "a labelled row's y is not finite, or is no class below n_classes")
 
-    rows, real = support(labelled)
-    labels = as_float(y)[rows][:, None]
-    targets = labels if n_classes is None else class_targets(labels == np.arange(n_classes)[None], n_classes)
-    seen = Observed(Points.plain(x[rows]), real, jnp.where(real[:, None], targets, 0.0), n_classes or 0)
-    kernel = Mixture.at_prior(np.ones(x.shape[1], bool), classes=n_classes is not None)
-    kernel = dataclasses.replace(kernel, params={name: as_float(params[name]) for name in kernel.params})
-    return as_local_bound(
-        _terms(kernel, seen, Points.plain(x), candidates.astype(np.int32), as_float(chances), delta)
+    if isinstance(params, LearnedModel):
+        task = as_task(params.task).with_classes(max(len(params.classes), 1))
+        kernel, likelihood = params.machine.kernel, params.machine.likelihood
+        rows, labels = params.units(params.features(x)[:]), params.label_units(y[:, None])[:, 0]
+    else:
+        task = (REGRESSION if n_classes is None else CLASSIFICATION).with_classes(n_classes)
+        rows, labels, one = as_float(x), as_float(y), 1.0
+        prior = Mixture.at_prior(task, rows.shape[1])
+        kernel = prior.with_params(prior.checked_params(params, rows.shape[1]))
+        classes = np.array(task.classes, float)
+        likelihood = ClassLikelihood(one, classes) if task.classes else QuantityLikelihood(one, 0.0, 1.0)
+    require(
+        (task.is_label(y) | ~labelled).all(),
+        "a labelled row's y is not finite, or is no class below n_classes",
     )
+    query = candidates.astype(np.int32), as_float(chances)
+    return as_local_bound(_terms(kernel, likelihood, rows, labels, *support(labelled), *query, delta))
+
+
+@jax.jit
+def _terms(
+    kernel: LearnerKernel, likelihood: Likelihood, x: Array, y: Array, sites: Array, real: Array, *rest: Any
+) -> Terms:
+    targets = likelihood.targets(jnp.where(real, y[sites], 0.0)) * real[:, None]
+    seen = Observed(kernel.points(x[sites]), real, targets, likelihood.free_outputs)
+    return local_terms(kernel, likelihood, seen, x, *rest)
 
 
 def as_local_bound(terms: Terms) -> Bound:

@@ -3,37 +3,53 @@
 import dataclasses
 import math
 import numbers
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.api.learner import doubts
+from jalbounds.api.learner.fitting import Learner
+from jalbounds.api.learner.inputs import Seed, read_targets, traced_rows
 from jalbounds.api.learner.picking import fill_batch
-from jalbounds.api.learner.shortlist import Pool
-from jalbounds.api.learner.training import train_on_pool
 from jalbounds.api.local import as_local_bound
 from jalbounds.certify.certificate import Bound
-from jalbounds.core.checks import check_choice, check_length, require
-from jalbounds.data.arrays import TableLike, as_columns, as_features, as_positions, count_rows, to_numpy
+from jalbounds.core.checks import (
+    as_array,
+    check_choice,
+    check_length,
+    checked,
+    in_trace,
+    is_traced,
+    namespace,
+    require,
+)
+from jalbounds.core.numerics import safe_norm
+from jalbounds.core.pytrees import pytree, static
+from jalbounds.core.tasks import CLASSIFICATION, as_task
+from jalbounds.data.arrays import TableLike, as_positions, count_rows, to_numpy
 from jalbounds.data.features import scaling
-from jalbounds.data.features.scaling import geometry_map, surveyed
 from jalbounds.data.features.sparse import is_reduced
 from jalbounds.data.labels.missing import MINUS_ONE_ADVICE, Mark, is_missing
 from jalbounds.data.labels.targets import Targets, as_labels, as_targets
-from jalbounds.data.large import LargeMatrix, Matrix, is_large
+from jalbounds.data.large import Matrix, spaced_rows
+from jalbounds.data.reader import read_columns, read_features
+from jalbounds.learning.shortlist import Pool
+from jalbounds.learning.user_kernel import KernelFunction
 
 
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Selection:
-    """The rows to label next."""
+    """The rows to label next. Under a transformation its arrays are JAX's."""
 
     indices: np.ndarray
-    """Distinct unlabelled positions in `X`, the most useful first."""
+    """Distinct unlabelled positions in `X`, the most useful first. For traced bad input, all are -1."""
     scores: np.ndarray
     """The share of the shift term that each row removes, after the rows before it."""
     q: np.ndarray
     """The soft query before rounding. It sums to 1, and is 0 on labelled and skipped rows."""
-    task: str
-    design: str
+    task: str = static()
+    design: str = static()
     """For `evaluate` and `bound`: `chosen` if no row had a label yet, else `adaptive`."""
     before: Bound | None = None
     after: Bound | None = None
@@ -46,7 +62,7 @@ def select(
     batch_size: int,
     *,
     task: str | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     skip: TableLike | None = None,
     probabilities: TableLike | None = None,
     predictions: TableLike | None = None,
@@ -57,13 +73,19 @@ def select(
     budget: float | None = None,
     missing_label: Mark = None,
     bound: str = "local",
+    encoder: str | None = None,
+    n_classes: int | None = None,
+    max_labels: int | None = None,
+    kernel: KernelFunction | None = None,
 ) -> Selection:
     """Pick `batch_size` unlabelled rows, by descending the bound of `learn` from equal chances for all.
 
+    It works under `jit` and `vmap`, but for `predictions` and the paper's bound.
+
     Args:
-        X: an array, a sparse matrix or a frame of numbers.
+        X: an array, a sparse matrix, a frame or a list of texts, as `learn` takes them.
         y: one entry a row, NaN or None where unlabelled; classes may be text. None if no row has a label.
-        batch_size, seed: how many rows to pick, and the seed of the shortlist that they come from.
+        batch_size, seed: how many rows to pick, and a number or key for the shortlist that they come from.
         task: `"classification"` or `"regression"`; by default inferred.
         skip: a mask or positions of rows not to pick. They still count as part of the pool.
         probabilities: your model's, `(n, classes)` or `(n,)` for two classes, in place of the learner's.
@@ -76,8 +98,10 @@ def select(
         missing_label: one more value that means no label, such as -1; NaN to say that there is none.
         bound: `"local"`, or `"paper"` for the paper's bound over a linear class, as in `joint`. That one
             takes no costs and no model of yours.
+        encoder, n_classes, max_labels, kernel: as in `learn`.
     Returns: a `Selection`, whose `indices` are positions in `X`, the most useful first.
-    Raises: ValueError for features that are not finite numbers, or a batch larger than the rows left.
+    Raises: ValueError for features that are not finite numbers, or a batch larger than the rows left. If the
+        fault is in traced input, the indices are -1 and the scores are NaN.
 
     >>> X = np.repeat([[0.0], [10.0], [20.0]], 5, axis=0) + np.arange(15)[:, None] / 100
     >>> sorted((select(X, None, 3).indices // 5).tolist())
@@ -85,100 +109,153 @@ def select(
     """
     check_choice("metric", metric, ("euclidean", "cosine"))
     check_choice("bound", bound, ("local", "paper"))
-    plain = probabilities is None and predictions is None and costs is None
-    require(bound == "local" or plain, "the paper's bound takes no costs, probabilities or predictions")
+    plain = all(option is None for option in (probabilities, predictions, costs, kernel))
+    require(
+        bound == "local" or plain, "the paper's bound takes no costs, kernel, probabilities or predictions"
+    )
     require(probabilities is None or predictions is None, "pass probabilities or predictions, not both")
+    require(
+        (bound == "local" and predictions is None)
+        or not (in_trace() or is_traced(X, y, seed, skip, predictions)),
+        "predictions and the paper's bound cannot be traced; pass probabilities, or use jb.joint",
+    )
     if standardise is None:
         standardise = embeddings is None and metric == "euclidean"
-    scale = "columns" if standardise else "rows" if metric == "cosine" else None
-    x = _rows(X, embeddings, scale)
     if task is None and probabilities is not None:
-        task = "classification"
-    targets = as_targets(y, len(x), task, missing_label)
-    if task is None and predictions is not None and not targets.labelled.any():
-        predicted = as_labels(predictions).ravel()
-        targets = dataclasses.replace(targets, task=as_targets(predicted, len(predicted), None, np.nan).task)
+        task = CLASSIFICATION.name
 
-    open_ = ~targets.labelled
-    if skip is not None:
-        open_[as_positions("skip", skip, len(x))] = False
-    require(
-        isinstance(batch_size, numbers.Integral) and 1 <= batch_size <= open_.sum(),
-        lambda: (
-            f"cannot pick a batch of {batch_size}: {open_.sum()} unlabelled rows are left"
-            + (" that are not skipped" if skip is not None else "")
-            + f". {MINUS_ONE_ADVICE}" * bool(is_missing(np.array(targets.classes or targets.y), -1).any())
-        ),
-    )
-    prices, limit = _prices(costs, budget, open_)
+    @checked
+    def run() -> Selection:
+        x, each_column = _rows(X, embeddings, encoder, metric, standardise)
+        targets = read_targets(y, len(x), task, missing_label, n_classes, max_labels)
+        cold = not is_traced(targets.labelled) and not targets.labelled.any()
+        if task is None and n_classes is None and predictions is not None and cold:
+            predicted = as_labels(predictions).ravel()
+            targets = dataclasses.replace(
+                targets, task=as_targets(predicted, len(predicted), None, np.nan).task
+            )
+        name, design = as_task(targets.task).name, "chosen" if cold else "adaptive"
+        allowed = _allowed(targets, skip, batch_size)
+        prices, limit = _prices(costs, budget, allowed)
 
-    standardise = standardise and not is_reduced(X if embeddings is None else embeddings)
-    rng, cold = np.random.default_rng(seed), not targets.labelled.any()
-    design = "chosen" if cold else "adaptive"
-    # Unless the user's options call for another geometry, the model is the one that `learn` gives.
-    as_learn = standardise and metric == "euclidean" and not cold and predictions is None and bound == "local"
-    if not as_learn:
-        seen = x if isinstance(x, np.ndarray) else surveyed(x)
-        placed = geometry_map(seen, metric, each_column=standardise, keep_groups=cold)
-        x = placed(x) if isinstance(x, np.ndarray) else x.then(placed)
-    if bound == "paper":
-        from jalbounds.api.paper_batch import paper_batch
+        # Unless the user's options call for other distances, the model is the one that `learn` gives.
+        as_learn = (
+            standardise and metric == "euclidean" and not cold and predictions is None and bound == "local"
+        )
+        if kernel is None and not as_learn:
+            x, each_column = _placed(x, metric, each_column=each_column, keep_groups=cold)
+        if bound == "paper":
+            from jalbounds.api.paper_batch import paper_batch
 
-        *batch, before, after = paper_batch(x[:], targets, open_, int(batch_size), seed)
-        return Selection(batch[0], batch[1], batch[2], targets.task, design, before, after)
-    x, doubt = _steer(x, targets, probabilities, predictions, rng)
-    trained = train_on_pool(x, targets, rng, each_column=as_learn)
-    picks = fill_batch(
-        trained.machine, Pool(x, targets.labelled, open_, prices, doubt), int(batch_size), limit, rng
-    )
-    before, after = (as_local_bound(trained.terms.plus(shift=shift)) for shift in (picks.before, picks.after))
-    return Selection(picks.rows, picks.scores, picks.q, targets.task, design, before, after)
+            *batch, before, after = paper_batch(x[:], targets, allowed, int(batch_size), int(seed))
+            return Selection(batch[0], batch[1], batch[2], name, design, before, after)
+        x, doubt = _doubts(x, name, probabilities, predictions, seed)
+        learner = Learner.of(x, name, seed, each_column=each_column, kernel=kernel)
+        model, fitted, _ = learner.fit(x, targets, max_labels=max_labels)
+        pool = Pool.uniform(x, targets.labelled, allowed, prices, doubt)
+        picks = fill_batch(model, pool, int(batch_size), seed, limit, max_labels)
+        before, after = (as_local_bound(fitted.terms.plus(shift=one)) for one in (picks.before, picks.after))
+        arrays: tuple[Any, Any, Any] = picks.rows, picks.scores, picks.q
+        return Selection(*arrays, name, design, before, after)
 
-
-def _rows(X: TableLike, embeddings: TableLike | None, scale: str | None) -> Matrix:
-    """The rows between which distances are measured."""
-    if embeddings is None:
-        return LargeMatrix.of(X, "X", gaps=False) if is_large(X) else as_features(X, "X", scale)
-    if is_large(embeddings) and len(embeddings) == count_rows(X):
-        return LargeMatrix.of(embeddings, "embeddings", gaps=False)
-    return as_columns(embeddings, count_rows(X), "embeddings", scale)
+    found = run()
+    if not is_traced(found.indices):
+        return found
+    indices: Any = jnp.where(jnp.isnan(found.scores), -1, found.indices)
+    return dataclasses.replace(found, indices=indices)
 
 
-def _steer(
-    x: Matrix,
-    targets: Targets,
-    probabilities: TableLike | None,
-    predictions: TableLike | None,
-    rng: np.random.Generator,
+def _rows(
+    X: TableLike, embeddings: TableLike | None, encoder: str | None, metric: str, standardise: bool
+) -> tuple[Any, bool]:
+    """The rows between which distances are measured, and whether to scale each column by itself."""
+    rows, name = (X, "X") if embeddings is None else (embeddings, "embeddings")
+    if is_traced(rows):
+        require(len(rows) == count_rows(X), f"embeddings must have {count_rows(X)} rows, as X does")
+        return traced_rows(rows, name)[1], standardise
+    scale = "columns" if standardise else "rows" if metric == "cosine" else None
+    if embeddings is not None:
+        return read_columns(rows, count_rows(X), name, scale), standardise and not is_reduced(rows)
+    encoding, x = read_features(X, encoder=encoder, gaps=False, scale=scale, describe=False)
+    return x, standardise and encoding.each_column
+
+
+def _placed(x: Any, metric: str, *, each_column: bool, keep_groups: bool) -> tuple[Any, bool]:
+    """Rows whose Euclidean distances are the `metric`, and whether their columns are still to be scaled."""
+    if not is_traced(x):
+        seen = x if isinstance(x, np.ndarray) else spaced_rows(x)
+        placed = scaling.geometry_map(seen, metric, each_column=each_column, keep_groups=keep_groups)
+        return placed(x) if isinstance(x, np.ndarray) else x.then(placed), False
+    if metric == "euclidean":
+        return x, each_column
+    require(not each_column, "traced rows cannot be standardised for the cosine; standardise them yourself")
+    return x / jnp.maximum(safe_norm(x, axis=1), 1e-30)[:, None], False
+
+
+def _allowed(targets: Targets, skip: TableLike | None, batch_size: int) -> Any:
+    """A mask of the rows that may be picked, of which there must be enough."""
+    rows, allowed = np.arange(len(targets.y)), ~targets.labelled
+    if is_traced(skip):
+        skipped = jnp.asarray(skip)
+        allowed &= ~(skipped if skipped.dtype == bool else jnp.isin(rows, skipped))
+    elif skip is not None:
+        allowed &= ~np.isin(rows, as_positions("skip", skip, len(rows)))
+
+    def fault() -> str:
+        left = "some" if is_traced(allowed) else allowed.sum()
+        marked = not is_traced(targets.y) and is_missing(np.array(targets.classes or targets.y), -1).any()
+        return (
+            f"cannot pick a batch of {batch_size}: {left} unlabelled rows are left"
+            + " that are not skipped" * (skip is not None)
+            + f". {MINUS_ONE_ADVICE}" * bool(marked)
+        )
+
+    require(not is_traced(batch_size), "batch_size sets a shape, so it must be static")
+    require(isinstance(batch_size, numbers.Integral) and batch_size >= 1, fault)
+    require(batch_size <= allowed.sum(), fault)
+    return allowed
+
+
+def _doubts(
+    x: Matrix, task: str, probabilities: TableLike | None, predictions: TableLike | None, seed: Seed
 ) -> tuple[Matrix, np.ndarray | None]:
-    """The rows as the selector sees them, and how far the user's model, if any, doubts each."""
-    if targets.task == "classification":
+    """The rows as the picker sees them, and how far the user's model, if any, doubts each."""
+    if task == CLASSIFICATION.name:
         if probabilities is not None:
             return x, doubts.from_probabilities(probabilities, len(x))
         if predictions is not None:
-            return x, doubts.from_predicted_classes(x[:], predictions, rng)
+            return x, doubts.from_predicted_classes(x[:], predictions, np.random.default_rng(int(seed)))
         return x, None
     require(probabilities is None, "probabilities belong to classification; for regression pass predictions")
     if predictions is None:
         return x, None
     # Rows whose predictions differ are far apart, and rows on which an ensemble disagrees weigh more.
-    members, _ = scaling.moderate(scaling.tame(as_columns(predictions, len(x), "predictions")))
+    members, _ = scaling.power_scaled(
+        scaling.clip_outliers(read_columns(predictions, len(x), "predictions")[:])
+    )
     predicted = scaling.standardise(members.mean(axis=1, keepdims=True)) * np.float32(x.shape[1] ** 0.5 / 2)
     spread = members.std(axis=1)
     spread += 0.1 * spread.mean() or 1.0
     return np.column_stack([x[:], predicted]), spread / spread.max()
 
 
-def _prices(costs: TableLike | None, budget: float | None, open_: np.ndarray) -> tuple[np.ndarray, float]:
-    """Prices and the budget, in units of the dearest open row."""
+def _prices(costs: TableLike | None, budget: float | None, allowed: Any) -> tuple[Any, Any]:
+    """Prices and the budget, in units of the dearest row that may be picked."""
     if costs is None:
         require(budget is None, "a budget needs costs, one for each row")
-        return np.ones(len(open_)), math.inf
-    prices = to_numpy(costs).astype(float)
-    check_length("costs", prices, len(open_))
-    faulty = open_ & ~((prices >= 0) & np.isfinite(prices))
-    require(not faulty.any(), f"costs must be finite and not negative, unlike row {faulty.argmax()}")
-    budget = math.inf if budget is None else budget
-    cheapest, unit = prices[open_].min(), prices[open_].max() or 1.0
-    require(budget >= cheapest, f"a budget of {budget} buys nothing: the cheapest row costs {cheapest:g}")
-    return np.where(open_, prices / unit, 1.0), budget / unit
+        return None, math.inf
+    prices, xp = (
+        as_array(costs if is_traced(costs) else to_numpy(costs)).astype(float),
+        namespace(costs if is_traced(costs) else None, allowed),
+    )
+    check_length("costs", prices, len(allowed))
+    faulty = allowed & ~((prices >= 0) & xp.isfinite(prices))
+    require(~faulty.any(), lambda: f"costs must be finite and not negative, unlike row {faulty.argmax()}")
+    cheapest, dearest = xp.where(allowed, prices, np.inf).min(), xp.where(allowed, prices, 0.0).max()
+    unit = xp.where(dearest > 0, dearest, 1.0)
+    if budget is not None:
+        require(
+            budget >= cheapest,
+            lambda: f"a budget of {budget} buys nothing: the cheapest row costs {cheapest:g}",
+        )
+    return xp.where(allowed, prices / unit, 1.0), math.inf if budget is None else budget / unit

@@ -1,6 +1,7 @@
 """JAX's settings for a command: its caches and a GPU's memory. Importing the library sets none of them."""
 
 import contextlib
+import functools
 import glob
 import os
 import re
@@ -9,6 +10,9 @@ import warnings
 import zlib
 from pathlib import Path
 from typing import Any
+
+from jalbounds.cli.programs import run_kept
+from jalbounds.core import runner
 
 _MOST_BYTES = 2**28
 _CACHE_ERROR = r"Error (reading|writing) persistent compilation cache entry for '(.*?)'"
@@ -20,12 +24,11 @@ def keep_compilations() -> None:
 
     JAX reads these variables when it is imported, which is later, and only if the command needs it.
     """
-    from jalbounds.api import programs
-
     _spare_gpu_memory()
     if os.environ.get("JALBOUNDS_CACHE", "").lower() == "off" or "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
-    programs.folder = _private("traced")
+    if folder := _private("traced"):
+        runner.run = functools.partial(run_kept, folder)
     if folder := _private("compiled"):
         _repair_when_read(folder)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)

@@ -29,6 +29,16 @@ def is_concrete(*values: Tree) -> bool:
     )
 
 
+def is_traced(*values: Tree) -> bool:
+    """Whether any leaf stands for a value under `jit`, `grad` or `vmap`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def in_trace() -> bool:
+    """Whether this call is being compiled, so that even concrete input gives a traced result."""
+    return is_traced(jax.device_put(np.zeros(())))
+
+
 def widen(value: T) -> T:
     """Floats of fewer than 32 bits as float32, and anything else as it is. Their own sums lose counts."""
     dtype = getattr(value, "dtype", None)

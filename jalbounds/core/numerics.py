@@ -1,11 +1,15 @@
 """Small numerical pieces that the whole core shares."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.core.checks import is_concrete, namespace, widen
-from jalbounds.core.pytrees import Array, ArrayLike, Scalar, T
+from jalbounds.core.pytrees import Array, ArrayLike, Scalar, T, Tree
+
+BLOCK_ROWS = 512
 
 
 def as_float(value: ArrayLike | float) -> jax.Array:
@@ -13,6 +17,21 @@ def as_float(value: ArrayLike | float) -> jax.Array:
     # JAX may read a NumPy array later, in place, and users update their labels and masks in place.
     value = value.copy() if isinstance(value, np.ndarray) and value.ndim == 1 else value
     return jnp.asarray(with_auto_axes(value), dtype=float)
+
+
+def in_default_floats(arrays: T) -> T:
+    """A pytree whose floats all have JAX's default type, as a stored model's may not."""
+
+    def cast(leaf: Array) -> Array:
+        return jnp.asarray(leaf, float) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else leaf
+
+    return jax.tree.map(cast, arrays)
+
+
+def replicated(value: jax.Array) -> jax.Array:
+    """A traced array on every device, if it is sharded over explicit axes, which cannot be sorted."""
+    sharding = jax.typeof(value).sharding
+    return jax.sharding.reshard(value, sharding.update(spec=jax.P())) if any(sharding.spec) else value
 
 
 def with_auto_axes(value: T) -> T:
@@ -114,6 +133,48 @@ def row_hashes(x: Array) -> Array:
 def take(values: Array, positions: Array) -> Array:
     """`values[positions]`, in NumPy if both are concrete."""
     return namespace(values, positions).asarray(values)[positions]
+
+
+def top_rows(values: Array, count: int) -> jax.Array:
+    """The positions of the `count` largest values along the last axis."""
+    # XLA sorts everything, at thirty times the cost, if it may merge `top_k` with the slices that follow.
+    return jax.lax.optimization_barrier(jax.lax.top_k(jax.lax.stop_gradient(values), count)[1])
+
+
+def rows_of(arrays: T, rows: Array) -> T:
+    """These rows of every array in a pytree."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], arrays)
+
+
+def map_blocks(function: Callable[[Tree], T], arrays: Tree, real: Array | None = None) -> T:
+    """`function`, which treats each row by itself, on `BLOCK_ROWS` rows of a pytree at a time.
+
+    A block that has no `real` row is skipped and gives zeros, so padding costs little.
+    """
+    count = len(jax.tree.leaves(arrays)[0])
+    if count <= BLOCK_ROWS:
+        return function(arrays)
+
+    def on_block(block: tuple[Tree, jax.Array]) -> T:
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, block[0]))
+        return jax.lax.cond(block[1].any(), function, lambda _: zeros, block[0])
+
+    found = jax.lax.map(
+        on_block, in_blocks_of_rows((arrays, jnp.ones(count, bool) if real is None else real))
+    )
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], found)
+
+
+def in_blocks_of_rows(arrays: T) -> T:
+    """Each array as `(blocks, BLOCK_ROWS, ...)`. Copies of the last row fill the last block."""
+
+    def split(leaf: jax.Array) -> jax.Array:
+        more = [(0, -len(leaf) % BLOCK_ROWS), *[(0, 0)] * (leaf.ndim - 1)]
+        return jnp.pad(leaf, more, mode="edge").reshape(
+            -(-len(leaf) // BLOCK_ROWS), BLOCK_ROWS, *leaf.shape[1:]
+        )
+
+    return jax.tree.map(split, arrays)
 
 
 def rounding_error(features: int) -> jax.Array:

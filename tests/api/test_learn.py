@@ -1,3 +1,7 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -6,7 +10,10 @@ import scipy.sparse
 from sklearn.datasets import make_moons
 
 import jalbounds as jb
-from jalbounds.api.learner import graph, training
+from jalbounds.core.models.posterior import Covariance
+from jalbounds.core.tasks import REGRESSION
+from jalbounds.learning import fitting, graph
+from jalbounds.learning.mixture import Mixture
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(2, 300, 6))
@@ -102,19 +109,26 @@ def test_poor_data_gives_a_finite_model_and_distinct_picks(x, y, task):
     assert len(set(found.indices)) == 4 and np.isfinite([*found.scores, found.after.total]).all()
 
 
-def test_a_factorisation_that_fails_is_repeated_with_more_noise(monkeypatch):
-    y = hide(X[:, 0])
-    wanted = jb.learn(X, y).predict(NEW)
-    monkeypatch.setattr(training, "_LEAST_NOISES", (-1.0, 1e-4))
-    assert (jb.learn(X, y).predict(NEW) == wanted).all()
-    monkeypatch.setattr(training, "_LEAST_NOISES", (-1.0,))
+def test_a_factorisation_that_fails_is_repeated_with_more_noise():
+    kernel = dataclasses.replace(Mixture.at_prior(REGRESSION, 6), least_noise=1e-12)
+    given = kernel, kernel.points(np.tile(X[:4], (32, 1))), np.ones(128, bool)
+    failed, found = jax.jit(
+        lambda *given: [one(*given, exact=True) for one in (Covariance.given, Covariance.stable)]
+    )(*given)
+    assert np.isnan(failed.factor).any() and 1e-12 < found.kernel.least_noise < 1e-3
+    np.testing.assert_allclose(
+        found.factor @ found.factor.T, jax.jit(Mixture.__call__)(kernel, given[1], given[1]), atol=1e-3
+    )
     with pytest.raises(ValueError, match="cannot be factorised"):
-        jb.learn(X, y)
+        jb.learn(X, hide(X[:, 0]), kernel=lambda x, z: jnp.exp(jnp.sum((x[:, None] - z[None]) ** 2, 2) / 9))
 
 
 def test_labels_beyond_the_centres_still_count_and_a_rare_class_is_kept(monkeypatch):
-    monkeypatch.setattr(training, "MOST_CENTRES", 40)
-    monkeypatch.setattr(training, "_MOST_FOR_KERNEL", 40)
+    monkeypatch.setattr(fitting, "MOST_CENTRES", 40)
+    monkeypatch.setattr(fitting, "_MOST_FOR_KERNEL", 40)
+    # Compiled programs hold the old limits.
+    unjitted = fitting._fit.__wrapped__.__wrapped__
+    monkeypatch.setattr(fitting, "_fit", jax.jit(lambda *given: unjitted(*given), static_argnums=5))
     y = X[:, 0] + RNG.normal(size=300)
     errors = [
         np.abs(jb.learn(X[:rows, :2], y[:rows]).predict(NEW[:, :2]) - NEW[:, 0]).mean() for rows in (40, 300)
@@ -127,13 +141,26 @@ def test_labels_beyond_the_centres_still_count_and_a_rare_class_is_kept(monkeypa
 
 def test_the_graph_agrees_with_dense_linear_algebra():
     x = (RNG.normal(size=(600, 3)) + 30 * RNG.integers(4, size=(600, 1))).astype(np.float32)
-    links = graph._links(x, x).toarray().astype(float)
-    nearest = np.linalg.norm(x[:, None] - x, axis=2).argsort(1)[:, :11]
-    assert np.mean(np.take_along_axis(links, nearest, 1) > 0) > 0.999
-    links = links + links.T - 2 * np.diag(np.diag(links))
+
+    @jax.jit
+    def parts(x, real):
+        nearest, weights = graph.links(x, x, real)
+        weights *= nearest != jnp.arange(600)[:, None]
+        return (
+            nearest,
+            weights,
+            graph.leading_subspace(graph.normalised_adjacency(nearest, weights, real), real),
+        )
+
+    nearest, weights, basis = jax.device_get(parts(x, np.ones(600, bool)))
+    wanted = np.linalg.norm(x[:, None] - x, axis=2).argsort(1)[:, :11]
+    assert np.mean(np.sort(nearest) == np.sort(wanted)) > 0.995
+    np.put_along_axis(links := np.zeros((600, 600)), nearest, weights, 1)
+    links = links + links.T
     links /= np.sqrt(np.outer(links.sum(1), links.sum(1)))
-    values, _ = graph._leading(scipy.sparse.csr_array(links))
-    np.testing.assert_allclose(values[-100:], np.linalg.eigvalsh(links)[-100:], atol=1e-3)
+    np.testing.assert_allclose(
+        np.linalg.eigvalsh(basis.T @ links @ basis)[-100:], np.linalg.eigvalsh(links)[-100:], atol=1e-3
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,7 @@ import scipy.special
 from scipy.spatial.distance import cdist, pdist
 
 import jalbounds as jb
-from jalbounds.api.learner import picking, shortlist
-from jalbounds.core.optimize.local import fit_kernel, fit_query
+from jalbounds.learning import fitting, picking, shortlist
 
 Z = np.random.default_rng(0).normal(size=(200, 5))
 CLASSES = (Z[:, 0] > 0) + (Z[:, 1] > 0.5).astype(float)
@@ -51,19 +50,16 @@ def test_the_terms_before_and_after_differ_by_what_the_scores_say(y):
 
 @pytest.mark.parametrize("y", [Y, QUANTITIES])
 def test_the_gradients_batch_gains_what_the_greedy_batch_does(y, monkeypatch):
-    shares = []
+    shares, choose = [], picking._choose
 
-    def compared(outlook, allowed, prices, count, room):
-        chosen, chances = fit_query(outlook, allowed, prices, count, room)
-        drawn = np.random.default_rng(0).permutation(len(allowed)) < count
-        gains = [
-            picking._in_turn(outlook, rows, prices, room)[1][:count].sum()
-            for rows in (allowed, chosen, drawn)
-        ]
-        shares.extend(np.array(gains[1:]) / gains[0])
-        return chosen, chances
+    def compared(shift, real, prices, count, room, search):
+        found = choose(shift, real, prices, count, room, search)
+        drawn = np.random.default_rng(0).permutation(len(real)) < count
+        best, random = (shift.greedy(rows, prices, room)[1][:count].sum() for rows in (real, drawn))
+        shares.extend([found[1].sum() / best, random / best])
+        return found
 
-    monkeypatch.setattr(picking, "_fit_query", compared)
+    monkeypatch.setattr(picking, "_choose", compared)
     jb.select(Z, y, 10)
     assert shares[0] > max(0.9, shares[1] + 0.03)
 
@@ -102,17 +98,21 @@ def test_ten_rounds_of_five_take_each_of_fifty_rows_once_as_classes_appear():
 
 
 def test_growing_rounds_compile_a_few_times():
-    y, before = np.full(200, np.nan), fit_kernel._cache_size() + fit_query._cache_size()
+    def compiled():
+        return sum(one.__wrapped__._cache_size() for one in (fitting._fit, picking._choose))
+
+    y, before = np.full(200, np.nan), compiled()
     for turn in range(12):
         rows = picks(Z, y, 10 + turn, task="classification")
         y[rows] = CLASSES[rows]
-    assert fit_kernel._cache_size() + fit_query._cache_size() - before <= 3
+    assert compiled() - before <= 3
 
 
 def test_a_large_batch_takes_one_descent_and_leaves_no_part_of_the_pool_out(monkeypatch):
     x, descents = np.random.default_rng(0).uniform(size=(2000, 2)), []
     y = np.where(np.arange(2000) < 30, np.sin(9 * x).sum(axis=1), np.nan)
-    monkeypatch.setattr(picking, "_fit_query", lambda *given: descents.append(1) or fit_query(*given))
+    choose = picking._choose
+    monkeypatch.setattr(picking, "_choose", lambda *given: descents.append(1) or choose(*given))
     found = jb.select(x, y, 200)
     assert len(descents) == 1 and len(set(found.indices) - set(range(30))) == 200
     assert 0 < found.after.shift < found.before.shift and (np.diff(found.scores) <= 0).all()
@@ -127,7 +127,7 @@ def test_a_large_batch_may_take_every_row(x):
 
 def test_a_batch_of_several_parts_with_too_many_sites(monkeypatch):
     monkeypatch.setattr(shortlist, "_LARGEST_PART", 32)
-    monkeypatch.setattr(picking, "_MOST_SITES", 40)
+    monkeypatch.setattr(shortlist, "_MOST_SITES", 40)
     found = jb.select(Z, QUANTITIES, 170)
     assert sorted(found.indices) == list(range(30, 200)) and found.q.sum() == pytest.approx(1)
 
@@ -242,7 +242,7 @@ def test_a_budget_is_kept_and_used(task):
         ((Z, Y, 0), {}, "170 unlabelled rows are left"),
         ((Z, Y, 5), {"skip": np.arange(198)}, "2 unlabelled rows are left that are not skipped"),
         ((np.where(np.arange(1000).reshape(200, 5) == 17, np.inf, Z), Y, 5), {}, "row 3, column 2"),
-        ((pd.DataFrame(Z).assign(town="x"), Y, 5), {}, "column 'town'"),
+        ((Z, Y, 5), {"embeddings": pd.DataFrame(Z).assign(town="x")}, "column 'town'"),
         ((Z[:0], [], 1), {}, "empty"),
         ((Z, Y[:10], 5), {}, "each of the 200 rows"),
         ((Z, Y, 5), {"task": "ranking"}, "unknown task"),

@@ -1,4 +1,3 @@
-import dataclasses
 import itertools
 
 import jax
@@ -10,22 +9,25 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern
 
 import jalbounds as jb
-from jalbounds.core.models.mixture import Mixture, Points
-from jalbounds.core.models.posterior import Covariance, posterior_mean
+from jalbounds.core.models.posterior import Covariance
+from jalbounds.core.tasks import REGRESSION
+from jalbounds.learning.features import Points
+from jalbounds.learning.mixture import Mixture
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))
 Y = np.sin(2 * X[:, 0]) + X[:, 1] / 2 + RNG.normal(size=40) / 10
 KNOWN, CANDIDATES = np.arange(40) < 12, np.arange(20, 25)
 PARAMS = {"weights": RNG.normal(size=9) / 2, "scales": RNG.normal(size=3) / 2}
-KERNEL = dataclasses.replace(Mixture.at_prior(np.ones(3, bool), classes=False), params=PARAMS)
+KERNEL = Mixture.at_prior(REGRESSION, 3).with_params(PARAMS)
+CENTRE = np.array([1.0, 0.3, 0.5, 0.1, 0.1, 0.1, 0.0, 0.0, 0.05])
 SCALED = X * np.exp(PARAMS["scales"]) / np.linalg.norm(np.exp(PARAMS["scales"]))
-NOISE = 0.05 * np.exp(PARAMS["weights"][8]) + 1e-4 * np.sum(KERNEL.centre * np.exp(PARAMS["weights"]))
+NOISE = 0.05 * np.exp(PARAMS["weights"][8]) + 1e-4 * np.sum(CENTRE * np.exp(PARAMS["weights"]))
 
 
 def process(rows):
     """scikit-learn's, with the same kernel. Without ramps, the steps' part is a constant."""
-    constant, linear, smooth, rough, _, steps, *_ = KERNEL.centre * np.exp(PARAMS["weights"])
+    constant, linear, smooth, rough, _, steps, *_ = CENTRE * np.exp(PARAMS["weights"])
     kernel = ConstantKernel(constant + steps) + linear * DotProduct(1e-9)
     kernel += smooth * Matern(0.5**-0.5, nu=1.5) + rough * Matern(3**-0.5, nu=1.5)
     return GaussianProcessRegressor(kernel, alpha=NOISE, optimizer=None).fit(SCALED[rows], Y[rows])
@@ -43,7 +45,7 @@ def test_the_posterior_is_scikit_learns():
     @jax.jit
     def posterior(x, y):
         known = Covariance.given(KERNEL, Points.plain(x[:16]), jnp.arange(16) < 12)
-        mean = posterior_mean(KERNEL, known.sites, known.solve(y), Points.plain(x))
+        mean = KERNEL(Points.plain(x), known.sites) @ known.solve(y)
         return mean[:, 0], known.variance(Points.plain(x)), known.left_out(y)
 
     mean, variance, left_out = posterior(X, (Y * KNOWN)[:16, None])

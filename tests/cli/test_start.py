@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import subprocess
@@ -5,13 +6,14 @@ import sys
 
 import pytest
 
-from jalbounds.api import programs
 from jalbounds.campaign.loop import models
 from jalbounds.certify.metrics import MAE, METRIC_NAMES
 from jalbounds.certify.premises import DESIGNS
 from jalbounds.cli.bound import Design
 from jalbounds.cli.compilation import keep_compilations
 from jalbounds.cli.next import Measure
+from jalbounds.cli.programs import run_kept
+from jalbounds.core import runner
 from tests.cli.desk import Desk, as_json
 
 
@@ -23,7 +25,7 @@ def test_the_choices_that_help_lists_are_the_librarys():
 def test_a_cache_is_used_only_if_it_is_wanted_and_private(tmp_path, monkeypatch, hindrance):
     monkeypatch.setattr(os, "environ", {"JALBOUNDS_CACHE": hindrance or ""})
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
-    monkeypatch.setattr(programs, "folder", None)
+    monkeypatch.setattr(runner, "run", None)
     for folder in (tmp_path / "compiled", tmp_path / "traced"):
         if hindrance == "a file":
             folder.touch()
@@ -32,7 +34,7 @@ def test_a_cache_is_used_only_if_it_is_wanted_and_private(tmp_path, monkeypatch,
             folder.chmod(0o777)
     keep_compilations()
     assert os.environ.get("JAX_COMPILATION_CACHE_DIR") == (None if hindrance else str(tmp_path / "compiled"))
-    assert programs.folder == (None if hindrance else tmp_path / "traced")
+    assert (runner.run and runner.run.args) == (None if hindrance else (tmp_path / "traced",))
 
 
 def test_kept_programs_pick_the_same_rows_in_a_new_process(tmp_path, monkeypatch):
@@ -40,10 +42,14 @@ def test_kept_programs_pick_the_same_rows_in_a_new_process(tmp_path, monkeypatch
     arguments = "query", str(desk.table), "--target", "last", "--task", "classification", "--json"
     wanted = as_json(*arguments[:-1])["rows"]
     folder.mkdir()
-    monkeypatch.setattr(programs, "folder", folder)
+    monkeypatch.setattr("jalbounds.api.learner.fitting._latest", {})
+    monkeypatch.setattr(runner, "run", functools.partial(run_kept, folder))
     assert as_json(*arguments[:-1])["rows"] == wanted
     written = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
-    code = f"import pathlib, jalbounds.api.programs as p; p.folder = pathlib.Path({str(folder)!r})"
+    code = (
+        "import functools, pathlib; from jalbounds.cli.programs import run_kept; from jalbounds.core "
+        f"import runner;runner.run = functools.partial(run_kept, pathlib.Path({str(folder)!r}))"
+    )
     command = sys.executable, "-c", f"{code}; from jalbounds.cli import main; main()", *arguments
     assert json.loads(subprocess.check_output(command))["rows"] == wanted
     assert written and written == {file: file.stat().st_mtime_ns for file in folder.iterdir()}

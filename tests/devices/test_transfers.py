@@ -6,8 +6,6 @@ import optax
 import pytest
 
 import jalbounds as jb
-from jalbounds.api.learner import picking, training
-from jalbounds.core.optimize.local import fit_kernel, fit_query
 
 X = np.random.default_rng(0).uniform(-0.4, 0.4, (200, 5)).astype(np.float32)
 KNOWN, CLASSES = np.arange(200) < 30, (X[:, 0] > 0).astype(np.float32)
@@ -39,12 +37,8 @@ def test_joint_descent():
     assert history.total[-1] < history.total[0]
 
 
-def test_both_descents_of_select(monkeypatch):
-    def search(*given):
-        return on_the_device(lambda *traced: fit_query(*traced, given[-1]), *given[:-1])
-
+def test_select():
     y = np.where(KNOWN, CLASSES, np.nan)
-    wanted = jb.select(X, y, 5).indices.tolist()
-    monkeypatch.setattr(training, "_fit_kernel", lambda *given: on_the_device(fit_kernel, *given))
-    monkeypatch.setattr(picking, "_fit_query", search)
-    assert jb.select(X, y, 5).indices.tolist() == wanted
+    options = {"task": "classification", "n_classes": 2, "max_labels": 32}
+    found = on_the_device(lambda x, y: jb.select(x, y, 5, **options).indices, X, y)
+    assert found.tolist() == jb.select(X, y, 5).indices.tolist()

@@ -95,7 +95,7 @@ def test_the_same_holds_for_a_loop_that_is_directed_by_hand(tmp_path, monkeypatc
     assert loop.by_hand("--goal", 0.1, train=20)["stop"]
     (tmp_path / "t.csv.jalbounds.fit.npz").unlink()
     # Other arithmetic, as on another machine.
-    monkeypatch.setattr("jalbounds.api.learner.geometry._FARTHEST", 1.0)
+    monkeypatch.setattr("jalbounds.api.learner.units._FARTHEST", 1.0)
     assert "jalbounds status" in refusal("predict", loop.table, loop.table, tmp_path / "o.csv")
     assert loop("status")["stop"] and predicted(loop)[0]["stop"]
 

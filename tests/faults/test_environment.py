@@ -15,17 +15,17 @@ from jaxlib import xla_client
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from jalbounds.api import programs
+from jalbounds.core import runner
 from tests.cli.desk import run
 
 # Set up as every command is, it runs one program for each of two shapes and says how it came by them.
 COMMAND = """
 from jalbounds import cli
-from jalbounds.api import programs
 
 @cli.app.command()
 def work():
     import jax, numpy as np
+    from jalbounds.core.staging import stage
 
     def double(x):
         print("traced")
@@ -33,7 +33,7 @@ def work():
 
     jax.monitoring.register_event_listener(lambda event, **_: event.endswith("cache_hits") and print("read"))
     for size in (2, 3):
-        assert programs.kept(jax.jit(double))(np.ones(size, "float32")).tolist() == [2] * size
+        assert stage()(double)(np.ones(size, "float32")).tolist() == [2] * size
 
 cli.main(["work"])
 """
@@ -123,7 +123,7 @@ def test_one_command_repairs_a_damaged_cache(filled, damage):
 def test_a_command_reserves_no_gpu_memory_unless_the_user_chose(tmp_path, monkeypatch, settings, preallocate):
     monkeypatch.setattr(os, "environ", dict(settings))
     monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
-    monkeypatch.setattr(programs, "folder", None)
+    monkeypatch.setattr(runner, "run", None)
     assert run("status", "--help").status == 0
     # What JAX would hand to a GPU's plugin.
     assert xla_client.generate_pjrt_gpu_plugin_options().get("preallocate") is preallocate

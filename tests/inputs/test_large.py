@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jalbounds as jb
-from jalbounds.api.learner import shortlist
+from jalbounds.api.learner import picking
 from jalbounds.data import large
 
 X = np.random.default_rng(0).normal(size=(400, 5)).astype(np.float32)
@@ -46,7 +46,7 @@ def test_a_fault_is_named_by_its_row_in_the_whole_pool():
 
 
 def test_a_memory_map_is_never_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(shortlist, "_MOST_SURVEYED", 8192)
+    monkeypatch.setattr(picking, "_MOST_SURVEYED", 8192)
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (200_000, 256))
     x[:] = np.random.default_rng(0).random(x.shape, np.float32)
     y = np.where(np.arange(len(x)) < 30, x[:, 0], np.nan)

@@ -1,1 +1,1 @@
-"""The one learner, on NumPy arrays: it pads them for the core, and descends the local bound."""
+"""The host side of the learner and the picker: it reads their input, pads it, and walks large pools."""

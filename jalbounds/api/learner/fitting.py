@@ -1,27 +1,175 @@
-"""Fit the learner to rows that have been read, and pick with it."""
+"""Hand a pool and its labels to the pure learner, in its units and padded to a few sizes."""
 
-import math
+import dataclasses
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jalbounds.api.learner.inputs import Seed, as_key, plain_encoding
 from jalbounds.api.learner.model import LearnedModel
-from jalbounds.api.learner.picking import fill_batch
-from jalbounds.api.learner.shortlist import Pool
-from jalbounds.api.learner.training import LeftOut, train_on_pool
+from jalbounds.api.learner.picking import pad_rows, pick_rows
+from jalbounds.api.learner.storage import MODEL_SCHEMAS
+from jalbounds.api.learner.threads import one_blas_thread
+from jalbounds.api.learner.units import Units
+from jalbounds.core.checks import is_traced, require
+from jalbounds.core.models.kernel import LearnerKernel
+from jalbounds.core.numerics import bucket, support
+from jalbounds.core.pytrees import Array, Params
+from jalbounds.core.tasks import Task, as_task
+from jalbounds.data.arrays import some
+from jalbounds.data.digests import digest
 from jalbounds.data.features.encoding import Encoding
+from jalbounds.data.features.numbered import is_numbered
+from jalbounds.data.features.scaling import clip_outliers
 from jalbounds.data.labels.targets import Targets
-from jalbounds.data.large import Matrix
+from jalbounds.data.large import MOST_SAMPLED_ROWS, Matrix
+from jalbounds.learning.features import MOST_ANCHORS
+from jalbounds.learning.fitting import Fit, LabelledRows, fit, left_out
+from jalbounds.learning.mixture import Mixture, mixture_for
+from jalbounds.learning.shortlist import FEWEST_SITES
+from jalbounds.learning.user_kernel import KernelFunction, as_pytree, user_kernel_for
+
+__all__ = ["MODEL_SCHEMAS", "LeftOut", "fit_model", "pick_rows"]
+
+_FEW_LEVELS = 32
+_latest: dict[str, Mixture] = {}
+"""The last pool's kernel, since a loop of rounds learns on the same pool again and again."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LeftOut:
+    """What the posterior says of each centre, given the others."""
+
+    rows: np.ndarray
+    """Positions among the labelled rows."""
+    predictions: np.ndarray
+    """Numbered classes, or quantities."""
+    errors: np.ndarray
+    doubts: np.ndarray
+    """Above 1 where a label is hard to believe."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """The kernel at its prior for one pool, and the units in which it takes rows. It has seen no label."""
+
+    task: Task
+    key: jax.Array
+    units: Units
+    kernel: LearnerKernel
+
+    @classmethod
+    @one_blas_thread()
+    def of(
+        cls, x: Any, task: str | Task, seed: Seed, *, each_column: bool, kernel: KernelFunction | None = None
+    ) -> "Learner":
+        """For the pool `x`. Unless `each_column` has a unit of its own, the columns keep their ratios."""
+        task, key, width = as_task(task), as_key(seed), x.shape[1]
+        if is_traced(x):
+            units, sample = Units.none(width), x
+        else:
+            sample = x[some(np.arange(len(x)), MOST_SAMPLED_ROWS, np.random.default_rng(0))]
+        if kernel is not None:
+            units, rows = Units.none(width), _padded(Units.none(width)(sample))
+            return cls(task, key, units, user_kernel_for(as_pytree(kernel, width), *rows))
+        usable = np.ones(width, bool)
+        if not is_traced(x):
+            padding = min(bucket(width), -(-width // 64) * 64) - width
+            usable, sample = (
+                np.pad(~is_numbered(sample), (0, padding)),
+                clip_outliers(sample, each_column=each_column),
+            )
+            units = Units.of(sample, each_column=each_column, padding=padding)
+        return cls(
+            task, key, units, _mixture(key, *_padded(units(sample)), usable, np.array(each_column), task)
+        )
+
+    @one_blas_thread()
+    def fit(
+        self,
+        x: Any,
+        targets: Targets,
+        encoding: Encoding | None = None,
+        *,
+        max_labels: int | None = None,
+        params: Params = None,
+        label_units: Units | None = None,
+    ) -> tuple[LearnedModel, Fit, LabelledRows]:
+        """The model of the labelled rows of `x`. Given `params`, the kernel keeps them."""
+        label_units = label_units or _label_units(targets)
+        labels, categories = self.labelled_rows(x, targets, label_units, max_labels)
+        # Spare outputs cost little, and spare a compilation for each class that appears.
+        count = len(targets.classes)
+        task = self.task.with_classes(max(count, 1) if is_traced(targets.y) else bucket(count))
+        params = None if params is None else self.kernel.checked_params(params, x.shape[1])
+        found = fit(self.key, self.kernel, task, labels, params=params, categories=categories)
+        if not is_traced(found):
+            require(
+                np.isfinite(found.machine.weights).all() and np.isfinite(found.scores).all(),
+                "the kernel cannot be factorised in this precision; enable float64 in JAX, and check that a "
+                "kernel of your own is finite and positive semi-definite",
+            )
+        parts = encoding or plain_encoding(x.shape[1]), self.units, label_units, found.machine
+        return LearnedModel(self.task.name, targets.classes, *parts), found, labels
+
+    def labelled_rows(
+        self, x: Any, targets: Targets, label_units: Units, max_labels: int | None
+    ) -> tuple[LabelledRows, np.ndarray | None]:
+        """The padded labels, and the columns that may hold many categories."""
+        y = label_units(targets.y[:, None])[:, 0]
+        if is_traced(targets.labelled):
+            rows, real = support(targets.labelled, min(max_labels or len(y), len(y)))
+            seen = x[:]
+            points: Array = jnp.asarray(self.units(seen))[rows]
+        else:
+            count = int(targets.labelled.sum())
+            rows, real = support(targets.labelled, bucket(count, FEWEST_SITES))
+            points = self.units(seen := x[rows])
+            seen = seen[:count]
+        has_effects = isinstance(self.kernel, Mixture) and not is_traced(seen)
+        return LabelledRows(points, y[rows] * real, real), _category_columns(seen) if has_effects else None
 
 
 def fit_model(encoding: Encoding, x: Matrix, targets: Targets, seed: int) -> tuple[LearnedModel, LeftOut]:
     """The model of a pool's labels, and how it foretells each of them from the others."""
-    trained = train_on_pool(x, targets, np.random.default_rng(seed), each_column=encoding.each_column)
-    return LearnedModel(targets.task, targets.classes, encoding, trained.machine), trained.left_out
+    learner = Learner.of(x, targets.task, seed, each_column=encoding.each_column)
+    model, found, labels = learner.fit(x, targets, encoding)
+    parts = jax.device_get((found.rows, *left_out(found, labels)))
+    rows, predictions, doubts = (part[np.asarray(found.machine.real) > 0] for part in parts)
+    predictions = predictions.astype(int) if model.classes else model.label_units.undo(predictions)
+    errors = learner.task.loss(predictions, targets.y[targets.labelled][rows])
+    return model, LeftOut(rows, np.asarray(predictions), np.asarray(errors), doubts)
 
 
-def pick_rows(
-    model: LearnedModel, x: Matrix, labelled: np.ndarray, allowed: np.ndarray, size: int, seed: int
-) -> np.ndarray:
-    """Positions of `size` of the `allowed` rows, the most useful first."""
-    pool = Pool(x, labelled, allowed, np.ones(len(x)))
-    return fill_batch(model.machine, pool, size, math.inf, np.random.default_rng(seed)).rows
+def _padded(x: Array) -> tuple[Array, np.ndarray]:
+    """Rows and their mask. Traced rows have been compiled for already."""
+    rows = np.arange(len(x))
+    padded = rows if is_traced(x) else pad_rows(rows)
+    return x if is_traced(x) else x[padded], np.arange(len(padded)) < len(rows)
+
+
+def _mixture(key: jax.Array, *given: Any) -> Mixture:
+    if is_traced(key, given):
+        return mixture_for(key, *given)
+    name = digest(*given, np.asarray(jax.random.key_data(key)) if len(given[0]) > MOST_ANCHORS else None)
+    kernel = _latest.get(name) or mixture_for(key, *given)
+    if not is_traced(kernel):
+        _latest.clear()
+        _latest[name] = kernel
+    return kernel
+
+
+def _label_units(targets: Targets) -> Units:
+    if targets.classes or is_traced(targets.y) or not targets.labelled.any():
+        return Units.none(1)
+    return Units.of(targets.y[targets.labelled, None])
+
+
+def _category_columns(x: np.ndarray) -> np.ndarray | None:
+    """Those that hold categories' numbers, or else many whole numbers, which may be codes; then -1."""
+    numbered, whole = is_numbered(x), (x[:256] % 1 == 0).all(axis=0)
+    counts = {at: len(np.unique(x[:, at])) for at in np.flatnonzero(numbered | whole).tolist()}
+    found = [at for at, count in counts.items() if (1 if numbered[at] else _FEW_LEVELS) < count < len(x)]
+    return np.pad(found, (0, bucket(len(found)) - len(found)), constant_values=-1) if found else None

@@ -1,106 +1,99 @@
-"""Fill a batch of any size by descending the local bound's shift."""
+"""Hand a pool to the pure picker: padded to a few sizes and, if it is large, only a part of it."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from typing import Any
 
 import jax
 import numpy as np
 
-from jalbounds.api.learner.cold_start import covering
-from jalbounds.api.learner.machine import Machine
-from jalbounds.api.learner.shortlist import Pool, room_for, shortlisted
+from jalbounds.api.learner.inputs import Seed, as_key
+from jalbounds.api.learner.model import LearnedModel
 from jalbounds.api.learner.threads import one_blas_thread
-from jalbounds.api.programs import kept
-from jalbounds.core.optimize.local import fit_query
-from jalbounds.core.shifts.variance import Outlooks
+from jalbounds.core.checks import in_trace, is_traced
+from jalbounds.core.numerics import bucket, in_default_floats, row_hashes
 from jalbounds.data.arrays import some
-from jalbounds.data.large import Matrix, in_blocks
+from jalbounds.data.large import MOST_SAMPLED_ROWS, Matrix, in_blocks
+from jalbounds.learning.features import MOST_ANCHORS
+from jalbounds.learning.picking import Picks, Search, descend_and_round, pick
+from jalbounds.learning.shortlist import SMALL_POOL, Pool, Sizes
 
-_FEWEST_TO_TRUST, _MOST_SITES = 5, 2048
+_MOST_SURVEYED, _SURVEYED_ENTRIES, _SURVEYED_FEATURES = 2**16, 2**25, 2**23
 _PRICE_TOLERANCE = 1e-9
 
-Search = Callable[[Outlooks, np.ndarray, np.ndarray, int, int], tuple[jax.Array, jax.Array]]
-"""The signature of `fit_query`."""
 
-_fit_query = kept(fit_query, static=1)
-_in_turn = kept(jax.jit(Outlooks.in_turn, static_argnums=3), static=1)
-
-
-@dataclasses.dataclass(frozen=True)
-class Picks:
-    """A batch, the most useful first."""
-
-    rows: np.ndarray
-    scores: np.ndarray
-    q: np.ndarray
-    before: float
-    after: float
-    """The shift, without the batch and with it."""
+def pick_rows(
+    model: LearnedModel, x: Matrix, labelled: np.ndarray, allowed: np.ndarray, size: int, seed: int
+) -> np.ndarray:
+    """Positions of `size` of the `allowed` rows, the most useful first."""
+    return np.asarray(fill_batch(model, Pool.uniform(x, labelled, allowed), size, seed).rows)
 
 
 @one_blas_thread()
 def fill_batch(
-    machine: Machine,
+    model: LearnedModel,
     pool: Pool,
     size: int,
-    budget: float,
-    rng: np.random.Generator,
-    search: Search | None = None,
+    seed: Seed,
+    budget: Any = math.inf,
+    max_labels: int | None = None,
+    search: Search = descend_and_round,
 ) -> Picks:
-    """Up to `size` rows within `budget`. If one descent leaves room, the next one sees its picks."""
-    taken, q, kinds = pool.labelled.copy(), np.zeros(len(pool.x)), _kinds(pool.x)
-    room = room_for(size)
-    if taken.sum() < _FEWEST_TO_TRUST or len(machine.outputs) == 1:
-        machine, importance = covering(machine, pool.x, int(taken.sum()) + size, rng)
-        pool = dataclasses.replace(pool, importance=importance)
-    picked: list[int] = []
-    scores, shifts, share_left = [], [], 1.0
-    budget *= 1 + _PRICE_TOLERANCE
-    while len(picked) < size and (eligible := pool.open & ~taken & (pool.prices <= budget)).any():
-        eligible = _without_repeats(eligible, taken, kinds, pool.prices)
-        outlook, candidates, real = shortlisted(
-            machine, pool, _sites(taken, picked, rng), eligible, room, rng
+    """Up to `size` rows within `budget`. A traced batch keeps its size, with -1 for rows that it lacks."""
+    key, machine, count = as_key(seed), in_default_floats(model.machine), len(pool.x)
+    labels = min(max_labels or count, count) if is_traced(pool.labelled) else int(pool.labelled.sum())
+    sizes = Sizes.of(size, count, labels, priced=is_traced(budget) or math.isfinite(budget))
+    if in_trace() or is_traced(key, machine, pool, budget):
+        picks = pick(
+            key, machine, dataclasses.replace(pool, x=model.units(pool.x[:])), size, sizes, budget, search
         )
-        prices = pool.divisors(candidates)
-        chosen, chances = (search or _fit_query)(outlook, real, prices, min(size - len(picked), room), room)
-        order, gains = jax.device_get(_in_turn(outlook, chosen, prices, room))
-        new = candidates[order[order >= 0]]
-        new = new[np.cumsum(pool.prices[new]) <= budget]
-        shifts.append(float(np.sum(outlook.cells.loss)))
-        shares = np.nan_to_num(gains[: len(new)].astype(float) / shifts[-1])
-        picked += new.tolist()
-        scores += (share_left * shares).tolist()
-        share_left *= max(1 - shares.sum(), 0.0)
-        taken[new] = True
-        budget -= pool.prices[new].sum()
-        chances = np.nan_to_num(np.asarray(chances, float)[real]) + 1e-30
-        q[candidates[real]] += len(new) * chances / chances.sum()
-    ranked = np.minimum.accumulate(scores)
-    return Picks(np.array(picked, dtype=int), ranked, q / q.sum(), shifts[0], shifts[0] * share_left)
+        return dataclasses.replace(picks, rows=picks.rows[:size], scores=picks.scores[:size])
 
-
-def _kinds(x: Matrix) -> np.ndarray:
-    """The same number for equal rows."""
-    # A hash of 64 bits, a block at a time: sorting the rows themselves takes three copies of the pool.
-    factors = np.random.default_rng(0).integers(2**64, size=x[:1].nbytes // 4, dtype=np.uint64)
-    hashes = [np.ascontiguousarray(part + 0.0).view(np.uint32) @ factors for part in in_blocks(x)]
-    return np.unique(np.concatenate(hashes), return_inverse=True)[1]
-
-
-def _without_repeats(
-    eligible: np.ndarray, taken: np.ndarray, kinds: np.ndarray, prices: np.ndarray
-) -> np.ndarray:
-    """The cheapest copy of each row that no site equals; once there are none, all that are eligible."""
-    rows = np.flatnonzero(eligible & ~np.isin(kinds, kinds[taken]))
-    rows = rows[np.argsort(prices[rows], kind="stable")]
-    novel = np.zeros(len(kinds), bool)
-    novel[rows[np.unique(kinds[rows], return_index=True)[1]]] = True
-    return novel if novel.any() else eligible
-
-
-def _sites(taken: np.ndarray, picked: list[int], rng: np.random.Generator) -> np.ndarray:
-    """The rows that count as known: if they are too many, the latest picks and some of the others."""
-    latest = np.array(picked[-_MOST_SITES // 2 :], dtype=int)
-    return np.append(
-        latest, some(np.setdiff1d(np.flatnonzero(taken), latest), _MOST_SITES - len(latest), rng)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rows, p, allowed = _part(pool, sizes, budget, rng)
+    padded = pad_rows(rows)
+    real, doubt = np.arange(len(padded)) < len(rows), None if pool.doubt is None else pool.doubt[padded]
+    x = np.concatenate(
+        [
+            model.units(pool.x[part])
+            for part in np.array_split(
+                rows, len(padded) // SMALL_POOL if len(rows) > MOST_SAMPLED_ROWS else 1
+            )
+        ]
     )
+    masks = p[padded] * real, pool.labelled[padded] & real, allowed[padded] & real
+    part = Pool(
+        np.resize(x, (len(padded), x.shape[1])), *masks, pool.prices[padded], pool.importance[padded], doubt
+    )
+    picks = jax.device_get(pick(key, machine, part, size, sizes, float(budget), search))
+
+    picked, q = padded[picks.rows[picks.rows >= 0]], np.zeros(count)
+    # The picker adds up prices in float32.
+    picked = picked[np.cumsum(pool.prices[picked]) <= budget * (1 + _PRICE_TOLERANCE)]
+    q[rows] = picks.q[: len(rows)]
+    return Picks(picked, picks.scores[: len(picked)].astype(float), q / q.sum(), picks.before, picks.after)
+
+
+def pad_rows(rows: np.ndarray) -> np.ndarray:
+    """Repeat positions until there are as many as one of the few sizes that pools are compiled for."""
+    size = next((size for size in (SMALL_POOL, MOST_ANCHORS) if len(rows) <= size), None)
+    return np.resize(rows, size or bucket(len(rows), MOST_SAMPLED_ROWS))
+
+
+def _part(pool: Pool, sizes: Sizes, budget: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """The rows that stand for the pool, and for every row its weight and whether it is offered."""
+    everything, x = np.arange(len(pool.x)), pool.x
+    most = min(_SURVEYED_ENTRIES // sizes.sites, _MOST_SURVEYED, _SURVEYED_FEATURES // x.shape[1])
+    most = max(most, 8 * sizes.batch, MOST_SAMPLED_ROWS)
+    if len(x) <= most:
+        return everything, np.asarray(pool.p), np.asarray(pool.allowed)
+    # Cheap rows are likelier to be offered, and copies of other rows only fill what room is left.
+    hashes = np.concatenate([row_hashes(block) for block in in_blocks(x)])  # type: ignore[arg-type]
+    open_ = np.flatnonzero(pool.allowed & (pool.prices <= budget * (1 + _PRICE_TOLERANCE)))
+    open_ = open_[np.argsort(pool.prices[open_], kind="stable")]
+    keys = rng.gumbel(size=len(open_)) - np.log(np.maximum(pool.prices[open_], _PRICE_TOLERANCE))
+    first = np.unique(hashes[open_], return_index=True)[1]
+    keys[first[~np.isin(hashes[open_[first]], hashes[pool.labelled])]] += 100
+    offered, counted = open_[np.argsort(-keys)[: most // 2]], some(everything, most, rng)
+    rows = np.union1d(np.append(offered, counted), some(everything[pool.labelled], sizes.sites, rng))
+    return rows, np.isin(everything, counted) / most, np.isin(everything, offered)

@@ -1,20 +1,16 @@
 """The prior's next rows: those that the local bound picks in the network's features, by its doubts."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
 
-from jalbounds.api.learner import doubts
-from jalbounds.api.learner.picking import fill_batch
-from jalbounds.api.learner.shortlist import Pool
-from jalbounds.api.learner.training import train_on_pool
-from jalbounds.api.networks import guesses
-from jalbounds.api.networks.journal import Stage
+from jalbounds.api.networks import margins
+from jalbounds.api.networks.checkpoint import Stage
 from jalbounds.api.networks.run import Run
+from jalbounds.api.select import select
 from jalbounds.core.models.network import Network
-from jalbounds.data.features.scaling import geometry_map
-from jalbounds.data.labels.targets import as_targets
 from jalbounds.progress import progress
 
 _MOST_SURVEYED, _SURVEYED_A_PICK = 2**16, 16
@@ -31,7 +27,7 @@ def pick(
     rng: np.random.Generator,
     picked: bool,
 ) -> Stage:
-    """`size` more of `rows`, with the network's lead on each and the class that it predicts.
+    """`size` more of `rows`, with the network's margin on each and the class that it predicts.
 
     A few are random, to show how often the network errs where it is sure. Unless `picked`, all are.
     """
@@ -42,15 +38,15 @@ def pick(
         # A row that cannot be scored would look doubtful, and then spoil the training.
         if (finite := np.isfinite(scores).all(axis=1)).sum() >= size:
             surveyed, scores = surveyed[finite], scores[finite]
-        leads = guesses.leads(scores)
+        gaps = margins.top_margins(scores)
         chosen = np.arange(math.isqrt(size) if picked and size < len(surveyed) else size)
         if wanted := size - len(chosen):
-            doubted = len(chosen) + np.argsort(leads[len(chosen) :], kind="stable")
+            doubted = len(chosen) + np.argsort(gaps[len(chosen) :], kind="stable")
             doubted = doubted[: max(_DOUBTED_A_PICK * wanted, _FEWEST_DOUBTED)]
             best = _by_the_local_bound(run, network, surveyed[doubted], labelled[-_MOST_SITES:], wanted, rng)
             chosen = np.append(chosen, doubted[best])
-    lead = guesses.in_units(leads[chosen], leads)
-    return {"rows": surveyed[chosen], "leads": lead, "predicted": scores[chosen].argmax(axis=1)}
+    relative = margins.relative_margins(gaps[chosen], gaps)
+    return {"rows": surveyed[chosen], "margins": relative, "predicted": scores[chosen].argmax(axis=1)}
 
 
 def _by_the_local_bound(
@@ -63,14 +59,9 @@ def _by_the_local_bound(
         raise ValueError(
             "training diverged: the network's scores or features are NaN or infinite on some rows"
         )
-    x = geometry_map(features, "euclidean", each_column=False, keep_groups=False)(features)
-    y = np.append(np.full(len(candidates), np.nan), run.label(sites))
-    targets = as_targets(y, len(y), "classification", np.nan)
-    doubt = doubts.from_probabilities(probabilities, len(x))
-    pool = Pool(x, targets.labelled, ~targets.labelled, np.ones(len(x)), doubt)
-    return fill_batch(
-        train_on_pool(x, targets, rng, each_column=False).machine, pool, size, math.inf, rng
-    ).rows
+    y, seed = np.append(np.full(len(candidates), np.nan), run.label(sites)), int(rng.integers(2**32))
+    options: dict[str, Any] = {"probabilities": probabilities, "standardise": False, "missing_label": np.nan}
+    return select(features, y, size, seed=seed, **options).indices
 
 
 @jax.jit

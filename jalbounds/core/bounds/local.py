@@ -1,33 +1,47 @@
-"""The local bound: the four terms around the model that was learned, and not over its whole class."""
+"""The local bound: the four terms around the model that was learned, and not over its whole class.
+
+`J(θ, a)` is `label_terms`, which the kernel's parameters `θ` move, plus a `VarianceShift` of the chances `a`.
+The learner descends it in `θ` and the picker in `a`.
+"""
 
 import jax
 import jax.numpy as jnp
 
-from jalbounds.core.models.mixture import Mixture, Points
-from jalbounds.core.models.posterior import Covariance, Observed, posterior_mean
+from jalbounds.core.models.kernel import LearnerKernel
+from jalbounds.core.models.likelihoods import Likelihood
+from jalbounds.core.models.posterior import Covariance, Observed
+from jalbounds.core.numerics import matmul
 from jalbounds.core.pytrees import Array, Scalar
-from jalbounds.core.shifts.variance import Outlook, stakes
+from jalbounds.core.shifts.variance import VarianceShift
 from jalbounds.core.terms.terms import Terms
+
+DELTA = 0.05
 
 
 def local_terms(
-    kernel: Mixture, seen: Observed, pool: Points, candidates: Array, chances: jax.Array, delta: Scalar
+    kernel: LearnerKernel,
+    likelihood: Likelihood,
+    seen: Observed,
+    x: Array,
+    candidates: Array,
+    chances: jax.Array,
+    delta: Scalar,
 ) -> Terms:
-    """`J(θ, a)`, where the pool's rows `candidates` are asked with these `chances`."""
-    known = Covariance.given(kernel, seen.points, seen.real)
-    mean = posterior_mean(kernel, seen.points, known.solve(seen.targets), pool)
-    at_stake = stakes(mean, known.variance(pool), kernel.noise, seen.classes)
-    p = jnp.full(len(mean), 1 / len(mean))
-    outlook = Outlook.of(known, pool, p, at_stake, pool[candidates], at_stake.doubt[candidates])
-    return label_terms(known, seen, delta).plus(shift=outlook.shift(chances))
+    """`J(θ, a)` on the pool `x`, whose rows `candidates` are asked for with these `chances`."""
+    known, pool = Covariance.given(kernel, seen.points, seen.real), kernel.points(x)
+    scores = matmul(kernel(pool, seen.points), known.solve(seen.targets))
+    losses = likelihood.variance_loss(scores, known.variance(pool), kernel.noise)
+    p = jnp.full(len(x), 1 / len(x))
+    shift = VarianceShift.of(known, pool, p, losses, jnp.arange(len(x)), candidates)
+    return label_terms(known, seen, delta).plus(shift=shift(chances))
 
 
-def label_terms(known: Covariance, seen: Observed, delta: Scalar) -> Terms:
+def label_terms(known: Covariance, seen: Observed, delta: Scalar = DELTA) -> Terms:
     """The terms that no query moves. Risk and complexity add up to the negative log evidence for a label."""
     noise, weights, count = known.kernel.noise, known.solve(seen.targets), seen.real.sum()
     residuals, m = noise * weights, jnp.maximum(count, 1)
     norm = jnp.sum(weights * (seen.targets - residuals))
     volume = 2 * jnp.log(jnp.diag(known.factor)).sum() - count * jnp.log(noise)
-    risk = jnp.sum(residuals**2) / (2 * noise * seen.outputs) + count * jnp.log(2 * jnp.pi * noise) / 2
-    complexity = (norm / 2 + known.kernel.penalty) / seen.outputs + volume / 2
+    risk = jnp.sum(residuals**2) / (2 * noise * seen.free_outputs) + count * jnp.log(2 * jnp.pi * noise) / 2
+    complexity = (norm / 2 + known.kernel.penalty) / seen.free_outputs + volume / 2
     return Terms(risk / m, 0.0, complexity / m, jnp.log(1 / delta) / m)

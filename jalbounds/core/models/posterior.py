@@ -1,62 +1,76 @@
 """The Gaussian posterior of a kernel machine. Several outputs share one covariance."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jalbounds.core.models.mixture import Mixture, Points
-from jalbounds.core.numerics import matmul
-from jalbounds.core.pytrees import Array, Scalar, pytree
+from jalbounds.core.models.kernel import LearnerKernel
+from jalbounds.core.pytrees import Array, Scalar, Tree, pytree
 
 
 @pytree
 class Observed:
     """Labelled rows, padded with rows that are not `real` and whose targets are 0."""
 
-    points: Points
+    points: Tree
     real: Array
     targets: Array
-    """`(rows, outputs)`: a standardised quantity, or `class_targets`. Further outputs are 0."""
-    classes: Scalar
-    """How many classes there are; 0 for a quantity."""
-
-    @property
-    def outputs(self) -> jax.Array:
-        """How many outputs are free. Those of classes sum to 0."""
-        return jnp.maximum(self.classes - 1, 1)
-
-
-def class_targets(indicators: Array, classes: int) -> Array:
-    """One-hot rows, centred and scaled so that each free output has variance 1."""
-    return (indicators - 1 / classes) * classes**0.5
+    """`(rows, outputs)`, as a `Likelihood` gives them."""
+    free_outputs: Scalar
 
 
 @pytree
 class Covariance:
     """What is left of the kernel once the `real` of the `sites` have been observed. It needs no labels."""
 
-    kernel: Mixture
-    sites: Points
+    kernel: LearnerKernel
+    sites: Tree
     real: Array
     factor: jax.Array
     """The Cholesky factor of `K + σ²·I`, with 1 on the diagonal for padding."""
 
     @classmethod
-    def given(cls, kernel: Mixture, sites: Points, real: Array) -> "Covariance":
-        gram = kernel(sites, sites) * (real[:, None] & real[None, :])
-        return cls(
-            kernel, sites, real, jnp.linalg.cholesky(gram + jnp.diag(jnp.where(real, kernel.noise, 1)))
-        )
+    def given(cls, kernel: LearnerKernel, sites: Tree, real: Array, *, exact: bool = False) -> "Covariance":
+        """If the observations are `exact`, only the kernel's jitter stands for their noise."""
+        noise = kernel.jitter if exact else kernel.noise
+        return cls(kernel, sites, real, _factor(kernel(sites, sites), noise, real))
+
+    @classmethod
+    def stable(cls, kernel: LearnerKernel, sites: Tree, real: Array, *, exact: bool = False) -> "Covariance":
+        """As `given`, with the kernel's jitter raised a hundredfold until the factorisation succeeds."""
+        gram = kernel(sites, sites)
+        fixed_gram, fixed = jax.lax.stop_gradient((gram, kernel))
+
+        def noise(kernel: LearnerKernel) -> jax.Array:
+            return kernel.jitter if exact else kernel.noise
+
+        def fails(least: jax.Array) -> jax.Array:
+            # Half the noise leaves a margin for other rounding in the factorisation that counts.
+            factor = _factor(fixed_gram, noise(dataclasses.replace(fixed, least_noise=least)) / 2, real)
+            return (least < 0.5) & ~jnp.isfinite(factor).all()
+
+        least = jax.lax.while_loop(fails, lambda least: 100 * least, jnp.asarray(fixed.least_noise, float))
+        kernel = dataclasses.replace(kernel, least_noise=least)
+        return cls(kernel, sites, real, _factor(gram, noise(kernel), real))
 
     def solve(self, targets: Array) -> jax.Array:
-        """The sites' weights in the posterior mean, which is `kernel(rows, sites) @ weights`."""
+        """The sites' weights in the posterior mean, which is `kernel(points, sites) @ weights`."""
         return cho_solve((self.factor, True), targets)
 
-    def explained(self, points: Points) -> jax.Array:
-        """`E`, of shape `(sites, rows)`, such that the posterior covariance is `K − EᵀE`."""
+    def explained(self, points: Tree) -> jax.Array:
+        """`E`, of shape `(sites, rows)`, such that the posterior covariance is `K − EᵀE`.
+
+        Its columns are Nyström's features of the points.
+        """
         return solve_triangular(self.factor, self.kernel(self.sites, points) * self.real[:, None], lower=True)
 
-    def variance(self, points: Points) -> jax.Array:
+    def site_weights(self, weights: Array) -> jax.Array:
+        """The weights on the sites that equal these `weights` on Nyström's features."""
+        return solve_triangular(self.factor, weights, lower=True, trans="T") * self.real[:, None]
+
+    def variance(self, points: Tree) -> jax.Array:
         """Of the function at each row, without the noise."""
         left = self.kernel.diagonal(points) - jnp.sum(self.explained(points) ** 2, 0)
         return jnp.maximum(left, 1e-3 * self.kernel.noise)
@@ -67,16 +81,5 @@ class Covariance:
         return jnp.asarray(targets) - self.solve(targets) / precision[:, None], 1 / precision
 
 
-def posterior_mean(kernel: Mixture, centres: Points, weights: Array, points: Points) -> jax.Array:
-    """`(rows, outputs)`."""
-    return matmul(kernel(points, centres), weights)
-
-
-def whitened(covariance: Covariance, points: Points) -> jax.Array:
-    """Nyström's features. Weights `w` on them are the weights `unwhitened(w)` on the sites."""
-    return covariance.explained(points).T
-
-
-def unwhitened(covariance: Covariance, weights: Array) -> jax.Array:
-    """See `whitened`."""
-    return solve_triangular(covariance.factor, weights, lower=True, trans="T") * covariance.real[:, None]
+def _factor(gram: jax.Array, noise: Scalar, real: Array) -> jax.Array:
+    return jnp.linalg.cholesky(gram * (real[:, None] & real[None, :]) + jnp.diag(jnp.where(real, noise, 1)))

@@ -38,6 +38,8 @@ class Schema:
     """Each stored key, and the field that it fills."""
     migrations: Migrations = ()
     """For a part of a model, by `MODEL_VERSION`."""
+    repairs: tuple[tuple[int, Callable[[Any], Any]], ...] = ()
+    """Like `migrations`, for what is easier to work out from the value once it is built."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,9 +155,26 @@ def _build(kind: Any, value: Any, schemas: tuple[Schema, ...], model_version: in
     if isinstance(value, list):
         each = next(iter(typing.get_args(kind)), None)
         return tuple(_build(each, item, schemas, model_version) for item in value)
-    schema = next((one for one in schemas if one.kind is kind), None)
-    if schema is None or value is None:
+    if not isinstance(value, dict):
         return value
+    # A hint may leave the class open, and the stored keys then tell it.
+    fitting = [one for one in schemas if one.kind is kind] or [
+        one
+        for one in schemas
+        if one.keys.keys() == value.keys() and (kind is Any or kind in one.kind.__mro__)
+    ]
+    if not fitting:
+        if dataclasses.is_dataclass(kind):
+            raise KeyError(f"no {kind.__name__} has the keys {', '.join(value)}")  # type: ignore[union-attr]
+        return value
+    schema, hints = fitting[0], _hints(fitting[0].kind)
     _migrate(value, model_version, schema.migrations)
-    hints, pairs = _hints(kind), schema.keys.items()
-    return kind(**{field: _build(hints[field], value[key], schemas, model_version) for key, field in pairs})
+    built = schema.kind(
+        **{
+            field: _build(hints[field], value[key], schemas, model_version)
+            for key, field in schema.keys.items()
+        }
+    )
+    for since, repair in schema.repairs:
+        built = repair(built) if model_version < since else built
+    return built

@@ -3,16 +3,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jalbounds.api import programs
+from jalbounds.cli import programs
 from jalbounds.core.terms.terms import Terms
 
 X = np.array([[4.0, 2.0], [2.0, 10.0]])
 
 
 @pytest.fixture
-def new_command(tmp_path, monkeypatch):
+def new_command(tmp_path):
     """Gives a function as a new process would, and says whether a call had to trace it."""
-    monkeypatch.setattr(programs, "folder", tmp_path)
 
     def run(x, power):
         traces = []
@@ -21,7 +20,7 @@ def new_command(tmp_path, monkeypatch):
             traces.append(1)
             return Terms(jnp.linalg.cholesky(x)[1, 1] ** power, x.sum(), 0.0, 0.0)
 
-        found = programs.kept(jax.jit(terms, static_argnums=1), static=1)(x, power)
+        found = programs.run_kept(tmp_path, jax.jit(terms, static_argnums=1), (x,), (power,))
         assert found.risk == pytest.approx(3.0**power) and found.shift == x.sum()
         return bool(traces)
 

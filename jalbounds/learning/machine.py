@@ -1,0 +1,87 @@
+"""A fitted kernel machine."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jalbounds.core.models.kernel import LearnerKernel
+from jalbounds.core.models.likelihoods import Likelihood
+from jalbounds.core.models.posterior import Covariance
+from jalbounds.core.numerics import map_blocks, matmul
+from jalbounds.core.pytrees import Array, Scalar, Tree, pytree
+from jalbounds.core.staging import stage
+from jalbounds.learning.effects import Effects
+
+
+@pytree
+class Machine:
+    """Its scores at a row are `kernel(row, centres) @ weights`, plus the `effects`.
+
+    All its leaves are floats, so that `jax.grad` can differentiate with respect to the whole machine.
+    """
+
+    kernel: LearnerKernel
+    likelihood: Likelihood
+    centres: Tree
+    real: Array
+    """1 for a centre, and 0 for padding."""
+    weights: Array
+    effects: Effects | None = None
+
+    @stage()
+    def predict(self, x: Array) -> jax.Array:
+        """Quantities, or numbered classes."""
+        return map_blocks(lambda rows: self.likelihood.predict(self.scores(rows)), x)
+
+    @stage()
+    def uncertainty(self, x: Array, known: Covariance | None) -> jax.Array:
+        """Each output's probability or, given the `covariance`, each label's standard deviation."""
+
+        def on_block(rows: jax.Array) -> jax.Array:
+            variance = jnp.ones(len(rows))
+            if known is not None:
+                unseen = 0.0 if self.effects is None else self.effects.unseen_variance(rows)
+                own = known.variance(self.kernel.points(rows)) + self.kernel.noise
+                variance = own + unseen / self.likelihood.calibration**2
+            return self.likelihood.uncertainty(self.scores(rows), variance)
+
+        return map_blocks(on_block, x)
+
+    @stage()
+    def covariance(self) -> Covariance:
+        """The posterior's, given the centres."""
+        return Covariance.given(self.kernel, self.centres, self.real > 0)
+
+    def scores(self, x: Array, points: Tree = None) -> jax.Array:
+        """`(rows, outputs)`. The rows' `points` may be given, if they are at hand."""
+        points = self.kernel.points(x) if points is None else points
+        return self.kernel_scores(points) + (0.0 if self.effects is None else self.effects(x))
+
+    def kernel_scores(self, points: Tree) -> jax.Array:
+        """The scores without the effects."""
+        return matmul(self.kernel(points, self.centres), self.weights)
+
+    @stage()
+    def importances(self) -> jax.Array:
+        """Each effect's share of the labels' variance. The rest goes by shares of the kernel's distance."""
+        kernel = self.kernel.importances
+        if self.effects is None:
+            return kernel
+        own = self.effects.variance_by_column(len(kernel)) / self.likelihood.free_outputs
+        shares = own + jnp.maximum(1 - own.sum(), 0.0) * kernel
+        return shares / jnp.maximum(shares.sum(), 1e-30)
+
+    @stage()
+    def towards(self, later: "Machine", share: Scalar) -> "Machine":
+        """A weighted mean with a `later` machine of the same kernel, whose centres and classes include ours.
+
+        It is `later` itself if the kernel cannot be factorised without noise.
+        """
+        own = self.likelihood.scores_for(later.likelihood, self.kernel_scores(later.centres))
+        basis = Covariance.given(later.kernel, later.centres, later.real > 0, exact=True)
+        weights = basis.solve(own * later.real[:, None])
+        weights += share * (later.weights - weights)
+        return dataclasses.replace(
+            later, weights=jnp.where(jnp.isfinite(weights).all(), weights, later.weights)
+        )
