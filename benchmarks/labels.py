@@ -107,6 +107,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--fresh-seeds", type=int, default=2)
     parser.add_argument("--ablation-seeds", type=int, default=2)
+    parser.add_argument("--leave-out", nargs="*", default=[], help="ways not to run, such as peers")
     parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
     parser.add_argument("--log", type=pathlib.Path, help="keep each run's scores here, and resume from them")
     options = parser.parse_args()
@@ -117,6 +118,7 @@ def main() -> None:
     few = range(min(options.ablation_seeds, options.seeds))
     plan = [
         (names, usual, "baseline", "ours", "peers"),
+        (tables, usual, "one_scan"),
         (public, fresh, "baseline", "ours", "peers"),
         (tables, few, *ABLATIONS),
     ]
@@ -129,6 +131,7 @@ def main() -> None:
         for seed in seeds
         # Regression has no graph.
         if (group, way) != ("regression", "no unlabelled rows")
+        and way not in options.leave_out
         and (way != PAPER or name in FOR_THE_PAPER or not options.folder)
     ]
     lines = options.log.read_text().splitlines() if options.log and options.log.exists() else []

@@ -56,6 +56,15 @@ def ours(run: Run) -> dict[str, float]:
     return {OURS: run.learned(masks), JUDGED: run.judged(masks)}
 
 
+def one_scan(run: Run) -> dict[str, float]:
+    """The same run as `ours`, with no step on the host."""
+    pool, test = run.pool, run.test
+    n_classes = int(max(pool.y.max(), test.y.max())) + 1 if pool.task == "classification" else None
+    options = {"batch_size": run.batch, "rounds": run.rounds, "start": np.arange(run.batch), "seed": run.seed}
+    curve = jb.replay(pool.x, pool.y, test.x, test.y, task=pool.task, n_classes=n_classes, **options)
+    return {"jalbounds, as one scan": float(curve.errors[1:].mean())}
+
+
 def trees(train: Dataset) -> ensemble.BaseEnsemble:
     kind = ensemble.ExtraTreesRegressor if train.task == "regression" else ensemble.ExtraTreesClassifier
     return kind(50, random_state=0).fit(train.x, train.y)
