@@ -9,9 +9,10 @@ from jalbounds.api.learner.fitting import Learner
 from jalbounds.api.learner.inputs import Seed, traced_rows
 from jalbounds.core.checks import as_array, check_count, check_length, checked, is_traced, require
 from jalbounds.core.numerics import as_float, replicated
-from jalbounds.data.arrays import TableLike
-from jalbounds.data.reader import read_features
-from jalbounds.learning.fitting import LabelledRows
+from jalbounds.core.pytrees import Array
+from jalbounds.core.tasks import Task
+from jalbounds.data.arrays import TableLike, to_numpy
+from jalbounds.data.reader import read_numbers
 from jalbounds.learning.replay import LearningCurve, learning_curve
 from jalbounds.learning.user_kernel import KernelFunction
 
@@ -55,31 +56,32 @@ def replay(
 
     @checked
     def run() -> LearningCurve:
-        pool, test = (
-            (
-                traced_rows(rows, name)
-                if is_traced(rows)
-                else read_features(rows, gaps=False, units_of="replay")
-            )[1][:]
-            for name, rows in (("x", x), ("x_test", x_test))
-        )
-        require(pool.shape[1] == test.shape[1], f"x_test must have the {pool.shape[1]} columns of x")
+        rows, test_rows = _rows("x", x), _rows("x_test", x_test)
+        require(rows.shape[1] == test_rows.shape[1], f"x_test must have the {rows.shape[1]} columns of x")
         first, most = as_array(start).astype(int), len(start) + batch_size * rounds
-        require(most <= len(pool), f"{most} rows would be labelled, but the pool has {len(pool)}")
-        labelled = (first[:, None] == np.arange(len(pool))[None, :]).any(axis=0)
+        require(most <= len(rows), f"{most} rows would be labelled, but the pool has {len(rows)}")
+        labelled = (first[:, None] == np.arange(len(rows))[None, :]).any(axis=0)
         require(labelled.sum() == len(first), "start must hold distinct positions in x")
-        learner = Learner.of(pool, task, seed, each_column=True, kernel=kernel)
+        learner = Learner.of(rows, task, seed, each_column=True, kernel=kernel)
         sized = learner.task.with_classes(n_classes)
-        parts = []
-        for name, rows, labels in ("y", pool, as_array(y)), ("y_test", test, as_array(y_test)):
-            check_length(name, labels, len(rows))
-            require(
-                sized.is_label(labels).all(), f"{name} must hold a finite label, or a class, for every row"
-            )
-            parts.append(
-                LabelledRows(learner.units(rows), replicated(as_float(labels)), np.ones(len(rows), bool))
-            )
-        return learning_curve(learner.key, learner.kernel, sized, *parts, labelled, batch_size, rounds, most)
+        pool = learner.units(rows), _labels("y", y, len(rows), sized)
+        test = learner.units(test_rows), _labels("y_test", y_test, len(test_rows), sized)
+        return learning_curve(
+            learner.key, learner.kernel, pool, test, labelled, sized, batch_size, rounds, most
+        )
 
     found = run()
     return dataclasses.replace(found, indices=jnp.where(jnp.isnan(found.errors[-1]), -1, found.indices))
+
+
+def _rows(name: str, x: TableLike) -> Array:
+    return traced_rows(x, name)[1] if is_traced(x) else read_numbers(x, name)
+
+
+def _labels(name: str, y: TableLike, rows: int, task: Task) -> Array:
+    y = replicated(as_float(y)) if is_traced(y) else to_numpy(y).astype(float)
+    check_length(name, y, rows)
+    require(
+        task.is_label(y).all(), f"{name} must hold a finite number for every row, or a class below n_classes"
+    )
+    return y

@@ -1,13 +1,12 @@
 """A whole run of active learning where every label is known, as one `lax.scan`."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.numerics import support
 from jalbounds.core.pytrees import Array, pytree
+from jalbounds.core.staging import stage
 from jalbounds.core.tasks import Task
 from jalbounds.learning.fitting import LabelledRows, fit
 from jalbounds.learning.picking import pick
@@ -24,29 +23,28 @@ class LearningCurve:
     """`(rounds + 1,)`: the test error rate or mean absolute error, at the start and after each round."""
 
 
-@functools.partial(jax.jit, static_argnames=("task", "batch_size", "rounds", "max_labels"))
+@stage(static=4)
 def learning_curve(
     key: jax.Array,
     kernel: LearnerKernel,
-    task: Task,
-    pool: LabelledRows,
-    test: LabelledRows,
+    pool: tuple[Array, Array],
+    test: tuple[Array, Array],
     labelled: Array,
+    task: Task,
     batch_size: int,
     rounds: int,
     max_labels: int,
 ) -> LearningCurve:
-    """Learn, score, pick and label, from the rows that are `labelled`. No other label of the pool is read."""
+    """Learn, score, pick and label, from the rows that are `labelled`. Both sets are rows and labels."""
+    (x, y), (test_x, test_y) = pool, test
     sizes = Sizes.of(batch_size, len(labelled), max_labels)
 
     def round_(labelled: jax.Array, turn: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         rows, real = support(labelled, max_labels)
-        machine = fit(
-            key, kernel, task, LabelledRows(pool.x[rows], jnp.where(real, pool.y[rows], 0), real)
-        ).machine
-        predictions = machine.predict(test.x)
-        losses = jnp.where(jnp.isnan(predictions), jnp.nan, task.loss(predictions, test.y))
-        offer = Pool.uniform(pool.x, labelled, ~labelled)
+        machine = fit(key, kernel, task, LabelledRows(x[rows], jnp.where(real, y[rows], 0), real)).machine
+        predictions = machine.predict(test_x)
+        losses = jnp.where(jnp.isnan(predictions), jnp.nan, task.loss(predictions, test_y))
+        offer = Pool.uniform(x, labelled, ~labelled)
         # The last turn only scores. With the condition, the learner is compiled once and not twice.
         picked = jax.lax.cond(
             turn < rounds,

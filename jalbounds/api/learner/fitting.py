@@ -13,7 +13,7 @@ from jalbounds.api.learner.picking import pad_rows, pick_rows
 from jalbounds.api.learner.storage import MODEL_SCHEMAS
 from jalbounds.api.learner.threads import one_blas_thread
 from jalbounds.api.learner.units import Units
-from jalbounds.core.checks import is_traced, require
+from jalbounds.core.checks import as_array, is_traced, require
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.numerics import bucket, support
 from jalbounds.core.pytrees import Array, Params
@@ -67,24 +67,19 @@ class Learner:
     ) -> "Learner":
         """For the pool `x`. Unless `each_column` has a unit of its own, the columns keep their ratios."""
         task, key, width = as_task(task), as_key(seed), x.shape[1]
-        if is_traced(x):
-            units, sample = Units.none(width), x
-        else:
-            sample = x[some(np.arange(len(x)), MOST_SAMPLED_ROWS, np.random.default_rng(0))]
+        units, usable = Units.none(width), np.ones(width, bool)
+        sample = (
+            x if is_traced(x) else x[some(np.arange(len(x)), MOST_SAMPLED_ROWS, np.random.default_rng(0))]
+        )
         if kernel is not None:
-            units, rows = Units.none(width), _padded(Units.none(width)(sample))
-            return cls(task, key, units, user_kernel_for(as_pytree(kernel, width), *rows))
-        usable = np.ones(width, bool)
+            return cls(task, key, units, user_kernel_for(as_pytree(kernel, width), *_padded(units(sample))))
         if not is_traced(x):
             padding = min(bucket(width), -(-width // 64) * 64) - width
-            usable, sample = (
-                np.pad(~is_numbered(sample), (0, padding)),
-                clip_outliers(sample, each_column=each_column),
-            )
+            usable = np.pad(~is_numbered(sample), (0, padding))
+            sample = clip_outliers(sample, each_column=each_column)
             units = Units.of(sample, each_column=each_column, padding=padding)
-        return cls(
-            task, key, units, _mixture(key, *_padded(units(sample)), usable, np.array(each_column), task)
-        )
+        rows, real = _padded(units(sample))
+        return cls(task, key, units, _mixture(key, rows, real, usable, np.array(each_column), task))
 
     @one_blas_thread()
     def fit(
@@ -105,12 +100,11 @@ class Learner:
         task = self.task.with_classes(max(count, 1) if is_traced(targets.y) else bucket(count))
         params = None if params is None else self.kernel.checked_params(params, x.shape[1])
         found = fit(self.key, self.kernel, task, labels, params=params, categories=categories)
-        if not is_traced(found):
-            require(
-                np.isfinite(found.machine.weights).all() and np.isfinite(found.scores).all(),
-                "the kernel cannot be factorised in this precision; enable float64 in JAX, and check that a "
-                "kernel of your own is finite and positive semi-definite",
-            )
+        require(
+            (abs(as_array(found.machine.weights)) < np.inf).all(),
+            "the kernel cannot be factorised in this precision; enable float64 in JAX, and check that a "
+            "kernel of your own is finite and positive semi-definite",
+        )
         parts = encoding or plain_encoding(x.shape[1]), self.units, label_units, found.machine
         return LearnedModel(self.task.name, targets.classes, *parts), found, labels
 
@@ -144,13 +138,15 @@ def fit_model(encoding: Encoding, x: Matrix, targets: Targets, seed: int) -> tup
 
 
 def _padded(x: Array) -> tuple[Array, np.ndarray]:
-    """Rows and their mask. Traced rows have been compiled for already."""
-    rows = np.arange(len(x))
-    padded = rows if is_traced(x) else pad_rows(rows)
-    return x if is_traced(x) else x[padded], np.arange(len(padded)) < len(rows)
+    """Rows and their mask. Padding would spare traced rows no compilation."""
+    if is_traced(x):
+        return x, np.ones(len(x), bool)
+    padded = pad_rows(np.arange(len(x)))
+    return x[padded], np.arange(len(padded)) < len(x)
 
 
 def _mixture(key: jax.Array, *given: Any) -> Mixture:
+    """`mixture_for`, or its last result. The key matters only where anchors are drawn."""
     if is_traced(key, given):
         return mixture_for(key, *given)
     name = digest(*given, np.asarray(jax.random.key_data(key)) if len(given[0]) > MOST_ANCHORS else None)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jalbounds.api.learner.threads import one_blas_thread
 from jalbounds.api.learner.units import Units
 from jalbounds.core.checks import in_trace, is_traced, require
 from jalbounds.core.models.likelihoods import ClassLikelihood
@@ -121,6 +122,7 @@ class LearnedModel:
         """The same model, with its predicted quantities kept within a range."""
         return dataclasses.replace(self, limits=np.array([lowest, highest]))
 
+    @one_blas_thread()
     def _on_rows(self, function: Callable[..., jax.Array], x: Any, *more: Any) -> Any:
         """Concrete rows go in blocks of one size, which compile once and always round alike."""
         if in_trace() or is_traced(self, x):

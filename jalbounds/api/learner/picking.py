@@ -44,29 +44,15 @@ def fill_batch(
     labels = min(max_labels or count, count) if is_traced(pool.labelled) else int(pool.labelled.sum())
     sizes = Sizes.of(size, count, labels, priced=is_traced(budget) or math.isfinite(budget))
     if in_trace() or is_traced(key, machine, pool, budget):
-        picks = pick(
-            key, machine, dataclasses.replace(pool, x=model.units(pool.x[:])), size, sizes, budget, search
-        )
+        whole = dataclasses.replace(pool, x=model.units(pool.x[:]))
+        picks = pick(key, machine, whole, size, sizes, budget, search)
         return dataclasses.replace(picks, rows=picks.rows[:size], scores=picks.scores[:size])
 
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    rows, p, allowed = _part(pool, sizes, budget, rng)
+    rows, pool = _part(pool, sizes, budget, np.random.default_rng(np.asarray(jax.random.key_data(key))))
     padded = pad_rows(rows)
-    real, doubt = np.arange(len(padded)) < len(rows), None if pool.doubt is None else pool.doubt[padded]
-    x = np.concatenate(
-        [
-            model.units(pool.x[part])
-            for part in np.array_split(
-                rows, len(padded) // SMALL_POOL if len(rows) > MOST_SAMPLED_ROWS else 1
-            )
-        ]
+    picks = jax.device_get(
+        pick(key, machine, _gathered(model, pool, rows), size, sizes, float(budget), search)
     )
-    masks = p[padded] * real, pool.labelled[padded] & real, allowed[padded] & real
-    part = Pool(
-        np.resize(x, (len(padded), x.shape[1])), *masks, pool.prices[padded], pool.importance[padded], doubt
-    )
-    picks = jax.device_get(pick(key, machine, part, size, sizes, float(budget), search))
-
     picked, q = padded[picks.rows[picks.rows >= 0]], np.zeros(count)
     # The picker adds up prices in float32.
     picked = picked[np.cumsum(pool.prices[picked]) <= budget * (1 + _PRICE_TOLERANCE)]
@@ -80,13 +66,23 @@ def pad_rows(rows: np.ndarray) -> np.ndarray:
     return np.resize(rows, size or bucket(len(rows), MOST_SAMPLED_ROWS))
 
 
-def _part(pool: Pool, sizes: Sizes, budget: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """The rows that stand for the pool, and for every row its weight and whether it is offered."""
+def _gathered(model: LearnedModel, pool: Pool, rows: np.ndarray) -> Pool:
+    """These rows of the pool in the model's units, and then padding that counts for nothing."""
+    padded = pad_rows(rows)
+    real, doubt = np.arange(len(padded)) < len(rows), None if pool.doubt is None else pool.doubt[padded]
+    # A block at a time, since units are worked out in float64.
+    x = np.concatenate([model.units(pool.x[block]) for block in np.split(padded, len(padded) // SMALL_POOL)])
+    masked = pool.p[padded] * real, pool.labelled[padded] & real, pool.allowed[padded] & real
+    return Pool(x, *masked, pool.prices[padded], pool.importance[padded], doubt)
+
+
+def _part(pool: Pool, sizes: Sizes, budget: float, rng: np.random.Generator) -> tuple[np.ndarray, Pool]:
+    """The rows that stand for the pool, and the pool with no weight or offer on any other row."""
     everything, x = np.arange(len(pool.x)), pool.x
     most = min(_SURVEYED_ENTRIES // sizes.sites, _MOST_SURVEYED, _SURVEYED_FEATURES // x.shape[1])
     most = max(most, 8 * sizes.batch, MOST_SAMPLED_ROWS)
     if len(x) <= most:
-        return everything, np.asarray(pool.p), np.asarray(pool.allowed)
+        return everything, pool
     # Cheap rows are likelier to be offered, and copies of other rows only fill what room is left.
     hashes = np.concatenate([row_hashes(block) for block in in_blocks(x)])  # type: ignore[arg-type]
     open_ = np.flatnonzero(pool.allowed & (pool.prices <= budget * (1 + _PRICE_TOLERANCE)))
@@ -96,4 +92,5 @@ def _part(pool: Pool, sizes: Sizes, budget: float, rng: np.random.Generator) -> 
     keys[first[~np.isin(hashes[open_[first]], hashes[pool.labelled])]] += 100
     offered, counted = open_[np.argsort(-keys)[: most // 2]], some(everything, most, rng)
     rows = np.union1d(np.append(offered, counted), some(everything[pool.labelled], sizes.sites, rng))
-    return rows, np.isin(everything, counted) / most, np.isin(everything, offered)
+    p = pool.p * np.isin(everything, counted)
+    return rows, dataclasses.replace(pool, p=p / p.sum(), allowed=np.isin(everything, offered))

@@ -1,4 +1,4 @@
-"""Keep NumPy's linear algebra from fighting JAX for the cores."""
+"""Keep LAPACK's threads from competing with JAX's for the cores."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ def _libraries() -> ThreadpoolController:
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The learner's matrices are small, and JAX works on one block while NumPy prepares the next.
+    """The learner's matrices are small, and JAX factorises them with SciPy's LAPACK.
 
     More threads would only spin as they wait for each other, which on a busy machine costs several times.
     """

@@ -6,7 +6,8 @@ import numpy as np
 from jalbounds.core.checks import is_traced
 from jalbounds.core.pytrees import Array, pytree, static
 
-_FARTHEST = 1e12
+# A value far wilder than any that set the scale must stay finite in float32.
+_FARTHEST = 1e25
 
 
 @pytree
@@ -36,7 +37,7 @@ class Units:
         more = [(0, 0), (0, self.padding)]
         if is_traced(self, x):
             moved = x / jnp.asarray(self.scale)[None, :] - jnp.asarray(self.centre)[None, :]
-            return jnp.pad(jnp.where(jnp.isinf(x), jnp.nan, moved.clip(-_FARTHEST, _FARTHEST)), more)
+            return jnp.pad(jnp.where(jnp.isinf(x), jnp.nan, moved), more)
         with np.errstate(over="ignore"):
             moved = np.asarray(x) / np.asarray(self.scale, float) - np.asarray(self.centre, float)
         return np.pad(moved.clip(-_FARTHEST, _FARTHEST).astype(jnp.result_type(float)), more)
