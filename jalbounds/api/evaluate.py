@@ -19,7 +19,7 @@ from jalbounds.api.labelled_pool import (
     read_pool,
     stated_range,
 )
-from jalbounds.api.learner.geometry import Geometry
+from jalbounds.api.learner.fitting import Learner
 from jalbounds.api.learner.model import LearnedModel
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Certificate, Subject, new_rows
@@ -109,7 +109,7 @@ def evaluate(
     seen = gather(pool.y, pool.labelled, counts)
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STREAM,)))
 
-    unit, metric = pool.unit, pool.rule.task.risk_name
+    unit, metric = pool.unit, pool.task.risk_name
     constant = _best_constant(pool, q, counts)
     trivial = constant.error
     scope, can_split = f"all {len(pool.y)} rows", seen.counts.sum() >= _FEWEST_TO_SPLIT
@@ -155,7 +155,7 @@ def evaluate(
         terms=terms,
         form=best.form,
         design=design,
-        task=pool.rule.task.name,
+        task=pool.task.name,
         trivial=unit * trivial,
         delta=float(delta),
         spent=spent,
@@ -185,7 +185,7 @@ def _best_constant(pool: LabelledPool, q: np.ndarray | None, counts: np.ndarray 
     weights = np.ones(len(pool.y)) if counts is None else counts
     weights = weights if q is None else weights / np.where(q > 0, q, np.inf)
     labels, weights = pool.y[pool.labelled], weights[pool.labelled]
-    return Constant.of(labels, np.zeros(len(labels)), pool.rule.task.name, weights if weights.any() else None)
+    return Constant.of(labels, np.zeros(len(labels)), pool.task.name, weights if weights.any() else None)
 
 
 def _class_name(pool: LabelledPool, position: float) -> Any:
@@ -205,23 +205,19 @@ def _sampled(
     p = np.full(len(pool.y), 1 / len(pool.y)) if q is None else q / q.sum()
     kind = "weighted" if counted or q is not None else "uniform"
     draws = Draws(rows, p[rows], p.min(), len(p), rows[:0], kind)
-    seed, geometry = _unlabelled(pool, rng)
     assumed = premises.DESIGNS["sampled"], premises.FIXED_FEATURES, *repeats_premises(q, counted=counted)
-    found = holdout(pool, geometry, draws, q, delta, seed)
+    found = holdout(pool, _learner(pool, rng), draws, q, delta)
     return [dataclasses.replace(one, premises=assumed) for one in found]
 
 
-def _unlabelled(pool: LabelledPool, rng: np.random.Generator) -> tuple[int, Geometry]:
-    """A seed that each fit starts from, so that none depends on another's labels; and the geometry."""
-    return int(rng.integers(2**63)), Geometry.of(
-        pool.x, pool.task, rng, each_column=pool.encoding.each_column
-    )
+def _learner(pool: LabelledPool, rng: np.random.Generator) -> Learner:
+    """It has seen the pool's rows and no label."""
+    return Learner.of(pool.x, pool.task, int(rng.integers(2**32)), each_column=pool.encoding.each_column)
 
 
 def _of_every_label(pool: LabelledPool, rng: np.random.Generator) -> tuple[np.ndarray, LearnedModel]:
-    seed, geometry = _unlabelled(pool, rng)
-    machine = fitted(pool, geometry, np.flatnonzero(pool.labelled), seed)
-    return machine.predict(pool.x), learned(pool, machine)
+    model = fitted(pool, _learner(pool, rng), np.flatnonzero(pool.labelled))
+    return model.named(pool.x), learned(pool, model)
 
 
 def _carried_over(pool: LabelledPool, bounded: list[Candidate], rng: np.random.Generator) -> list[Candidate]:
@@ -261,7 +257,7 @@ def _uniform(
         free = pool.encoding.each_column and smooth.assumes_nothing
         scaling = standardiser = Standardiser.of(pool.x, each_column=free, clips=free)
         x, smoothness = scaling(pool.x), smooth.smoothness * (1.0 if free else standardiser.unit) / pool.unit
-        default = _TIGHTEST_SETTINGS[pool.rule.task]
+        default = _TIGHTEST_SETTINGS[pool.task]
         radii = {f"repaired (radius {radius:g})": radius for radius in _RADII}
         named: dict = radii if setting is None else {"repaired": None}
         settings = {form: named_setting(setting or default, pool, x, named[form]) for form in named}

@@ -37,12 +37,6 @@ class LabelledPool(Targets):
     range_premises: tuple[Premise, ...] = ()
     """What puts the mapped quantities within ±1. Empty if the labels were not mapped."""
 
-    @property
-    def own_columns(self) -> bool:
-        """Whether `x` holds the table's columns as they stand."""
-        codes = self.encoding.codes
-        return self.encoding.fills is not None and not any(code.usual and code.usual.empty for code in codes)
-
     def encoded_by(self, X: TableLike, rows: np.ndarray) -> "LabelledPool":
         """With features that only the `rows` in this mask have shaped. `X` is the table that was read."""
         encoding, x = read_features(X, rows, gaps=False)

@@ -21,7 +21,7 @@ def paper_batch(
     """The rows, their scores, the soft query, and the objective at the start and with the batch."""
     kept = np.flatnonzero(targets.labelled | open_)
     points, y, labelled = x[kept], within_range(targets, None)["y"][kept], targets.labelled[kept]
-    setting = named_setting(PAPER_SETTINGS[targets.rule.task], targets, points)
+    setting = named_setting(PAPER_SETTINGS[targets.task], targets, points)
     optimiser = joint(
         setting, _OPTIMIZER, size, shift="kantorovich", max_candidates=_CANDIDATES, max_rows=_SAMPLED_ROWS
     )

@@ -7,9 +7,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jalbounds.core.checks import check_matrix, require
-from jalbounds.data.features.sparse import as_sparse, reduce_sparse
-from jalbounds.data.labels.missing import is_missing
+from jalbounds.core.checks import require
 
 TableLike = Any
 """What `to_numpy` reads: arrays, frames and nested lists share no type. Features may be sparse too."""
@@ -33,24 +31,6 @@ def count_rows(X: TableLike) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X if isinstance(X, Sized) else to_numpy(X))
 
 
-def as_features(X: TableLike, name: str = "X", scale: str | None = "columns") -> np.ndarray:
-    """A finite float matrix with one row for each row of `X`. `scale` is that of `reduce_sparse`."""
-    if (matrix := as_sparse(X)) is not None:
-        return reduce_sparse(matrix, name, scale)
-    features = to_numpy(X)
-    if features.ndim == 2 and features.dtype.kind not in "fiub":
-        features = np.where(is_missing(features), np.nan, features.astype(object))
-        for position, column in enumerate(getattr(X, "columns", range(features.shape[1]))):
-            try:
-                features[:, position] = features[:, position].astype(float)
-            except (TypeError, ValueError):
-                raise ValueError(f"column {column!r} of {name} is not numeric; encode or drop it") from None
-    if features.dtype not in (np.float32, np.float64):
-        features = features.astype(float)
-    check_matrix(name, features)
-    return features
-
-
 def as_positions(name: str, rows: TableLike | set[int], pool_size: int) -> np.ndarray:
     """Sorted distinct positions, from positions or from a boolean mask."""
     rows = to_numpy(sorted(rows) if isinstance(rows, set | frozenset) else rows)
@@ -67,15 +47,6 @@ def as_positions(name: str, rows: TableLike | set[int], pool_size: int) -> np.nd
         ),
     )
     return np.unique(rows).astype(int)
-
-
-def as_columns(values: TableLike, rows: int, name: str, scale: str | None = None) -> np.ndarray:
-    """A finite matrix with `rows` rows; a vector becomes one column."""
-    if as_sparse(values) is None and (array := to_numpy(values)).ndim == 1:
-        values = array[:, None]
-    matrix = as_features(values, name, scale)
-    require(len(matrix) == rows, f"{name} must have {rows} rows, as X does, got shape {matrix.shape}")
-    return matrix
 
 
 def some(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

@@ -84,6 +84,3 @@ def spaced_rows(x: Matrix) -> np.ndarray:
 @jax.jit
 def _fetch(source: jax.Array, rows: jax.Array) -> jax.Array:
     return source[rows]
-
-
-surveyed = spaced_rows

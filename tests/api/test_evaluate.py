@@ -159,11 +159,9 @@ def test_the_advice_says_what_another_try_costs(design):
 
 def test_no_stream_is_one_that_a_user_gets_from_the_same_seed(monkeypatch):
     module, states, keys = sys.modules[evaluate.__module__], [], []
-    of, bound = module.Geometry.of, module.bound
+    learner, bound = module._learner, module.bound
     monkeypatch.setattr(
-        module.Geometry,
-        "of",
-        lambda x, task, rng, **k: states.append(rng.bit_generator.state) or of(x, task, rng, **k),
+        module, "_learner", lambda pool, rng: states.append(rng.bit_generator.state) or learner(pool, rng)
     )
     monkeypatch.setattr(module, "bound", lambda *a, key, **k: keys.append(key) or bound(*a, key=key, **k))
     for design in ("sampled", "chosen"):

@@ -56,6 +56,13 @@ def test_a_named_setting_and_the_scores_of_strategies_take_the_frame():
     assert jb.score_strategies(FRAME, TRUTH, picks).ranking("nearest") == ["any", "one class"]
 
 
+def test_select_sees_the_categories_of_the_frame():
+    picks = jb.select(FRAME, Y, 5).indices
+    assert len(set(picks)) == 5 and not KNOWN[picks].any()
+    first = jb.select(FRAME[["id", "colour"]], None, 3).indices
+    assert set(FRAME["colour"].iloc[first].str.strip().str.lower()) == {"red", "green", "blue"}
+
+
 def test_compare_learns_the_frame():
     result = jb.compare(FRAME, TRUTH, batch_size=20, rounds=1, repeats=2)
     assert all(errors.mean() < 0.15 for errors in result.errors.values())

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import jalbounds as jb
-from jalbounds.data.features.encoding import fit_encoding
+from jalbounds.data.reader import read_features
 from tests.cli.reviews import reviews
 
 (TEXTS, TOPICS), (NEW_TEXTS, NEW_TOPICS) = reviews(300), reviews(100, 1)
@@ -22,7 +22,7 @@ def test_text_and_numbers_both_teach_and_survive_saving(tmp_path):
 def test_rows_outside_the_mask_shape_no_feature():
     rows = np.arange(300) < 200
     one, other = (
-        fit_encoding(TEXTS[:200] + rest, rows)[1] for rest in (TEXTS[200:], ["quite other words"] * 100)
+        read_features(TEXTS[:200] + rest, rows)[1] for rest in (TEXTS[200:], ["quite other words"] * 100)
     )
     np.testing.assert_allclose(one[rows], other[rows], atol=1e-6)
 
@@ -37,4 +37,4 @@ def test_an_encoder_knows_words_that_no_label_showed(tmp_path):
 
 def test_an_encoder_that_cannot_be_had_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"jalbounds\[encoder\]|cannot load the encoder"):
-        fit_encoding(TEXTS, encoder=str(tmp_path))
+        read_features(TEXTS, encoder=str(tmp_path))

@@ -40,8 +40,8 @@ class Encoding:
 
     @classmethod
     def of_width(cls, width: int) -> "Encoding":
-        """For a matrix of which only the shape is known: each column is a feature, and a gap counts as 0."""
-        return cls(width, None, tuple(map(Code, position_names(width))))
+        """For a matrix of which only the shape is known: each column is a feature, and a gap stays NaN."""
+        return cls(width, None, tuple(Code(name, np.nan) for name in position_names(width)))
 
     @property
     def each_column(self) -> bool:

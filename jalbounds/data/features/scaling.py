@@ -156,6 +156,3 @@ def _spread_within_groups(column: np.ndarray) -> float:
         return 1.0
     variance = sum(group.var() * len(group) for group in np.split(values, cuts)) / len(values)
     return max(float(variance) ** 0.5, 0.01)
-
-
-tame, moderate, surveyed = clip_outliers, power_scaled, spaced_rows

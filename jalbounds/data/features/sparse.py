@@ -21,7 +21,7 @@ def as_sparse(X: Any) -> scipy.sparse.sparray | None:
 
 
 def is_reduced(X: Any) -> bool:
-    """Whether `reduce_sparse` replaces the columns of `X` by components, which changes its distances.
+    """Whether a `Reduction` replaces the columns of `X` by components, which changes its distances.
 
     Components share a unit: scaling each would raise the noise to the level of the signal.
     """
@@ -84,19 +84,6 @@ def check_sparse(X: scipy.sparse.sparray, name: str) -> None:
         at = np.isfinite(entries.data).argmin()
         place = f"row {entries.row[at]}, column {entries.col[at]}"
         raise ValueError(f"{name} has {entries.data[at]} in {place}; it must be finite")
-
-
-def reduce_sparse(X: scipy.sparse.sparray, name: str, scale: str | None) -> np.ndarray:
-    """The `Reduction` of a wide matrix, or a narrow one's own columns. `scale="rows"` gives each length 1."""
-    check_sparse(X, name)
-    if not is_reduced(X):
-        return scipy.sparse.coo_array(X, dtype=float) @ np.eye(X.shape[1])
-    if scale == "rows":
-        from sklearn.preprocessing import normalize
-
-        X = scipy.sparse.csr_array(X, dtype=float)
-        X = normalize(X / (np.abs(X.data).max(initial=0.0) or 1.0))
-    return Reduction.of(X, scale)(X)
 
 
 def _column_units(values: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ _LISTS = list, tuple, set, frozenset
 class Targets:
     """A label column, ready for the core."""
 
-    task: str
+    task: Task
     y: np.ndarray
     """Quantities, or positions in `classes`, as floats; 0 where unlabelled."""
     labelled: np.ndarray
@@ -84,7 +84,7 @@ def as_targets(
     )
     if suspect:
         warn(f"-1 is read as a label, in {is_missing(seen, -1).sum()} of {rows} rows. {MINUS_ONE_ADVICE}.")
-    return Targets(rule.task.name, values, labelled, classes, suspect)
+    return Targets(rule.task, values, labelled, classes, suspect)
 
 
 def as_labels(y: TableLike) -> np.ndarray:

@@ -111,7 +111,7 @@ def compare(
     encoding, x = read_features(X, gaps=False)
     targets = as_targets(y, len(x), task, missing_label)
     data = Dataset(
-        clip_outliers(x[:], each_column=encoding.each_column), targets.y, targets.rule.task.name, encoding
+        clip_outliers(x[:], each_column=encoding.each_column), targets.y, targets.task.name, encoding
     )
     if not targets.labelled.all():
         raise ValueError(f"a replay needs every label, but row {targets.labelled.argmin()} has none")

@@ -78,7 +78,7 @@ def score_strategies(
     if not isinstance(setting, Setting):
         each_column = pool.encoding.each_column
         x = Standardiser.of(x, each_column=each_column, clips=each_column)(x)
-        setting = named_setting(setting or PAPER_SETTINGS[pool.rule.task], pool, x)
+        setting = named_setting(setting or PAPER_SETTINGS[pool.task], pool, x)
     terms = {}
     for name, picked in picks.items():
         rows = as_positions(f"the picks of {name}", picked, len(x))
