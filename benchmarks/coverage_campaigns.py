@@ -1,7 +1,7 @@
 """Coverage of a campaign's whole rule, for each metric, with goals just out of reach.
 
 The learner is replaced by models whose true metric is known exactly, and which all just miss the goal.
-They think well of themselves, so audits begin again and again. The user looks after every batch. A run fails
+Their estimates are too low, so audits begin again and again. The user looks after every batch. A run fails
 if any bound that it states is false.
 """
 
@@ -14,17 +14,20 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.coverage_problems import Case, Outcome
-from jalbounds.campaign import appraisal, plan, situation, status
-from jalbounds.campaign.answers import Told
-from jalbounds.campaign.contenders import Contender
-from jalbounds.campaign.course import Appraisal, Course
-from jalbounds.campaign.pilot import Pilot
-from jalbounds.campaign.situation import unseen
-from jalbounds.campaign.trials import Reading, read_trial
+from jalbounds.campaign import costs, estimates, manual, rule, snapshot, steps
+from jalbounds.campaign.answers import Answers
+from jalbounds.campaign.evidence import AuditEvidence, read_audit
+from jalbounds.campaign.models import Predictor
+from jalbounds.campaign.population import Population
+from jalbounds.campaign.report import status
+from jalbounds.campaign.samples import set_aside
+from jalbounds.campaign.snapshot import Snapshot
+from jalbounds.campaign.state import AuditState, CampaignState, ModelEstimate
 from jalbounds.certify.metrics import Goal
 from jalbounds.data.groups.partition import Groups
 
 ROWS, BATCH, SHORTFALL = 4000, 150, 0.002
+ROUNDS_BY_HAND = 10
 
 # For each: the metric, the share of positives, and the chances of missing one and of a false alarm.
 PROBLEMS = {
@@ -54,24 +57,33 @@ def true_metric(metric: str, share: float, missed: float, alarm: float) -> float
     return (scores | {"balanced-error": (missed + alarm) / 2}).get(metric, share * missed + false)
 
 
-class Simulated(Pilot):
-    audits = 0
-
-    def begin_audit(self, *, probe: bool = False) -> None:
-        self.audits += 1
-        super().begin_audit(probe=probe)
-
-    def pick(self, size: int) -> list[int]:
-        self.course.asked += (rows := self.trainable[:size].tolist())
-        return rows
+def _pick(now: Snapshot, size: int) -> tuple[Snapshot, list[int]]:
+    return steps.note_asked(now, now.pickable[:size].tolist())
 
 
-def _appraise(truth: np.ndarray, predictions: np.ndarray, weight: float, now: Pilot) -> None:
+def _with_model(now: Snapshot, said: np.ndarray, identity: str, weight: float) -> Snapshot:
+    assumed = costs.assumed_estimate(now.state.goal)
+    needed = weight if assumed.needed < 1 else 1.0
+    estimate = ModelEstimate(identity, "", 1000, ["0", "1"], 1.0, assumed.risk / 2, weight, needed, [])
+    return now.replace(model=Predictor(None, "the model", identity, said.__getitem__)).with_state(
+        estimate=estimate
+    )
+
+
+def _train(truth: np.ndarray, predictions: np.ndarray, weight: float, now: Snapshot) -> Snapshot:
     """The model is right on every group of which it may have seen a row."""
-    hoped, said = unseen(now.course.goal), np.where(now.groups.with_any_of(now.pool), truth, predictions)
-    now.contender = Contender(None, "the model", "model", said.__getitem__)
-    asked = weight if now.course.goal.metric == "precision" else 1.0
-    now.course.appraisal = Appraisal("model", "", 1000, ["0", "1"], 1.0, hoped.risk / 2, weight, asked, [])
+    said = np.where(now.population.groups.with_any_of(now.pool), truth, predictions)
+    return _with_model(now, said, "model", weight)
+
+
+def _begin(
+    goal: Goal, labels: np.ndarray, groups: Groups, delta: float, seed: int, size: int | None = None
+) -> Snapshot:
+    """With the reserve that the rule wants or, for a campaign by hand, with one of this `size`."""
+    answers = Answers(labels, np.zeros(len(labels), bool))
+    reserve = set_aside(goal, answers.labelled, groups, seed, size)
+    state = CampaignState(goal, delta, seed, by_hand=size is not None, reserve=reserve)
+    return Snapshot(state, Population(np.zeros((len(labels), 1)), None, groups), answers)
 
 
 def run(problem: str, delta: float, rows: int, rng: np.random.Generator) -> tuple[float, float, int]:
@@ -96,46 +108,100 @@ def run(problem: str, delta: float, rows: int, rng: np.random.Generator) -> tupl
     elif "right on all of those" in problem:
         labels = np.where(rng.random(rows) < 0.5, truth, labels)
         wrong &= np.equal(labels, None)
-    told = Told(labels, np.zeros(len(who), bool))
-    course = Course.begin(goal, told.labelled, groups, delta, int(rng.integers(2**31)))
-    pilot, lowest = Simulated(course, np.zeros((len(who), 1)), None, told, groups), 1.0
+    now, lowest = _begin(goal, labels, groups, delta, int(rng.integers(2**31))), 1.0
     weight = {"error": 1.0, "mae": 1.0, "recall": share, "precision": share}.get(metric, 2 * share)
     with mock.patch.object(
-        appraisal, "appraise", functools.partial(_appraise, 1 * positive, 1 * (positive != wrong), weight)
+        steps, "train", functools.partial(_train, 1 * positive, 1 * (positive != wrong), weight)
     ):
-        while course.held:
-            pilot.advance()
-            if (said := status.status_of(pilot)).guarantee == "certified":
+        while now.state.held:
+            now = rule.advance(now)
+            if (said := status.status_of(now)).guarantee == "certified":
                 lowest = min(lowest, 1 - said.bound if score else said.bound)
-            if not (asked := np.array(pilot.ask(BATCH), int)).size:
+            now, asked = rule.ask(now, BATCH)
+            if not (asked := np.array(asked, int)).size:
                 break
-            labels, skipped = labels.copy(), told.skipped.copy()
+            labels, skipped = labels.copy(), now.answers.skipped.copy()
             if "skipped" in problem:
                 skipped[asked[wrong[asked]]], asked = True, asked[~wrong[asked]]
                 asked = np.append(asked, rng.choice(np.flatnonzero(wrong), 20))
-            is_bad = course.trial and wrong[asked].mean() > value
+            is_bad = now.state.audit and wrong[asked].mean() > value
             behind = is_bad and "open row" in problem
             labels[asked[int(bool(behind)) :]] = truth[asked[int(bool(behind)) :]]
-            pilot.told = told = Told(labels, skipped)
+            now = now.replace(answers=Answers(labels, skipped))
             if behind:
-                pilot.advance()
-                if course.trial:
-                    pilot.give_up("asked")
+                now = rule.advance(now)
+                now = steps.end_audit(now, "asked") if now.state.audit else now
             elif is_bad and "new model" in problem:
-                pilot.contender = None
-    return lowest, 1 - value if score else value, pilot.audits
+                now = now.replace(model=None)
+    return lowest, 1 - value if score else value, now.state.audits
 
 
-def _spent_twice(*arguments: object, **options: object) -> Reading:
-    reading = read_trial(*arguments, **options)
-    return dataclasses.replace(reading, nats=reading.nats - np.log(2))
+def run_by_hand(problem: str, delta: float, rows: int, rng: np.random.Generator) -> tuple[float, float, int]:
+    """The bound that is furthest below its risk, that risk, and the number of audits.
+
+    The user audits after every round, moves the goal to just below the last bound, and draws a fresh audit
+    when this one looks bad or was drawn late. Each round's model errs on rows of its own, which makes the most of reuse.
+    """
+    truth, risk, worst = rng.integers(2, size=rows), 0.2, (1.0, 0.2)
+    size, groups = 0 if "late" in problem else rows // 2, Groups.of_single_rows(rows)
+    errors = functools.cache(lambda _: rng.random(rows) < risk)
+
+    def train(now: Snapshot) -> Snapshot:
+        count = len(now.training)
+        return _with_model(now, truth ^ errors(count), f"model {count}", 1.0)
+
+    def answer(now: Snapshot, asked: list[int]) -> Snapshot:
+        labels = now.answers.labels.copy()
+        labels[asked] = truth[asked].tolist()
+        return rule.advance(now.replace(answers=Answers(labels, now.answers.skipped)))
+
+    now = _begin(
+        Goal(task="classification"), np.full(rows, None), groups, delta, int(rng.integers(2**31)), size
+    )
+    with mock.patch.object(steps, "train", train):
+        fresh = False
+        for _ in range(ROUNDS_BY_HAND):
+            # A late audit certifies only the model that it was drawn for.
+            now = answer(*_pick(now, 10)) if size or fresh else now
+            now = answer(*manual.ask_for_audit(now, BATCH // 2, fresh=fresh, seed=int(rng.integers(2**31))))
+            said = status.status_of(now)
+            true = errors(len(now.training)).mean() if now.state.sample.is_late else risk
+            if said.guarantee == "certified" and said.bound - true < worst[0] - worst[1]:
+                worst = said.bound, true
+            fresh = not size or said.estimate > risk + 0.015
+            now = now.with_state(goal=Goal(level=min(said.bound - 0.01, 0.3), task="classification"))
+    return *worst, now.state.audits
 
 
+def _spent_twice(*arguments: object, **options: object) -> AuditEvidence:
+    evidence = read_audit(*arguments, **options)
+    return dataclasses.replace(evidence, nats=evidence.nats - np.log(2))
+
+
+def _free_audit(now: Snapshot, *arguments: object, begin: object = manual.begin_audit) -> Snapshot:
+    return begin(now.with_state(budget=1.0), *arguments)
+
+
+GROUPS = "error, in groups of which the large are easy"
+BY_HAND, LATE = "by hand, one model after another on the same rows", "by hand, one late audit after another"
 FAULTS = {
-    "audits that never pay": (Reading, "kept", 1.0),
-    "each share of delta spent twice": (situation, "read_trial", _spent_twice),
-    "an audit of rows, not groups": (Groups, "draw", lambda groups, rng: rng.permutation(len(groups.codes))),
+    "audits that never pay": ("error", AuditEvidence, "refund", 1.0),
+    "each share of delta spent twice": ("error", snapshot, "read_audit", _spent_twice),
+    "an audit of rows, not groups": (
+        GROUPS,
+        Groups,
+        "draw",
+        lambda groups, rng: rng.permutation(len(groups.codes)),
+    ),
+    "every model gets the first share": (
+        BY_HAND,
+        AuditState,
+        "model_share",
+        property(lambda audit: audit.share),
+    ),
+    "every fresh audit gets a new budget": (LATE, manual, "begin_audit", _free_audit),
 }
+"""For each: a problem that shows it, and what to patch."""
 
 
 def simulate(
@@ -145,8 +211,9 @@ def simulate(
     rng = np.random.default_rng(0)
     with contextlib.ExitStack() as patches:
         # The models never learn from their failures, which makes the most audits.
-        patches.enter_context(mock.patch.object(plan, "corrected", lambda risk, *_: risk))
-        patches.enter_context(mock.patch.object(appraisal, "fit", lambda now: (None, None)))
+        patches.enter_context(mock.patch.object(costs, "corrected", lambda risk, *_: risk))
+        patches.enter_context(mock.patch.object(estimates, "fit", lambda now: (None, None)))
+        patches.enter_context(mock.patch.object(steps, "pick", _pick))
         patches.enter_context(warnings.catch_warnings(action="ignore"))
         # Forecasts are slow, and no part of a bound.
         patches.enter_context(
@@ -155,8 +222,9 @@ def simulate(
             )
         )
         if fault:
-            patches.enter_context(mock.patch.object(*FAULTS[fault]))
-        bound, truth, audits = np.array([run(problem, delta, rows, rng) for _ in range(runs)]).T
+            patches.enter_context(mock.patch.object(*FAULTS[fault][1:]))
+        once = run if problem in PROBLEMS else run_by_hand
+        bound, truth, audits = np.array([once(problem, delta, rows, rng) for _ in range(runs)]).T
     return Outcome(bound, truth, 1.0, "certified", truth - SHORTFALL), int(audits.sum())
 
 
@@ -169,6 +237,6 @@ def _control(fault: str, problem: str) -> Case:
 
 
 CASES = [
-    *(Case.of("campaign", problem, campaigns, problem) for problem in PROBLEMS),
-    *map(_control, FAULTS, ["error", "error", "error, in groups of which the large are easy"]),
+    *(Case.of("campaign", problem, campaigns, problem) for problem in (*PROBLEMS, BY_HAND, LATE)),
+    *(_control(fault, problem) for fault, (problem, *_) in FAULTS.items()),
 ]

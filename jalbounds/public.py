@@ -16,7 +16,7 @@ from jalbounds.api.replay import replay
 from jalbounds.api.select import Selection, select
 from jalbounds.api.weighted import weighted_pac_bayes
 from jalbounds.campaign.campaign import Campaign
-from jalbounds.campaign.status import Status
+from jalbounds.campaign.report.status import Status
 from jalbounds.certify.audit import Audit
 from jalbounds.certify.certificate import Bound
 from jalbounds.certify.draws import AuditDraw

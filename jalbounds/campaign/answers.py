@@ -1,4 +1,4 @@
-"""The labels of a campaign's rows, and the keys that they are compared by."""
+"""What the user has said of each row."""
 
 import dataclasses
 import functools
@@ -7,19 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.campaign.course import Key
 from jalbounds.core.checks import require
 from jalbounds.data.labels.classes import check_class_count, label_key
 
 
-@dataclasses.dataclass(frozen=True)
-class Told:
-    """One entry for each row."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Answers:
+    """The arrays have one entry for each row."""
 
     labels: np.ndarray
     """Objects, with None for no label."""
     skipped: np.ndarray
-    """The rows that the user could not label."""
+    """A mask of the rows that the user could not label."""
+    corrected: frozenset[int] = frozenset()
+    """Rows whose labels are known to have been replaced."""
+    in_table: np.ndarray | None = None
+    """A mask of the labels that stand in the user's own table, where any model of theirs may learn them."""
 
     @functools.cached_property
     def labelled(self) -> np.ndarray:
@@ -28,22 +31,6 @@ class Told:
     @functools.cached_property
     def answered(self) -> np.ndarray:
         return self.labelled | self.skipped
-
-
-def keys(labels: Iterable[Any], task: str | None = None) -> list[Key | None]:
-    """Labels or predictions, as they are compared and stored."""
-    key = float if task == "regression" else functools.cache(label_key)
-    return [None if label is None else key(label) for label in labels]
-
-
-def respelled(labels: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """`labels`, with each class spelled as it first is among the `known` ones, or else among themselves."""
-    names: dict[str, Any] = {}
-    for label in dict.fromkeys([*known.tolist(), *labels.tolist()]):
-        if label is not None:
-            names.setdefault(label_key(label), label)
-    check_class_count(len(names))
-    return np.array([None if key is None else names[str(key)] for key in keys(labels)], object)
 
 
 def stated_classes(classes: Iterable[Any]) -> list[str]:

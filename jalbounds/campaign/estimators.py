@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.campaign.contenders import Contender, Fixed, Outsider, Refitted
+from jalbounds.campaign.models import Fixed, Predictor, Refitted, Trainer
 from jalbounds.core.checks import require
 from jalbounds.data.arrays import TableLike, count_rows
 
 _OF_THE_LABELS = re.compile(r"(?i)\b(class(es)?|class_weight|labels?|targets?|priors?|y)\b")
 
 
-def as_outsider(estimator: Any, X: TableLike, seed: int, rows: np.ndarray) -> Outsider:
+def as_trainer(estimator: Any, X: TableLike, seed: int, rows: np.ndarray) -> Trainer:
     """Fit it to made-up labels on `rows`, so that what would fail in the first round fails now."""
     from sklearn.base import clone
 
@@ -27,21 +27,22 @@ def as_outsider(estimator: Any, X: TableLike, seed: int, rows: np.ndarray) -> Ou
         free = [name for name in options if name.endswith("random_state") and options[name] is None]
         estimator.set_params(**{name: seed % 2**31 for name in free if not name.startswith(frozen)})
     parts = [estimator, *estimator.get_params().values()]
-    outsider = Refitted(estimator, X.tocsr() if hasattr(X, "tocsr") else X, any(map(_is_fitted, parts)))
+    X = X.tocsr() if hasattr(X, "tocsr") else X
+    trainer = Refitted(estimator, X, pretrained=any(map(_is_fitted, parts)))
     made_up = np.arange(len(rows)) % 2
-    first, second = (_tried(outsider, rows, labels.astype(object)) for labels in (made_up, 1 - made_up))
+    first, second = (_tried(trainer, rows, labels.astype(object)) for labels in (made_up, 1 - made_up))
     same = first is not None and second is not None and first.identity == second.identity
     # No label changes it, so it was finished elsewhere; unless it gives one answer, as a baseline does.
     if first and same and len(set(first.predict(np.arange(count_rows(X))).tolist())) > 1:
         return Fixed(first)
-    return outsider
+    return trainer
 
 
-def _tried(outsider: Refitted, rows: np.ndarray, labels: np.ndarray) -> Contender | None:
+def _tried(trainer: Refitted, rows: np.ndarray, labels: np.ndarray) -> Predictor | None:
     """None if it fails for want of the real labels."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return outsider.fit(rows, labels)
+            return trainer.fit(rows, labels, None)
     except (ValueError, TypeError) as error:
         cause = str(error).strip().split("\n")[0]
         if _OF_THE_LABELS.search(cause):

@@ -4,9 +4,9 @@ import enum
 
 import numpy as np
 
-from jalbounds.campaign.answers import Told, keys
-from jalbounds.campaign.contenders import Contender
-from jalbounds.campaign.course import Course
+from jalbounds.campaign.answers import Answers
+from jalbounds.campaign.models import Predictor
+from jalbounds.campaign.state import AuditState
 from jalbounds.certify.constant import Constant
 
 _NEARLY_ALL, _FEWEST_OTHER_ANSWERS, _OF_THE_RARE_ROWS = 0.99, 0.002, 0.2
@@ -20,35 +20,40 @@ class Skill(enum.Enum):
     NONE = enum.auto()
 
 
-def constant_on_audit(course: Course, told: Told) -> Constant | None:
-    """For the plain error, on the running audit's labelled rows. None if there is none."""
-    trial, rows = course.trial, np.array(course.audited, int)
-    if trial is None or trial.goal.metric != "error" or not (known := told.labelled[rows]).any():
+def constant_on_audit(audit: AuditState, answers: Answers) -> Constant | None:
+    """The best constant answer on the audit's labelled rows, if there are any, for a mean loss."""
+    goal, known = audit.goal, answers.labelled[audit.rows]
+    if not (goal.metric.is_mean_loss and audit.has_model and known.any()):
         return None
-    labels = np.array(keys(told.labels[rows[known]], trial.goal.task), object)
-    losses, _ = trial.goal.outcomes(labels, np.array(trial.predictions, object)[known])
-    return Constant.of(labels, losses, trial.goal.task)
+    labels = goal.keys(answers.labels[audit.rows][known])
+    losses, _ = goal.metric.outcomes(labels, np.array(audit.predictions, object)[known])
+    return Constant.of(labels, losses, goal.metric.task)
 
 
-def skill_of(course: Course, told: Told, contender: Contender, *, can_go_on: bool) -> Skill:
-    """Call it once the running audit's bound is within the goal."""
-    assert course.trial and course.appraisal
-    goal, constant = course.goal, constant_on_audit(course, told)
+def skill_of(
+    audit: AuditState, answers: Answers, model: Predictor, limit: float, *, can_go_on: bool
+) -> Skill:
+    """Call it once the audit's bound is within the risk `limit`."""
+    constant = constant_on_audit(audit, answers)
     if constant is None:
-        answers, counts = np.unique(course.trial.predictions, return_counts=True)
-        is_constant = counts.max() >= _NEARLY_ALL * counts.sum()
-        if goal.is_score:
-            is_constant &= answers[counts.argmax()] == goal.positive
-        else:
-            is_constant &= goal.level >= 1 - 1 / len(course.appraisal.classes)
-        return Skill.NONE if is_constant else Skill.SHOWN
-    if constant.error > goal.level or constant.is_beaten:
+        return Skill.NONE if _is_a_constant_within(audit, answers, limit) else Skill.SHOWN
+    if constant.error / audit.estimate.scale > limit or constant.is_beaten:
         return Skill.SHOWN
-    if constant.is_open and can_go_on and goal.task != "regression":
+    if constant.is_open and can_go_on and audit.goal.metric.is_binary:
         # A model that hardly ever gives another answer cannot show much, however long the audit.
-        others = np.mean(
-            np.array(keys(contender.predict(np.array(course.held[:_SURVEYED]))), object) != constant.answer
-        )
-        if others >= max(_FEWEST_OTHER_ANSWERS, _OF_THE_RARE_ROWS * constant.error):
+        said = audit.goal.keys(model.predict(np.array(audit.sample.rows[:_SURVEYED])))
+        if np.mean(said != constant.answer) >= max(_FEWEST_OTHER_ANSWERS, _OF_THE_RARE_ROWS * constant.error):
             return Skill.OPEN
     return Skill.NONE
+
+
+def _is_a_constant_within(audit: AuditState, answers: Answers, limit: float) -> bool:
+    """Whether the model nearly always gives one class, and always giving that one would meet the limit."""
+    said, counts = np.unique(audit.predictions, return_counts=True)
+    if counts.max() < _NEARLY_ALL * counts.sum():
+        return False
+    labels = audit.goal.keys(answers.labels[audit.rows][answers.labelled[audit.rows]]).tolist()
+    classes = list(dict.fromkeys([said[counts.argmax()].item(), *labels]))
+    confusion = np.zeros((len(classes), len(classes)))
+    confusion[:, 0] = [labels.count(one) for one in classes]
+    return audit.goal.metric.of_confusion(confusion, np.array(classes, object))[0] <= limit

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jalbounds.core.tasks import REGRESSION, Task, as_task
+
 _ENOUGH_DISAGREEMENTS = 12
 
 
@@ -21,19 +23,17 @@ class Constant:
 
     @classmethod
     def of(
-        cls, labels: np.ndarray, losses: np.ndarray, task: str | None, weights: np.ndarray | None = None
+        cls, labels: np.ndarray, losses: np.ndarray, task: str | Task, weights: np.ndarray | None = None
     ) -> "Constant":
         weights = np.ones(len(labels)) if weights is None else weights
-        if task == "regression":
-            values = labels.astype(float)
-            answer = float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
-            own = np.abs(values - answer)
+        if as_task(task) == REGRESSION:
+            answer = float(np.quantile(labels.astype(float), 0.5, weights=weights, method="inverted_cdf"))
         else:
             totals: dict[Any, float] = collections.defaultdict(float)
             for label, weight in zip(labels.tolist(), weights, strict=True):
                 totals[label] += weight
             answer = max(totals, key=totals.__getitem__)
-            own = 1.0 * (labels != answer)
+        own = np.asarray(as_task(task).loss(labels, np.array(answer, labels.dtype)), float)
         return cls(answer, float(own @ weights / weights.sum()), weights * (own - losses))
 
     @property
@@ -48,18 +48,6 @@ class Constant:
         return not self.is_beaten and few and bool(np.sign(self.gains).sum() > -2)
 
     def __str__(self) -> str:
-        return (
-            f"always saying {self.answer:g}"
-            if isinstance(self.answer, float)
-            else f"always saying {self.answer!r}"
+        return "always saying " + (
+            f"{self.answer:g}" if isinstance(self.answer, float) else repr(self.answer)
         )
-
-
-def instead(task: str | None) -> str:
-    """What to aim at when a constant answer meets the goal."""
-    if task == "regression":
-        return "Set a lower goal."
-    return (
-        "For a rare class, aim at its recall (--metric recall --positive CLASS, or metric= and positive=), "
-        "or set a lower goal."
-    )

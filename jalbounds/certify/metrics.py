@@ -1,110 +1,223 @@
-"""The goals that a campaign can certify. Each is a risk from 0 to 1, or one less such a risk."""
+"""The metrics that a campaign can certify, and a goal for one. docs/campaign.md shows how to add a metric."""
 
+import dataclasses
+import functools
 import math
 import numbers
-import typing
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from jalbounds.core.checks import check_choice, require
+from jalbounds.core.tasks import CLASSIFICATION, REGRESSION, Task, as_task
+from jalbounds.data.labels.rules import rule_for
 
-MetricName = Literal["error", "recall", "precision", "f1", "balanced-error"]
-METRIC_NAMES = typing.get_args(MetricName)
-MAE = "mae"
-"""Another name for the error of a regression."""
-
-SCORES = {"recall": "recall", "precision": "precision", "f1": "F1 score"}
-"""The metrics of one class, in words. More of them is better."""
-# The bets on a balanced error go by the rarest class so far, which wastes some of the others.
-_BALANCED_YIELD = 0.6
+Positive = Annotated[float, msgspec.Meta(gt=0)]
 
 
-class Goal(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What is to be shown of a model. Classes are given by their keys."""
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """A risk E[w·ℓ]/E[w] of rows with a loss ℓ and a weight w, or one less such a risk.
 
-    metric: MetricName
-    level: Annotated[float, msgspec.Meta(gt=0)]
-    positive: str | None
-    task: Literal["classification", "regression"] | None
+    Labels and predictions reach its methods as arrays of their keys, which broadcast against each other.
+    """
+
+    positive: str | None = None
+    """The key of the class that it is about, if it `has_positive`."""
+
+    name: ClassVar[str]
+    """As users state it, and as files store it."""
+    words: ClassVar[str]
+    """As sentences name it. It may hold `{positive}`."""
+    task: ClassVar[Task] = CLASSIFICATION
+    is_score: ClassVar[bool] = False
+    """Whether it is one less the risk, so that more is better and its bound is a lower one."""
+    has_positive: ClassVar[bool] = False
+    usual_weight: ClassVar[float] = 1.0
+    """A guess at the mean weight, for the forecast before the first label."""
+    is_binary: ClassVar[bool] = True
+    """Whether every loss is 0 or 1. This sizes the bets."""
+    is_mean_loss: ClassVar[bool] = False
+    """Whether it is the plain mean of the task's loss, which can be compared with a constant's row by row."""
+    is_by_class: ClassVar[bool] = False
+    """Whether the risk is taken within each class, and then averaged over the classes."""
+    instead: ClassVar[str] = "Aim at another metric instead."
+    """The advice if a constant answer meets the goal as well as the model does."""
+
+    def outcomes(self, truth: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's loss and weight. As shares of the largest loss, ℓ and w·ℓ must lie in [0, 1]."""
+        losses = np.asarray(self.task.loss(predicted, truth), float)
+        return losses, np.ones(losses.shape)
+
+    def needs_label(self, predicted: np.ndarray) -> np.ndarray:
+        """False where the prediction alone shows that the row's weight is 0."""
+        return np.ones(predicted.shape, bool)
+
+    def of_confusion(self, counts: np.ndarray, classes: np.ndarray) -> tuple[float, float]:
+        """The risk and the mean weight, from the rows counted by their true and their predicted class."""
+        losses, weights = self.outcomes(classes[:, None], classes[None, :])
+        total = float(np.sum(counts * weights))
+        return float(np.sum(counts * weights * losses) / total) if total else 1.0, total / counts.sum()
+
+    def most_set_aside(self, level: float | None) -> int:
+        """More rows than audits of this goal will need, even if few rows have any weight."""
+        return 50_000
+
+    def __str__(self) -> str:
+        return self.words.format(positive=repr(self.positive))
+
+
+class ErrorRate(Metric):
+    name, words, is_mean_loss = "error", CLASSIFICATION.risk_name, True
+    instead = (
+        "For a rare class, aim at its recall (--metric recall --positive CLASS, or metric= and positive=), "
+        "or set a lower goal."
+    )
+
+    def most_set_aside(self, level: float | None) -> int:
+        return max(2000, int(200 / (level or 1)))
+
+
+class MeanAbsoluteError(Metric):
+    name, words, is_mean_loss = "error", REGRESSION.risk_name, True
+    task, is_binary, instead = REGRESSION, False, "Set a lower goal."
+
+
+class BalancedError(Metric):
+    name, words, is_by_class = "balanced-error", "balanced error", True
+    usual_weight, instead = 0.3, "Set a lower goal."
+
+    def of_confusion(self, counts: np.ndarray, classes: np.ndarray) -> tuple[float, float]:
+        sizes = counts.sum(axis=1)
+        errors, sizes = (sizes - counts.diagonal())[sizes > 0], sizes[sizes > 0]
+        # The bets go by the rarest class so far, which wastes about 40% of the others' worth.
+        return float(np.mean(errors / sizes)), float(0.6 * len(sizes) * sizes.min() / sizes.sum())
+
+
+class ClassScore(Metric):
+    """A score for the class `positive` against all others. Its loss is 1 where the two are confused."""
+
+    is_score, has_positive, usual_weight = True, True, 0.1
+    instead = "Aim at the recall of the rarer class instead."
+
+    def weights(self, is_positive: np.ndarray, is_flagged: np.ndarray) -> np.ndarray:
+        """From 1 or 0 for each row: whether its label is `positive`, and whether its prediction is."""
+        raise NotImplementedError
+
+    def outcomes(self, truth: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        real, flagged = np.broadcast_arrays(
+            1.0 * (truth == self.positive), 1.0 * (predicted == self.positive)
+        )
+        return 1.0 * (real != flagged), self.weights(real, flagged)
+
+
+class Recall(ClassScore):
+    name, words = "recall", "recall for {positive}"
+
+    def weights(self, is_positive: np.ndarray, is_flagged: np.ndarray) -> np.ndarray:
+        return is_positive
+
+
+class Precision(ClassScore):
+    name, words = "precision", "precision for {positive}"
+
+    def weights(self, is_positive: np.ndarray, is_flagged: np.ndarray) -> np.ndarray:
+        return is_flagged
+
+    def needs_label(self, predicted: np.ndarray) -> np.ndarray:
+        return predicted == self.positive
+
+
+class F1(ClassScore):
+    name, words, usual_weight = "f1", "F1 score for {positive}", 0.2
+
+    def weights(self, is_positive: np.ndarray, is_flagged: np.ndarray) -> np.ndarray:
+        return is_positive + is_flagged
+
+
+METRICS: list[type[Metric]] = [ErrorRate, MeanAbsoluteError, Recall, Precision, F1, BalancedError]
+"""Metrics of different tasks may share a name. The first of them stands in until the task is known."""
+_ALIASES = {"mae": MeanAbsoluteError}
+
+
+def metrics_named(name: str) -> list[type[Metric]]:
+    """One for each task that has a metric of this name."""
+    check_choice("metric", name, (*dict.fromkeys(kind.name for kind in METRICS), *_ALIASES))
+    return [_ALIASES[name]] if name in _ALIASES else [kind for kind in METRICS if kind.name == name]
+
+
+@dataclasses.dataclass(frozen=True)
+class Goal:
+    """What is to be shown of a model."""
+
+    metric_name: str = "error"
+    level: Positive | None = None
+    """None until the user sets one."""
+    positive: str | None = None
+    task: str | None = None
     """None until a label shows it."""
-    max_loss: Annotated[float, msgspec.Meta(gt=0)] | None
+    max_loss: Positive | None = None
 
     @classmethod
     def of(
-        cls, metric: str, level: float, positive: str | None, task: str | None, max_loss: float | None
+        cls, metric: str, level: float | None, positive: str | None, task: str | None, max_loss: float | None
     ) -> "Goal":
         """Refuse a goal that says nothing, or whose parts do not go together."""
-        check_choice("metric", metric, (*METRIC_NAMES, MAE))
-        for name, value in (("goal", level), ("max_loss", 1 if max_loss is None else max_loss)):
+        kinds = metrics_named(metric)
+        for name, value in (("goal", level), ("max_loss", max_loss)):
             is_positive = isinstance(value, numbers.Real) and 0 < float(value) < math.inf
-            require(is_positive, f"{name} must be a positive number, got {value!r}")
-        implied = "regression" if metric == MAE else None if metric == "error" else "classification"
-        require(task is None or implied in (None, task), f"the metric {metric} does not go with {task}")
-        task = task or implied or ("regression" if max_loss or level >= 1 else None)
-        require(not max_loss or task == "regression", "max_loss is for regression; leave it out")
-        if metric in SCORES:
+            require(value is None or is_positive, f"{name} must be a positive number, got {value!r}")
+        kinds = [kind for kind in kinds if task is None or kind.task == as_task(task)]
+        require(bool(kinds), f"the metric {metric} does not go with {task}")
+        if len(kinds) > 1 and (max_loss or (level or 0) >= 1):
+            kinds = [kind for kind in kinds if kind.task.max_loss is None]
+        kind = kinds[0]
+        require(not (max_loss and kind.task.max_loss), "max_loss is for regression; leave it out")
+        if kind.has_positive:
             require(positive is not None, f"{metric} needs the class to find: pass positive= or --positive")
         else:
             require(positive is None, f"the metric {metric} has no positive class; leave that out")
-        require(
-            task != "classification" or level < 1,
-            f"a goal of {level:g} is no rate below 1; for {level:g}% pass {level / 100:g}",
-        )
-        require(level < (max_loss or math.inf), f"every model meets a goal of {level:g}, given that max_loss")
-        name = "error" if metric == MAE else metric
-        return cls(name, float(level), positive, task, max_loss and float(max_loss))  # type: ignore[arg-type]
+        if level and level >= (kind.task.max_loss or math.inf):
+            raise ValueError(f"a goal of {level:g} is no rate below 1; for {level:g}% pass {level / 100:g}")
+        if level and level >= (max_loss or math.inf):
+            raise ValueError(f"every model meets a goal of {level:g}, given that max_loss")
+        task = kind.task.name if len(kinds) == 1 else None
+        return cls(kind.name, level and float(level), positive, task, max_loss and float(max_loss))
+
+    def __post_init__(self) -> None:
+        require(self._kind is not None, f"the metric {self.metric_name} does not go with {self.task}")
 
     @property
-    def is_score(self) -> bool:
-        """Whether more is better, so that its bound is a lower one."""
-        return self.metric in SCORES
+    def _kind(self) -> Any:
+        kinds = metrics_named(self.metric_name)
+        return next((kind for kind in kinds if self.task in (None, kind.task.name)), None)
+
+    @functools.cached_property
+    def metric(self) -> Metric:
+        return self._kind(self.positive)
 
     @property
-    def name(self) -> str:
-        if self.is_score:
-            return f"{SCORES[self.metric]} for {self.positive!r}"
-        plain = "mean absolute error" if self.task == "regression" else "error rate"
-        return plain if self.metric == "error" else "balanced error"
+    def largest_loss(self) -> float | None:
+        """None if the task has none, and the user has stated none."""
+        return self.metric.task.max_loss or self.max_loss
+
+    def keys(self, labels: Any) -> np.ndarray:
+        """Labels or predictions as they are compared and stored, with None for no label."""
+        return np.array(rule_for(self.task).keys(labels), object)
 
     def is_like(self, other: "Goal") -> bool:
         """Whether the two differ at most in their level."""
-        return msgspec.structs.replace(self, level=other.level) == other
+        return (self.metric, self.task, self.max_loss) == (other.metric, other.task, other.max_loss)
 
     def limit(self, scale: float) -> float:
-        """The goal as a risk, where `scale` is the largest loss."""
-        return 1 - self.level if self.is_score else self.level / scale
+        """The goal as a risk, where `scale` is the largest loss. Without a level it is 0, and never met."""
+        if self.level is None:
+            return 0.0
+        return 1 - self.level if self.metric.is_score else self.level / scale
 
     def shown(self, risk: float, scale: float) -> float:
         """A risk in the metric's own terms."""
-        return self.level if risk == self.limit(scale) else 1 - risk if self.is_score else risk * scale
-
-    def needs_label(self, predicted: np.ndarray) -> np.ndarray:
-        """Precision is decided on the rows that are predicted positive."""
-        return predicted == self.positive if self.metric == "precision" else np.ones(predicted.shape, bool)
-
-    def outcomes(self, truth: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's loss `ℓ` and weight `w`. The risk is E[w·ℓ]/E[w], for the balanced error by class."""
-        if self.task == "regression":
-            return np.abs(truth - predicted).astype(float), np.ones(len(truth))
-        if not self.is_score:
-            wrong = 1.0 * (truth != predicted)
-            return wrong, np.ones(wrong.shape)
-        real, claimed = np.broadcast_arrays(
-            1.0 * (truth == self.positive), 1.0 * (predicted == self.positive)
-        )
-        return 1.0 * (real != claimed), {"recall": real, "precision": claimed, "f1": real + claimed}[
-            self.metric
-        ]
-
-    def of_confusion(self, counts: np.ndarray, classes: np.ndarray) -> tuple[float, float, float]:
-        """From rows by true and predicted class: the risk, the mean weight, and the share to label."""
-        losses, weights = self.outcomes(classes[:, None], classes[None, :])
-        shares = counts / counts.sum()
-        if self.metric == "balanced-error":
-            sizes = shares.sum(axis=1)
-            risk = np.mean((shares * losses).sum(axis=1)[sizes > 0] / sizes[sizes > 0])
-            return float(risk), float(_BALANCED_YIELD * np.count_nonzero(sizes) * sizes[sizes > 0].min()), 1.0
-        weight, asked = float(np.sum(shares * weights)), float(shares.sum(axis=0) @ self.needs_label(classes))
-        return float(np.sum(shares * weights * losses) / weight) if weight else 1.0, weight, asked
+        if self.level and risk == self.limit(scale):
+            return self.level
+        return 1 - risk if self.metric.is_score else risk * scale

@@ -172,7 +172,7 @@ ONLY_CHECK = _stated("this is the only check, on these rows or on any others")
 COUNTED = _stated("every check is counted, and earlier checks decided only whether to stop")
 FIXED_SIZE = _stated(
     "the number of audit rows was fixed before their labels were seen",
-    "a loop changes to the anytime bound once an audit grows. `audit` never advises growing any other",
+    "a loop's test holds at any size. `audit` never advises growing any other",
 )
 IID_ROWS = _stated(
     "the pool's rows are independent draws from one population",
@@ -231,18 +231,14 @@ HONEST_COLUMNS = _stated(
 )
 SEEN_TABLE = _assumed("your model never saw these rows; state that with unseen=True or --unseen")
 NO_AUDIT = _unproved("no audit of this model has a label yet")
-BYSTANDER = _unproved("the audit's share of delta belongs to the campaign's own model")
-SEEN_RESERVE = _assumed("the rows set aside are as good as new, though an earlier loop's picker saw them")
+NO_SHARE = _unproved("the audit's share of delta belongs to the campaign's own model")
+SEEN_RESERVE = _assumed("the rows set aside are as good as new, though a picker saw them first")
 
 # A loop's history.
 FRESH = "`jalbounds audit --fresh --sheet`"
-LOOP_COUNTED = _stated(
-    "every check is counted, and decided only whether to stop, train on or audit on",
-    "the record counts every check before it is shown",
-)
-LEFTOVERS = _unproved(
-    "the audit rows were set aside from only those that had no label, which may be the easy ones; "
-    f"draw new ones with {FRESH}"
+REUSED_ROWS = _stated(
+    "the audit's results decided only whether to stop, train on or audit on, and shaped none of its models",
+    "its labels do not train while it runs, and the record counts each model before its result is shown",
 )
 SPLIT_GROUPS = _unproved(
     "{}, which was not known when rows were set aside, so the model may have seen other rows of the audit's "
@@ -258,9 +254,5 @@ LABELS_IN_TABLE = _unproved(
 LATE_PREDICTIONS = _stated(
     "these predictions, shown after the audit had labels, were made without those",
     "an export keeps audit labels out of its target column, and the result lists it",
-)
-FAIR_AUDIT_CORRECTIONS = _assumed(
-    "{} label(s) that were replaced in the model's favour, such as row {}'s, were corrected without regard "
-    "to its answers; an audit drawn with --fresh needs no such trust"
 )
 FAIR_CORRECTIONS = _assumed("{} replaced label(s) were corrected without regard to any model's answers")

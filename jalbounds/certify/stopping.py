@@ -36,17 +36,6 @@ def delta_for_check(delta: float, check: int | None, planned_checks: int | None 
     return delta / planned_checks
 
 
-def discount(check: int, *, on_plan: bool) -> float:
-    """In a loop, the factor on a check's δ/(t·(t+1)).
-
-    After a miss, the result decides whether the model or the audit changes next, so δ must cover every
-    way on: the checks on the plan take 5/6 of it, and each of four kinds of others 1/24.
-    """
-    if check == 1:
-        return 1.0
-    return (1.0 if check == 2 else 1 / 2) if on_plan else 1 / 12
-
-
 def labels_to_certify(
     target: float,
     expected_loss: float,

@@ -12,8 +12,8 @@ from jalbounds.cli.output import emit
 from jalbounds.progress import progress
 
 if TYPE_CHECKING:
-    from jalbounds.campaign.loop.models import Predictor
-    from jalbounds.campaign.loop.study import Study
+    from jalbounds.campaign.snapshot import Snapshot
+    from jalbounds.campaign.table.loop import Loop
 
 _USUAL_SIZE = 100
 
@@ -39,22 +39,28 @@ def audit(
     group: options.Group = None,
     goal: options.Goal = None,
     max_loss: options.MaxLoss = None,
-    delta: options.Delta = 0.05,
+    delta: options.LoopDelta = None,
     task: options.Task = None,
     missing: options.Missing = None,
     worksheet: options.Worksheet = None,
     seed: options.FreshSeed = None,
-    loop: options.Loop = None,
+    record: options.RecordPath = None,
     as_json: options.Json = False,
 ) -> None:
     """Bound a model's error from random rows. Draw them first, with --sheet."""
-    from jalbounds.campaign.loop.audits import note_if_blind
-    from jalbounds.campaign.loop.goals import check_goal
-    from jalbounds.campaign.loop.models import given_model
-    from jalbounds.campaign.loop.rounds import audit_round
-    from jalbounds.campaign.loop.stored_campaign import StoredCampaign
+    from jalbounds.campaign import manual
     from jalbounds.campaign.sheets.sheet import issue_sheet, replaceable_sheet
-    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.campaign.table.directing import begin_by_hand
+    from jalbounds.campaign.table.predictions import read_predictions
+    from jalbounds.campaign.table.session import (
+        bare_snapshot,
+        goal_of,
+        keep_campaign,
+        open_campaign,
+        why_void,
+    )
+    from jalbounds.certify.draws import seed_or_fresh
+    from jalbounds.cli.opening import Options, changing_loop
 
     if sheet is None and (fresh or batch is not None):
         raise ValueError("--batch and --fresh draw rows; add --sheet FILE.csv to write them to")
@@ -68,57 +74,56 @@ def audit(
         group=group,
     )
     size = _USUAL_SIZE if batch is None else batch
-    with changing_study(file, target, loop, stated, may_begin=sheet is not None) as study:
-        model = None if predictions is None else given_model(study, predictions)
-        if model and goal and not study.record.measure:
-            check_goal(study.record, model.task)
-        if sheet is None:
-            _report(study, model, delta, unseen, as_json)
-            return
-        seen = replaceable_sheet(study, sheet)
-        if study.record.campaign:
-            rows = StoredCampaign.open(study).audit_rows(size, fresh=fresh)
-        else:
-            rows = audit_round(study, size, seed=seed, fresh=fresh)
-            if model:
-                note_if_blind(study, model)
-        issue_sheet(study, sheet, rows, seen)
+    with changing_loop(file, target, record, stated, may_begin=sheet is not None) as loop:
+        given = None if predictions is None else read_predictions(loop, predictions)
+        if given and goal and not loop.record.metric and (void := why_void(loop, given.task)):
+            raise ValueError(void)
+        seen = replaceable_sheet(loop, sheet) if sheet else None
+        if sheet and not loop.in_loop:
+            begin_by_hand(loop, 0, seed)
+            loop.change(delta=delta or loop.record.campaign.delta)
+
+        def draw(now: Snapshot) -> tuple[Snapshot, list[int]]:
+            if sheet is None:
+                return now, []
+            stream, hint = seed_or_fresh(seed) + loop.record.earlier_checks, loop.column.hint()
+            return manual.ask_for_audit(now, size, fresh=fresh, seed=stream, hint=hint)
+
+        with progress("Checking the model"):
+            if given and loop.record.campaign.by_hand:
+                own = bare_snapshot(loop).with_state(goal=goal_of(loop, given.task))
+                now, rows = draw(manual.with_predictions(own, given.predictor, unseen=unseen))
+                keep_campaign(loop, own.replace(state=manual.without_predictions(own.state, now.state)))
+            else:
+                now, rows = draw(open_campaign(loop))
+                keep_campaign(loop, now)
+                if given and given.predictor.identity != now.shown.estimate.model:
+                    now = manual.with_predictions(now.shown, given.predictor, unseen=unseen)
+        if not sheet:
+            if loop.in_loop:
+                loop.save()
+            return _report(loop, now, delta, as_json)
+        issue_sheet(loop, sheet, rows, seen)
     emit(
         as_json,
         {"rows": rows},
-        f"Wrote {len(rows)} random rows to {sheet}. Fill in its column {study.target!r} from the top, "
+        f"Wrote {len(rows)} random rows to {sheet}. Fill in its column {loop.target!r} from the top, "
         "without looking at any model's answers, and hand it in with `jalbounds label`. "
         "A skipped row counts as an error.",
     )
 
 
-def _report(study: Study, given: Predictor | None, delta: float, unseen: bool, as_json: bool) -> None:
-    from jalbounds.campaign.loop.audits import check_model
-    from jalbounds.campaign.loop.models import own_model
-    from jalbounds.campaign.loop.standing import of_a_bystander, of_campaign
-    from jalbounds.campaign.loop.stored_campaign import StoredCampaign
-    from jalbounds.core.checks import warn
+def _report(loop: Loop, now: Snapshot, delta: float | None, as_json: bool) -> None:
+    from jalbounds.campaign.manual import at_delta
+    from jalbounds.cli.report import report_on
 
-    record, rows = study.record, study.record.audit
-    campaign = StoredCampaign.open(study) if record.campaign else None
-    result = of_campaign(campaign).audit if campaign else None
-    if result is None and (rows is None or not study.labelled[rows.asked].any()):
-        raise ValueError(
-            "no audit row has a label yet, and other labels cannot audit a model: they were not drawn at "
-            "random and may have been used in training. Draw rows with --sheet FILE.csv, fill them in, "
-            "and hand them in with `jalbounds label`"
-        )
-    if campaign and result:
-        if given and given.digest != campaign.pilot.shown.appraisal.model:
-            result = of_a_bystander(study, given, delta)
-        elif delta not in (result.delta, 0.05):
-            warn(f"this loop's bounds are at its own delta, {result.delta:g}")
-        emit(as_json, result.to_dict(), result if given else of_campaign(campaign))
-        return
-    with progress("Checking the model"):
-        model = given or own_model(study)
-        result = check_model(study, model, delta, unseen=unseen) if model else None
-    if result is None:
+    fields, text = report_on(loop, now.replace(state=at_delta(now.state, delta)) if delta else now)
+    if fields["audit"]:
+        return emit(as_json, fields["audit"], text)
+    if now.has_audit_labels and now.model is None:
         raise ValueError("the loop has no training labels, and so no model; give yours with --predictions")
-    study.save()
-    emit(as_json, result.to_dict(), result)
+    raise ValueError(
+        "no audit row has a label yet, and other labels cannot audit a model: they were not drawn at "
+        "random and may have been used in training. Draw rows with --sheet FILE.csv, fill them in, "
+        "and hand them in with `jalbounds label`"
+    )

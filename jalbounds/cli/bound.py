@@ -14,7 +14,7 @@ from jalbounds.cli.output import emit
 from jalbounds.progress import progress
 
 if TYPE_CHECKING:
-    from jalbounds.campaign.loop.study import Study
+    from jalbounds.campaign.table.loop import Loop
 
 _DESIGNS = "sampled", "chosen", "noise-free", "adaptive"
 Design = enum.StrEnum("Design", {name: name for name in _DESIGNS})  # type: ignore[misc]
@@ -45,15 +45,16 @@ def bound(
     ignore: options.Ignore = None,
     worksheet: options.Worksheet = None,
     seed: options.Seed = 0,
-    loop: options.Loop = None,
+    record: options.RecordPath = None,
     as_json: options.Json = False,
 ) -> None:
     """Bound the risk of a model of the labelled rows, term by term."""
+    import numpy as np
+
     from jalbounds.api.evaluate import evaluate
-    from jalbounds.campaign.loop.history import of_training_labels
     from jalbounds.certify import premises
     from jalbounds.certify.certificate import restated
-    from jalbounds.cli.opening import Options, open_study
+    from jalbounds.cli.opening import Options, open_loop
     from jalbounds.core.models import catalogue
 
     if model and setting:
@@ -61,22 +62,22 @@ def bound(
     implied = "regression" if y_range else None
     if setting:
         implied = "classification" if catalogue.setting(setting).n_classes else "regression"
-    study = open_study(
+    loop = open_loop(
         file,
         target,
-        loop,
+        record,
         Options(task=task or implied, missing=missing, ignore=ignore, worksheet=worksheet, group=group),
     )
-    if not study.for_training.any():
-        raise ValueError(f"no row has a training label in column {study.target!r}, so nothing is bounded")
-    groups, known = study.groups, _design(study, design)
-    pool, features = study.in_pool, study.features
-    counts = study.record.draws.counts[pool] if study.design == known == "sampled" else None
+    if not loop.for_training.any():
+        raise ValueError(f"no row has a training label in column {loop.target!r}, so nothing is bounded")
+    groups, known = loop.groups, _design(loop, design)
+    pool, features = loop.in_pool, loop.features
+    counts = loop.record.draws.counts[pool] if loop.design == known == "sampled" else None
     with progress("Computing the bound"):
         report = evaluate(
             features.values[pool],
-            study.training_labels[pool],
-            task=study.task,
+            np.where(loop.withheld, np.array(None), loop.labels)[pool],
+            task=loop.task,
             missing_label=math.nan,
             setting=setting,
             design=known,
@@ -87,29 +88,32 @@ def bound(
             y_range=y_range,
             seed=seed,
         )
-    assumed = of_training_labels(study)
+    suspect, training = loop.column.suspect, loop.for_training
+    replaced = {row for row, _ in loop.record.replaced if training[row]}
+    assumed = [premises.REAL_LABEL(suspect, loop.column.hint())] if suspect else []
+    assumed += [premises.FAIR_CORRECTIONS(len(replaced))] * bool(replaced)
     by_group = premises.SAME_POPULATION in report.certificate.premises
     if by_group and any(code.indicated is not None or code.text for code in features.codes):
         assumed.append(premises.SEEN_GROUPS)
     report = restated(report, report.certificate.assuming(*assumed))
     if model:
-        dataclasses.replace(report.model, encoding=study.encoding).save(model)
+        dataclasses.replace(report.model, encoding=loop.encoding).save(model)
     aside = f"\nThe pool is the table without the {(~pool).sum()} rows set aside." if not pool.all() else ""
     aside += f"\nSaved the model that is bounded as {model}." if model else ""
     emit(as_json, {**report.to_dict(), "columns": features.to_dict()}, f"{features}{aside}", report)
 
 
-def _design(study: Study, declared: Design | None) -> str | None:
+def _design(loop: Loop, declared: Design | None) -> str | None:
     """The declared design, unless the record shows it to be false."""
-    from jalbounds.campaign.loop.study import PICKED
+    from jalbounds.campaign.table.loop import PICKED
 
-    recorded = study.design
+    recorded = loop.design
     if declared is None:
         return recorded
-    if declared in ("sampled", "chosen") and study.picked and declared != recorded:
+    if declared in ("sampled", "chosen") and loop.picked and declared != recorded:
         shown = recorded or "unknown, as the labelled rows are not exactly those that were asked for"
         raise ValueError(f"--design {declared} contradicts the loop's record, by which the design is {shown}")
-    picked = set(study.exported(PICKED)[study.for_training].tolist())
+    picked = set(loop.exported(PICKED)[loop.for_training].tolist())
     if declared in ("sampled", "chosen") and (other := picked & {*Design} - {declared}):
         raise ValueError(f"--design {declared} contradicts the column {PICKED!r}, which says {min(other)}")
     return declared.value

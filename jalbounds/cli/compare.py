@@ -24,22 +24,22 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Replay active learning on a labelled table. Random picks and other strategies run beside it."""
-    from jalbounds.cli.opening import Options, open_study
+    from jalbounds.cli.opening import Options, open_loop
     from jalbounds.integrations.experiments.compare import compare as replay
 
-    study = open_study(
+    loop = open_loop(
         file, target, None, Options(task=task, missing=missing, ignore=ignore, worksheet=worksheet)
     )
-    if not study.labelled.all():
+    if not loop.labelled.all():
         raise ValueError(
-            f"a replay needs every label, but {(~study.labelled).sum()} rows have none in column "
-            f"{study.target!r}, such as row {study.labelled.argmin()}; give a fully labelled table"
+            f"a replay needs every label, but {(~loop.labelled).sum()} rows have none in column "
+            f"{loop.target!r}, such as row {loop.labelled.argmin()}; give a fully labelled table"
         )
-    features = study.features
+    features = loop.features
     comparison = replay(
         features.values,
-        study.labels,
-        task=study.task,
+        loop.labels,
+        task=loop.task,
         missing_label=math.nan,
         batch_size=batch,
         rounds=rounds,

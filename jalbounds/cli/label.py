@@ -20,22 +20,24 @@ def label(
     ] = False,
     task: options.Task = None,
     missing: options.Missing = None,
-    loop: options.Loop = None,
+    record: options.RecordPath = None,
     as_json: options.Json = False,
 ) -> None:
     """Take back filled-in sheets, and say how the model stands."""
-    from jalbounds.campaign.loop.standing import standing
     from jalbounds.campaign.sheets.answers import take_answers
-    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.campaign.table.session import open_campaign, save_campaign
+    from jalbounds.cli.opening import Options, changing_loop
+    from jalbounds.cli.report import report_on
 
-    with changing_study(file, None, loop, Options(task=task, missing=missing)) as study:
-        receipt = take_answers(study, sheets, replace=replace, other_loop=other_loop)
+    with changing_loop(file, None, record, Options(task=task, missing=missing)) as loop:
+        receipt = take_answers(loop, sheets, replace=replace, other_loop=other_loop)
         try:
             with progress("Checking the model"):
-                state = standing(study)
+                save_campaign(loop, now := open_campaign(loop))
+                fields, text = report_on(loop, now)
         except ValueError as error:
             raise ValueError(f"the labels are on record, but there is no model to check: {error}") from None
-    emit(as_json, {"taken": dataclasses.asdict(receipt), **state.to_dict()}, receipt, state)
+    emit(as_json, {"taken": dataclasses.asdict(receipt), **fields}, receipt, text)
 
 
 def status(
@@ -51,27 +53,29 @@ def status(
     task: options.Task = None,
     missing: options.Missing = None,
     worksheet: options.Worksheet = None,
-    loop: options.Loop = None,
+    record: options.RecordPath = None,
     as_json: options.Json = False,
 ) -> None:
     """Say how the labelling stands, and whether to stop."""
-    from jalbounds.campaign.loop.standing import standing
     from jalbounds.campaign.sheets.sheet import issue_sheet, replaceable_sheet, rows_to_review
-    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.campaign.table.session import open_campaign, save_campaign
+    from jalbounds.cli.opening import Options, changing_loop
+    from jalbounds.cli.report import report_on
     from jalbounds.core.checks import require
 
     stated = Options(
         task=task, goal=goal, max_loss=max_loss, missing=missing, worksheet=worksheet, group=group
     )
-    with changing_study(file, target, loop, stated) as study, progress("Checking the model"):
-        seen = replaceable_sheet(study, sheet) if sheet else None
-        features, state, written = study.features, standing(study), ""
+    with changing_loop(file, target, record, stated) as loop, progress("Checking the model"):
+        seen = replaceable_sheet(loop, sheet) if sheet else None
+        save_campaign(loop, now := open_campaign(loop))
+        (fields, text), written = report_on(loop, now), ""
         if sheet:
-            rows = rows_to_review(study, state.doubted)
+            rows = rows_to_review(loop, fields["doubted"])
             require(bool(rows), "no sheet has given a training label yet")
-            issue_sheet(study, sheet, rows, seen)
+            issue_sheet(loop, sheet, rows, seen)
             written = (
                 f"Wrote {len(rows)} labels to {sheet}, the doubted and the rare first. Correct any "
                 "that are wrong, and hand it in with `jalbounds label --replace`."
             )
-    emit(as_json, {**state.to_dict(), "columns": features.to_dict()}, features, state, written)
+    emit(as_json, fields | {"columns": loop.features.to_dict()}, loop.features, text, written)

@@ -1,11 +1,8 @@
 """`jalbounds next`."""
 
-from __future__ import annotations
-
 import dataclasses
-import enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,12 +10,17 @@ from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.progress import progress
 
-if TYPE_CHECKING:
-    from jalbounds.campaign.loop.standing import Standing
-    from jalbounds.campaign.loop.study import Study
 
-_MEASURES = "error", "recall", "precision", "f1", "balanced-error", "mae"
-Measure = enum.StrEnum("Measure", {name: name for name in _MEASURES})  # type: ignore[misc]
+def _metric(name: str | None) -> str | None:
+    if name is None:
+        return None
+    from jalbounds.certify.metrics import metrics_named
+
+    try:
+        metrics_named(name.lower())
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return name.lower()
 
 
 def next_(
@@ -30,7 +32,12 @@ def next_(
         typer.Option(callback=options.positive, help="The error to stay below, or the score to reach."),
     ] = None,
     metric: Annotated[
-        Measure | None, typer.Option(case_sensitive=False, help="What the goal is of; by default the error.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            callback=_metric,
+            help="What the goal is of, such as recall, precision, f1 or balanced-error. By default error.",
+        ),
     ] = None,
     positive: Annotated[
         str | None, typer.Option(metavar="CLASS", help="The class to find, for recall, precision and f1.")
@@ -59,79 +66,87 @@ def next_(
     missing: options.Missing = None,
     ignore: options.Ignore = None,
     worksheet: options.Worksheet = None,
-    delta: Annotated[
-        float | None,
-        typer.Option(callback=options.probability, help="The chance of a false bound; by default 0.05."),
-    ] = None,
+    delta: options.LoopDelta = None,
     seed: options.FreshSeed = None,
-    loop: options.Loop = None,
+    record: options.RecordPath = None,
     as_json: options.Json = False,
 ) -> None:
     """Take the sheet's labels, say how things stand, and write the next rows unless the goal is met.
 
     The loop remembers every option but --sheet, --batch and --replace.
     """
-    from jalbounds.campaign.loop.stored_campaign import given_predictions, goal_of
+    from jalbounds.campaign import rule
     from jalbounds.campaign.sheets.answers import Receipt, take_answers
     from jalbounds.campaign.sheets.sheet import SKIP, check_sheet_path, issue_sheet, replaceable_sheet
-    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.campaign.table.directing import hand_over
+    from jalbounds.campaign.table.predictions import stated_predictions
+    from jalbounds.campaign.table.session import goal_of, open_campaign, save_campaign
+    from jalbounds.cli.opening import Options, changing_loop
+    from jalbounds.cli.report import report_on
     from jalbounds.core.checks import require
 
-    stated = Options(task, goal, max_loss, None, missing, ignore, predictions, worksheet, encoder, embeddings)
-    stated = dataclasses.replace(
-        stated,
-        measure=metric or "",
+    stated = Options(
+        task=task,
+        goal=goal,
+        max_loss=max_loss,
+        missing=missing,
+        ignore=ignore,
+        predictions=predictions,
+        worksheet=worksheet,
+        encoder=encoder,
+        embeddings=embeddings,
+        metric=metric or "",
         positive=positive,
-        certifies_predictions=True,
         group=group,
         classes=classes,
     )
-    with changing_study(file, target, loop, stated, may_begin=True) as study:
-        check_sheet_path(study, sheet)
-        goal_of(study)
+    with changing_loop(file, target, record, stated, may_begin=True) as loop:
+        check_sheet_path(loop, sheet)
+        require(
+            loop.record.goal is not None,
+            "say how good the model must be, such as --goal 0.1 for an error rate of 10%",
+        )
+        goal_of(loop)
+        given, state, begins, receipt = (
+            stated_predictions(loop),
+            loop.record.campaign,
+            not loop.in_loop,
+            Receipt(),
+        )
         if unseen:
-            given = given_predictions(study)
             require(given is not None, "--unseen speaks of your own model; name it with --predictions")
-            study.record.unseen = given.digest if given else None
-        course, begins, receipt = study.record.campaign, not study.in_loop, Receipt()
-        require(not course or delta in (None, course.delta), "--delta cannot change once `next` has begun")
-        if study.in_loop and sheet.exists():
+            loop.record.unseen = given.predictor.identity if given else None
+        require(state.by_hand or delta in (None, state.delta), "--delta cannot change once `next` has begun")
+        if loop.in_loop and sheet.exists():
             # Taking labels saves the options too, so those that name other files must prove good first.
-            _ = given_predictions(study), (encoder or embeddings) and study.features
-            receipt = take_answers(study, [sheet], replace=replace, other_loop=False)
-        seen = replaceable_sheet(study, sheet) if begins else None
+            _ = (encoder or embeddings) and loop.features
+            receipt = take_answers(loop, [sheet], replace=replace, other_loop=False)
+        seen = replaceable_sheet(loop, sheet) if begins else None
         with progress("Training, and picking rows"):
-            rows, state = _round(study, batch, delta or 0.05, seed)
+            if state.by_hand:
+                hand_over(loop, delta, seed)
+            now = open_campaign(loop)
+            # An audit that the user began is finished first, in one sheet.
+            now, rows = rule.ask(now, max(len(now.open), 1) if now.state.by_hand else batch)
+            save_campaign(loop, now)
+            fields, text = report_on(loop, now)
         if rows:
-            issue_sheet(study, sheet, rows, seen if begins else replaceable_sheet(study, sheet))
-    fields = {"rows": rows, "taken": dataclasses.asdict(receipt), **state.to_dict()}
-    step = "To label new rows with this model, run `jalbounds predict`." * (
-        state.stop and not study.record.predictions
-    )
+            issue_sheet(loop, sheet, rows, seen if begins else replaceable_sheet(loop, sheet))
+        loop.save()
+    step = "To label new rows with this model, run `jalbounds predict`." * (fields["stop"] and not given)
     if rows:
         step = (
-            f"Wrote {len(rows)} rows to {sheet}. Fill in its column {study.target!r} (or put x under "
+            f"Wrote {len(rows)} rows to {sheet}. Fill in its column {loop.target!r} (or put x under "
             f"{SKIP}), save it, and run this command again."
         )
-    if state.status and state.status.out_of_reach and not state.status.ended:
-        plain = any(code.text and not code.text.encoder for code in study.features.codes)
+    if fields["out_of_reach"] and not fields["ended"]:
+        plain = any(code.text and not code.text.encoder for code in loop.features.codes)
         step = f"Ease --goal, or bring more rows or columns{', or try --encoder' * plain}. {step}".strip()
-    start = f"Began a loop in {study.file.path}.\n{study.features}" if begins else receipt
-    emit(as_json, fields | {"columns": study.features.to_dict()}, start, state, step)
-
-
-def _round(study: Study, size: int, delta: float, seed: int | None) -> tuple[list[int], Standing]:
-    from jalbounds.campaign.loop.standing import of_campaign, standing
-    from jalbounds.campaign.loop.stored_campaign import StoredCampaign, begin_campaign
-
-    record = study.record
-    # An audit that `jalbounds audit` began is finished first, and may be all that the goal needs.
-    if (audit := record.audit) and audit.asked and record.measure == "error" and not record.predictions:
-        if (state := standing(study)).stop:
-            return [], state
-        if study.still_open(audit.asked):
-            return study.still_open(study.picked + audit.asked), state
-    if record.campaign is None:
-        begin_campaign(study, delta, seed)
-    campaign = StoredCampaign.open(study)
-    return campaign.pilot.ask(size), of_campaign(campaign)
+    start = f"Began a loop in {loop.file.path}.\n{loop.features}" if begins else receipt
+    fields = {
+        "rows": rows,
+        "taken": dataclasses.asdict(receipt),
+        **fields,
+        "columns": loop.features.to_dict(),
+    }
+    emit(as_json, fields, start, text, step)

@@ -79,7 +79,9 @@ MaxLoss = Annotated[
         help="The largest possible absolute error. It means regression, and a loop remembers it.",
     ),
 ]
-Loop = Annotated[Path | None, typer.Option(help="The loop's record. By default FILE.jalbounds.json.")]
+RecordPath = Annotated[
+    Path | None, typer.Option("--loop", help="The loop's record. By default FILE.jalbounds.json.")
+]
 Goal = Annotated[
     float | None,
     typer.Option(
@@ -114,4 +116,7 @@ FreshSeed = Annotated[
     ),
 ]
 Delta = Annotated[float, typer.Option(callback=probability, help="The chance that the bound fails.")]
+LoopDelta = Annotated[
+    float | None, typer.Option(callback=probability, help="The chance of a false bound; by default 0.05.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]

@@ -24,34 +24,27 @@ def predict(
             "--allow-mismatch", help="Predict even if a column seems to be in another unit or spelling."
         ),
     ] = False,
-    loop: options.Loop = None,
+    record: options.RecordPath = None,
     as_json: options.Json = False,
 ) -> None:
     """Label a new file with the loop's model."""
-    from jalbounds.campaign.loop.models import known_model
-    from jalbounds.campaign.loop.standing import of_campaign, standing
-    from jalbounds.campaign.loop.stored_campaign import StoredCampaign
+    from jalbounds.campaign.report.status import status_of
     from jalbounds.campaign.sheets.export import ODD, check_new_path, write_predictions
-    from jalbounds.cli.opening import Options, changing_study
+    from jalbounds.campaign.table.session import check_model_is_at_hand, open_campaign, save_campaign
+    from jalbounds.cli.opening import Options, changing_loop
     from jalbounds.core.checks import require, warn
     from jalbounds.data.features.embeddings import read_embeddings
     from jalbounds.data.files.read import read_table
 
     check_new_path(out)
-    with changing_study(file, None, loop, Options()) as study, progress("Finding the model"):
-        if study.record.campaign:
-            campaign = StoredCampaign.open(study)
-            require(campaign.given is None, "this loop certifies your own model, so use that to predict")
-            campaign.check_model_is_at_hand()
-            state, model = of_campaign(campaign), campaign.model
-        else:
-            model, state = known_model(study), standing(study)
-    if model is None or model.learned is None:
+    with changing_loop(file, None, record, Options()) as loop, progress("Finding the model"):
+        require(not loop.record.predictions, "this loop certifies your own model, so use that to predict")
+        check_model_is_at_hand(loop, now := open_campaign(loop))
+        save_campaign(loop, now)
+    if (model := now.shown.model) is None:
         raise ValueError("no row has a training label, so there is no model yet; run `jalbounds next`")
-    encoding, needed = model.learned.encoding, bool(study.record.embeddings)
-    if encoding.matches(study.encoding):
-        # This one sums up the whole table, and knows where the encoder is now.
-        encoding = study.encoding
+    # It gives the model's features, but sums up the whole table, and knows where the encoder is now.
+    encoding, needed, stop = loop.encoding, bool(loop.record.embeddings), status_of(now).stop
     require(
         needed == bool(embeddings),
         f"the model {'needs' if needed else 'takes no'} --embeddings of {new_file}",
@@ -62,10 +55,10 @@ def predict(
     columns = encoding.table_columns(table, vectors)
     x, found = encoding.features(columns, len(table)), encoding.compared(columns)
     found.report(str(new_file), "--allow-mismatch", allowed=allow_mismatch)
-    write_predictions(out, table, model.learned, x, found.marks)
-    if not state.stop:
+    write_predictions(out, table, model.model, x, found.marks)
+    if not stop:
         warn("this model is not certified to meet a goal yet; `jalbounds status` says how it stands")
     odd = len(found.odd_rows)
-    fields = {"rows": len(table), "model": model.name, "stop": state.stop, "odd_rows": odd}
+    fields = {"rows": len(table), "model": model.name, "stop": stop, "odd_rows": odd}
     marked = f" The column {ODD!r} marks {odd} odd row(s)." if odd else ""
     emit(as_json, fields, f"Wrote {out}, with the predictions of {model.name} for {len(table)} rows.{marked}")

@@ -14,13 +14,13 @@ from jalbounds.cli.output import emit
 from jalbounds.progress import progress
 
 if TYPE_CHECKING:
-    from jalbounds.campaign.loop.rounds import Round
-    from jalbounds.campaign.loop.study import Study
+    from jalbounds.campaign.table.directing import Round
+    from jalbounds.campaign.table.loop import Loop
 
 _SHOWN_CLASSES = 20
 
 
-class Metric(enum.StrEnum):
+class Distance(enum.StrEnum):
     euclidean = "euclidean"
     cosine = "cosine"
 
@@ -46,9 +46,11 @@ def query(
     random: Annotated[
         bool, typer.Option("--random", help="Draw the first batch at random, for the 'sampled' bounds.")
     ] = False,
-    metric: Annotated[
-        Metric | None,
-        typer.Option(help="The distance between rows; by default euclidean. A loop remembers it."),
+    distance: Annotated[
+        Distance | None,
+        typer.Option(
+            "--distance", "--metric", help="Between rows; by default euclidean. A loop remembers it."
+        ),
     ] = None,
     group: options.Group = None,
     task: options.Task = None,
@@ -56,15 +58,13 @@ def query(
     ignore: options.Ignore = None,
     worksheet: options.Worksheet = None,
     seed: options.FreshSeed = None,
-    loop: options.Loop = None,
+    record: options.RecordPath = None,
     as_json: options.Json = False,
 ) -> None:
     """Pick the next rows to label. Without --sheet, nothing is written."""
-    import numpy as np
-
-    from jalbounds.campaign.loop.rounds import next_round, random_round, set_aside
     from jalbounds.campaign.sheets.sheet import issue_sheet, replaceable_sheet
-    from jalbounds.cli.opening import Options, changing_study, open_study
+    from jalbounds.campaign.table.directing import begin_by_hand, pick_round, random_round
+    from jalbounds.cli.opening import Options, changing_loop, open_loop
 
     if sheet is None and (goal is not None or aside is not None):
         raise ValueError("--goal and --set-aside belong to a loop; add --sheet FILE.csv")
@@ -72,44 +72,42 @@ def query(
         task=task,
         goal=goal,
         max_loss=max_loss,
-        metric=metric,
+        distance=distance,
         missing=missing,
         ignore=ignore,
         worksheet=worksheet,
         group=group,
     )
     with (
-        changing_study(file, target, loop, stated, may_begin=True)
+        changing_loop(file, target, record, stated, may_begin=True)
         if sheet
-        else contextlib.nullcontext(open_study(file, target, loop, stated))
-    ) as study:
-        begins = sheet is not None and not study.in_loop
-        seen = replaceable_sheet(study, sheet) if sheet else None
+        else contextlib.nullcontext(open_loop(file, target, record, stated))
+    ) as loop:
+        begins = sheet is not None and not loop.in_loop
+        seen = replaceable_sheet(loop, sheet) if sheet else None
         if begins:
-            set_aside(study, aside, seed)
-        elif aside is not None and aside != len(np.unique(study.groups.codes[~study.in_pool])):
+            begin_by_hand(loop, aside, seed)
+        elif aside is not None and aside != len(loop.record.campaign.held):
             raise ValueError("rows can be set aside only when a loop begins; `jalbounds audit` draws others")
         with progress("Picking rows"):
-            picks = (
-                random_round(study, batch, seed=seed) if random else next_round(study, batch, seed=seed or 0)
-            )
-        features = study.features
+            picks = random_round(loop, batch, seed) if random else pick_round(loop, batch, seed or 0)
+        features = loop.features
         if sheet:
-            issue_sheet(study, sheet, picks.rows, seen)
-    fields = {"rows": picks.rows, "scores": picks.scores, "task": picks.task, "target": study.target}
+            issue_sheet(loop, sheet, picks.rows, seen)
+    fields = {"rows": picks.rows, "scores": picks.scores, "task": loop.task, "target": loop.target}
     emit(
         as_json,
         fields | {"columns": features.to_dict()},
-        f"Target: {study.target}, labelled in {study.labelled.sum()} of {len(study.table)} rows\n{features}",
-        _classes(study) if picks.task == "classification" else "",
+        f"Target: {loop.target}, labelled in {loop.labelled.sum()} of {len(loop.table)} rows\n{features}",
+        "" if loop.has_quantities else _classes(loop),
         _listing(picks),
-        sheet and _instructions(study, sheet, begins),
+        sheet and _instructions(loop, sheet, begins),
     )
 
 
-def _classes(study: Study) -> str:
+def _classes(loop: Loop) -> str:
     """The rarest classes, among which a typing slip would stand."""
-    counts = [f"{name} ({count})" for name, count in study.class_counts.items()]
+    counts = [f"{name} ({count})" for name, count in loop.class_counts.items()]
     more = f"{len(counts) - _SHOWN_CLASSES} commoner ones, " if len(counts) > _SHOWN_CLASSES else ""
     return f"Classes so far: {more}{', '.join(counts[-_SHOWN_CLASSES:])}" if counts else ""
 
@@ -122,14 +120,15 @@ def _listing(picks: Round) -> str:
     return "\n".join(lines)
 
 
-def _instructions(study: Study, sheet: Path, begins: bool) -> str:
+def _instructions(loop: Loop, sheet: Path, begins: bool) -> str:
+    from jalbounds.campaign.report.advice import on_groups
     from jalbounds.campaign.sheets.sheet import SKIP
 
-    aside = f", with {study.in_audit.sum()} rows set aside for audits" if study.in_audit.any() else ""
-    start = f"Began a loop in {study.file.path}{aside}.\n"
-    if begins and (study.groups.matter or study.groups.column):
-        start += f"Here {study.groups}, so an audit takes one row from each group that no model has seen.\n"
+    aside = f", with {loop.withheld.sum()} rows set aside for audits" if loop.withheld.any() else ""
+    start = f"Began a loop in {loop.file.path}{aside}.\n"
+    if begins and (sentence := on_groups(loop.groups)):
+        start += f"{sentence}\n"
     return (start if begins else "") + (
-        f"Wrote {sheet}. Fill in its column {study.target!r} (or put x under {SKIP}), "
+        f"Wrote {sheet}. Fill in its column {loop.target!r} (or put x under {SKIP}), "
         "then hand it in with `jalbounds label`."
     )

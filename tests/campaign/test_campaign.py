@@ -1,4 +1,6 @@
 import copy
+import re
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,8 @@ from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 import jalbounds as jb
+from jalbounds.campaign import steps
+from jalbounds.certify import metrics
 
 
 def population(rows, seed):
@@ -82,6 +86,35 @@ def test_a_regression_is_certified_only_within_a_true_largest_loss(max_loss, wor
     assert (campaign.status().guarantee, campaign.status().stop) == (word, word == "certified")
 
 
+def test_a_campaign_without_a_goal_trains_until_it_gets_one():
+    campaign = jb.Campaign(X)
+    for _ in range(3):
+        campaign.tell(rows := campaign.ask(30), Y[rows])
+    status = campaign.status()
+    assert (status.goal, status.counts["training"], status.out_of_reach) == (None, 90, False)
+    assert "no goal yet" in str(status) and 0 < status.estimate < 0.1
+    campaign.goal = 0.12
+    finish(campaign)
+    assert campaign.status().stop and campaign.status().counts["training"] == 90
+
+
+def test_the_metric_that_the_manual_adds_is_certified_and_saved(monkeypatch, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "campaign.md").read_text(encoding="utf-8")
+    code, names = re.search(r"\n(    class Specificity.*?)\n\n\S", page, re.S)[1], dict(vars(metrics))
+    exec(textwrap.dedent(code), names)
+    monkeypatch.setattr(metrics, "METRICS", [*metrics.METRICS, names["Specificity"]])
+    finish(campaign := jb.Campaign(X, goal=0.9, metric="specificity", positive="yes"))
+    campaign.save(tmp_path / "c.npz")
+    status = jb.Campaign.load(tmp_path / "c.npz").status()
+    assert status.stop and "specificity for 'yes'" in status.subject and "at least 0.9" in str(status)
+    assert np.mean(campaign.model.predict(NEW_X)[NEW_Y == "no"] == "no") > 0.9
+    never = DummyClassifier(strategy="constant", constant="no")
+    finish(
+        campaign := jb.Campaign(X, goal=0.9, metric="specificity", positive="yes", estimator=never), size=160
+    )
+    assert campaign.status().vacuous and not campaign.status().stop
+
+
 def test_noise_looks_out_of_reach_and_ends_once_every_row_is_labelled():
     y = np.random.default_rng(0).integers(2, size=240)
     campaign = jb.Campaign(X[:240], goal=0.2)
@@ -96,7 +129,7 @@ def test_a_goal_that_no_audit_of_the_table_could_show_is_named_before_any_label(
 
 
 def test_the_rows_set_aside_shape_no_model(campaign):
-    moved, held = X.copy(), campaign._pilot.course.held
+    moved, held = X.copy(), campaign._now.state.held
     moved[held] += 100
     other = jb.Campaign(moved, goal=0.12)
     for _ in range(2):
@@ -130,18 +163,16 @@ def test_an_open_row_hides_no_answer_behind_it(campaign):
     rows = campaign.ask(20)
     agreed = campaign.model.predict(X[rows]).astype(object)
     campaign.tell(rows[1:], np.where(np.arange(19) < 5, "other", agreed[1:]))
-    abandoned = copy.deepcopy(campaign)._pilot
-    abandoned.give_up("it was abandoned")
-    assert abandoned.course.purse < 0.35
+    assert steps.end_audit(campaign._now, "it was abandoned").state.budget < 0.35
     campaign.tell(rows, agreed)
     assert campaign.status().estimate == 0.25
 
 
 def test_a_label_that_came_with_the_table_cannot_be_corrected_in_the_models_favour():
     y = np.where(np.arange(len(X)) < 45, Y, None)
-    row = (campaign := jb.Campaign(X, y, goal=0.12))._pilot.course.given[0]
+    row = (campaign := jb.Campaign(X, y, goal=0.12))._now.state.reserve.given[0]
     campaign.tell([row], ["other"])
-    assert campaign._pilot.course.first[row] == y[row]
+    assert campaign._now.state.first_answers[row] == y[row]
 
 
 def test_precision_is_not_audited_while_the_model_flags_nothing():
@@ -154,7 +185,7 @@ def test_a_half_labelled_table_uses_its_labels_for_both_ends():
     campaign = jb.Campaign(X, np.where(np.arange(len(X)) % 2, Y, None), goal=0.12)
     asked, counts = finish(campaign), campaign.status().counts
     # It asks only for the audit that the rows without a label must pass by themselves.
-    assert campaign.status().stop and set(asked) <= set(campaign._pilot.course.audited)
+    assert campaign.status().stop and set(asked) <= set(campaign._now.state.audited)
     assert len(asked) <= 90 and not any(row % 2 for row in asked)
     assert counts["training"] > 250 and counts["audit"] > len(asked)
 
@@ -182,7 +213,7 @@ def test_a_saved_campaign_goes_on_as_if_it_had_not_stopped(estimator, tmp_path):
         campaign.tell(rows := campaign.ask(size), Y[rows])
     campaign.ask(5)
     # The model under audit stays as it is, though a label that it learned is corrected.
-    campaign.tell(campaign._pilot.training[:9], ["no"] * 9)
+    campaign.tell(campaign._now.training[:9], ["no"] * 9)
     campaign.save(path := tmp_path / "campaign.npz")
     loaded = jb.Campaign.load(path, X, estimator=estimator) if estimator else jb.Campaign.load(path)
     assert (

@@ -5,10 +5,9 @@ At a delta of 0.25, 500 campaigns tell a rate of 0.31 from it. The controls show
 
 import pytest
 
-from benchmarks.coverage_campaigns import simulate
+from benchmarks.coverage_campaigns import BY_HAND, FAULTS, GROUPS, LATE, simulate
 
 DELTA, ROWS = 0.25, 2000
-GROUPS = "error, in groups of which the large are easy"
 
 
 def test_all_audits_of_a_campaign_together_fail_within_delta():
@@ -31,13 +30,12 @@ def test_so_they_do_where_the_rows_or_the_user_could_mislead(problem):
     assert outcome.covers(DELTA) and outcome.failure_rate > 0
 
 
-@pytest.mark.parametrize(
-    ("fault", "problem", "runs"),
-    [
-        ("each share of delta spent twice", "error", 200),
-        ("audits that never pay", "error", 50),
-        ("an audit of rows, not groups", GROUPS, 20),
-    ],
-)
-def test_a_fault_in_the_accounting_is_caught(fault, problem, runs):
-    assert not simulate(problem, runs, DELTA, ROWS, fault)[0].covers(DELTA)
+@pytest.mark.parametrize("problem", [BY_HAND, LATE])
+def test_so_they_do_for_a_user_who_audits_after_every_round_and_moves_the_goal(problem):
+    outcome, audits = simulate(problem, 100, DELTA, ROWS)
+    assert audits > 150 and outcome.covers(DELTA) and outcome.failure_rate > 0
+
+
+@pytest.mark.parametrize(("fault", "runs"), list(zip(FAULTS, [50, 200, 20, 60, 60], strict=True)))
+def test_a_fault_in_the_accounting_is_caught(fault, runs):
+    assert not simulate(FAULTS[fault][0], runs, DELTA, ROWS, fault)[0].covers(DELTA)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jalbounds as jb
-from jalbounds.campaign import appraisal
+from jalbounds.campaign import estimates
 from jalbounds.campaign.storage import texts as text_cache
 from tests.cli.desk import ROWS, Desk, as_json, read_rows, refusal, run, write_rows
 from tests.cli.reviews import fill_workbook, reviews, save_workbook
@@ -90,12 +90,12 @@ def done(finished, tmp_path):
 
 
 def test_the_released_commands_work_on_the_same_record(done, monkeypatch):
-    monkeypatch.delattr(appraisal, "fit_model")
+    monkeypatch.delattr(estimates, "fit_model")
     state, status = next_(done), as_json("status", done.table)
     assert status.items() <= state.items() and status["audit"] == as_json("audit", done.table)
     assert status["audit"]["stop"] and status["audit"]["bound"] == 0.15 and done.label()["stop"]
     picks = done.query(batch=3)["rows"]
-    assert not set(picks) & set(done.stored()["campaign"]["reserve"]) and done.answer()["stop"]
+    assert not set(picks) & set(done.stored()["campaign"]["reserve"]["rows"]) and done.answer()["stop"]
     exported = as_json("export", done.table, out := done.folder / "all.csv")
     rows = read_rows(out)
     assert [row["jalbounds_label_or_prediction"] for row in rows] == done.truth
@@ -194,7 +194,7 @@ def test_predictions_that_are_replaced_pay_for_their_last_sheet(tmp_path):
         next_(desk, "--goal", 0.15, "--predictions", file)
         desk.fill()
     course = desk.stored()["campaign"]
-    assert course["purse"] + course["trial"]["stake"] < 0.35
+    assert course["budget"] + course["audit"]["share"] < 0.35
 
 
 def test_other_embeddings_inherit_no_stop(tmp_path):
@@ -238,7 +238,7 @@ def test_a_loop_of_format_1_goes_on_with_every_label_in_place(tmp_path):
     assert before["format"] == 1 and state["rows"][:2] == rows[4:] and state["goal"] == 0.1
     assert after["labels"] == before["labels"] | {str(row): desk.truth[row] for row in rows[:4]}
     assert state["counts"]["training"] + state["counts"]["audit"] == 26
-    assert after["campaign"]["purse"] == 1 / 24 / 3 and len(after["checks"]) == 2
+    assert after["campaign"]["budget"] == 1 / 24 / 2 and after["earlier_checks"] == 1
     state = until_it_ends(desk, "--goal", 0.2)
     assert state["stop"] and "random rows that are set aside" in state["subject"]
 
@@ -248,8 +248,26 @@ def test_an_audit_that_was_drawn_by_hand_is_finished_first_and_may_be_enough(tmp
     desk.query("--goal", 0.3), desk.answer()
     rows = desk.draw_audit(30)["rows"]
     assert next_(desk, batch=5)["rows"] == rows
-    assert until_it_ends(desk)["stop"] and desk.stored()["campaign"] is None
+    assert until_it_ends(desk)["stop"] and desk.stored()["campaign"]["audits"] == 1
     assert as_json("predict", desk.table, desk.table, tmp_path / "out.csv")["stop"]
+
+
+def test_next_goes_on_with_an_audit_by_hand_if_enough_rows_are_set_aside(tmp_path):
+    desk = Desk(tmp_path)
+    desk.query("--set-aside", 100), desk.answer()
+    desk.draw_audit(5), desk.answer()
+    state = until_it_ends(desk, "--goal", 0.25)
+    assert state["stop"] and "new rows" in state["subject"] and desk.stored()["campaign"]["audits"] == 1
+
+
+def test_an_export_has_one_decimal_mark(tmp_path):
+    desk, out = Desk(tmp_path, regression=True, labelled=20), tmp_path / "all.csv"
+    rows = [{name: cell.replace(".", ",") for name, cell in row.items()} for row in read_rows(desk.table)]
+    write_rows(desk.table, rows, ";")
+    desk.query()
+    as_json("export", desk.table, out), as_json("predict", desk.table, desk.table, tmp_path / "new.csv")
+    for path in (out, tmp_path / "new.csv"):
+        assert "." not in path.read_text() and "," in read_rows(path, ";")[0]["jalbounds_confidence"]
 
 
 def test_a_loop_of_format_3_opens_with_its_stop_and_its_model(tmp_path):

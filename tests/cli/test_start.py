@@ -6,19 +6,17 @@ import sys
 
 import pytest
 
-from jalbounds.campaign.loop import models
-from jalbounds.certify.metrics import MAE, METRIC_NAMES
+from jalbounds.campaign import estimates
 from jalbounds.certify.premises import DESIGNS
 from jalbounds.cli.bound import Design
 from jalbounds.cli.compilation import keep_compilations
-from jalbounds.cli.next import Measure
 from jalbounds.cli.programs import run_kept
 from jalbounds.core import runner
 from tests.cli.desk import Desk, as_json
 
 
 def test_the_choices_that_help_lists_are_the_librarys():
-    assert [*Design] == [*DESIGNS] and [*Measure] == [*METRIC_NAMES, MAE]
+    assert [*Design] == [*DESIGNS]
 
 
 @pytest.mark.parametrize("hindrance", [None, "off", "open to others", "a file"])
@@ -56,14 +54,14 @@ def test_kept_programs_pick_the_same_rows_in_a_new_process(tmp_path, monkeypatch
 
 
 def test_status_trains_only_when_a_label_has_changed(tmp_path, monkeypatch):
-    desk, trainings, train = Desk(tmp_path), [], models.fit_model
+    desk, trainings, train = Desk(tmp_path), [], estimates.fit_model
     monkeypatch.setattr(
-        models, "fit_model", lambda *given, **more: trainings.append(1) or train(*given, **more)
+        estimates, "fit_model", lambda *given, **more: trainings.append(1) or train(*given, **more)
     )
     desk.query()
     first = desk.answer()
     assert as_json("status", desk.table)["estimate"] == first["estimate"] and len(trainings) == 1
-    (tmp_path / "pets.csv.jalbounds.fit.npz").write_text("spoilt")
+    (tmp_path / "pets.csv.jalbounds.model.npz").write_text("spoilt")
     assert as_json("status", desk.table)["estimate"] == first["estimate"] and len(trainings) == 2
     desk.query(), desk.answer()
     assert len(trainings) == 3

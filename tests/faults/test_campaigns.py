@@ -93,7 +93,7 @@ def test_no_other_model_stands_in_for_one_whose_file_is_lost(loop):
 def test_the_same_holds_for_a_loop_that_is_directed_by_hand(tmp_path, monkeypatch):
     loop = Loop(tmp_path, frame(X), Y)
     assert loop.by_hand("--goal", 0.1, train=20)["stop"]
-    (tmp_path / "t.csv.jalbounds.fit.npz").unlink()
+    (tmp_path / "t.csv.jalbounds.model.npz").unlink()
     # Other arithmetic, as on another machine.
     monkeypatch.setattr("jalbounds.api.learner.units._FARTHEST", 1.0)
     assert "jalbounds status" in refusal("predict", loop.table, loop.table, tmp_path / "o.csv")
@@ -191,7 +191,8 @@ def test_a_stop_of_the_last_release_on_a_broken_premise_is_withdrawn(tmp_path, n
     before, said, after = json.loads(record.read_text()), run("status", table), json.loads(record.read_text())
     assert not as_json("status", table)["stop"] and reason in said.out and "You can stop" not in said.out
     assert (before["format"], after["format"]) == (3, 4) and after["labels"] == before["labels"]
-    assert after["campaign"] is None or after["campaign"]["reserve"] == before["campaign"]["reserve"]
+    reserve = before["campaign"]["reserve"] if before["campaign"] else before["audits"][0]["rows"]
+    assert after["campaign"]["reserve"]["rows"] == reserve
 
 
 def test_campaigns_that_the_last_release_saved_open_whole():

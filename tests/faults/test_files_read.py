@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -160,8 +161,8 @@ def test_escapes_are_read_as_excel_shows_them(tmp_path):
 
 def test_a_loop_with_digests_of_the_escapes_still_opens(tmp_path):
     table = workbook(tmp_path / "t.xlsx", NOTES, header="the\r\nnote", hidden=[3])
-    as_json(*begin(table))
-    record = json.loads((path := tmp_path / "t.xlsx.jalbounds.json").read_text())
+    record = json.loads((Path(__file__).parents[1] / "store" / "a3851b4" / "late.json").read_text())
+    record |= {"rows": len(NOTES), "sketches": {}, "batches": [], "audits": [], "labels": {}}
     # As record format 3 stored them for this workbook.
     record["fingerprints"] = {
         "id": "545339bbee6f6fd3",
@@ -169,7 +170,7 @@ def test_a_loop_with_digests_of_the_escapes_still_opens(tmp_path):
         "the x000d note": "03ee362be1f9edb7",
         "day": "088d1d174ec6eede",
     }
-    path.write_text(json.dumps(record))
+    (tmp_path / "t.xlsx.jalbounds.json").write_text(json.dumps(record))
     assert as_json("status", table)["columns"]["used"] == ["size", "the\r\nnote"]
     workbook(table, NOTES[::-1], header="the\r\nnote")
     assert "has changed" in refusal("status", table)

@@ -36,7 +36,7 @@ def test_a_model_that_is_good_on_new_subjects_is_certified_on_one_row_of_each():
     assert status.stop and "new group" in status.subject
     assert (np.bincount(who[labelled]) == 1).sum() >= status.counts["audit"] > 30
     # Nothing of the audit's groups shapes the model, not even the rows that nobody labels.
-    held = np.isin(who, who[campaign._pilot.course.held])
+    held = np.isin(who, who[campaign._now.state.held])
     other = jb.Campaign(np.where(held[:, None] & ~labelled[:, None], 50.0, x), goal=0.1, groups=who)
     finish(other, y, 60)
     np.testing.assert_array_equal(other.model.predict_proba(x), campaign.model.predict_proba(x))

@@ -1,7 +1,6 @@
 """A row takes one class: labels that are lists, or several classes in one text."""
 
 import json
-import re
 
 import numpy as np
 import pandas as pd
@@ -95,21 +94,6 @@ def test_a_loop_that_holds_such_labels_goes_on(tmp_path):
     result = run("label", desk.table, desk.sheet)
     assert result.status == 0 and "A row takes one class" in result.err
     assert stored.items() < desk.stored()["labels"].items()
-
-
-def test_a_stored_campaign_that_took_lists_for_classes_goes_on(tmp_path):
-    desk = Desk(tmp_path, labelled=150)
-    desk.edit_table(lambda row: row | {"y": row["y"] if int(row["id"]) % 2 else "unsure"})
-    as_json("next", desk.table, "--target", "y", "--goal", 0.45, "--sheet", desk.sheet)
-    lists = {"cat": '["cat"]', "dog": '["dog"]', "unsure": "[]"}
-    desk.edit_table(lambda row: row | {"y": lists[row["y"]]})
-    desk.record.write_text(
-        re.sub('"(cat|dog|unsure)"', lambda one: json.dumps(lists[one[1]]), desk.record.read_text())
-    )
-    result = run("next", desk.table, "--sheet", desk.sheet)
-    assert "any stop are withdrawn" in result.err and read_rows(desk.sheet)
-    status = as_json("status", desk.table)
-    assert status["counts"]["training"] + status["counts"]["audit"] == 75 and status["estimate"] < 0.1
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import jalbounds as jb
-from jalbounds.campaign.loop.models import FIT
 from jalbounds.campaign.storage import texts
+from jalbounds.campaign.table.migration import FIT
 from jalbounds.data.features.codes import encode
 from jalbounds.data.features.columns import read_cells
 from jalbounds.data.features.encoding import Encoding, named_cells
@@ -73,9 +73,10 @@ def test_a_table_gets_the_features_of_a_stored_model_only_on_request(cached, tmp
         if cached:
             shutil.copy(WRITTEN / "texts.npz", tmp_path)
             patch.delattr(texts, "read_text")
-        x, encoding = features(texts.stored_codes(WRITTEN / "model.npz"))
+        x, encoding = features(stored.codes)
     assert stored.matches(encoding)
     np.testing.assert_allclose(x, stored(ORDERS), atol=1e-4)
-    fresh = features(texts.stored_codes(tmp_path / "lost.npz"))[1]
+    fresh = features(())[1]
     assert not stored.matches(fresh) and fresh.codes[-1].text.most_letters == 100_000
-    assert [code.name for code in texts.stored_codes(WRITTEN / "fit.npz")] == list(names)
+    kept = read_archive(WRITTEN / "fit.npz", FIT).model.learned.encoding.codes
+    assert [code.name for code in kept] == list(names)

@@ -115,7 +115,7 @@ def test_an_audit_by_hand_of_ones_own_model_speaks_of_this_table(tmp_path):
     loop = Loop(tmp_path, frame(x, guess=y), y)
     loop.by_hand("--ignore", "guess", train=10, audit=60)
     assert "this table's" in loop("audit", "--predictions", "guess")["subject"]
-    assert "population" in loop("audit", "--predictions", "guess", "--unseen")["subject"]
+    assert "new rows" in loop("audit", "--predictions", "guess", "--unseen")["subject"]
 
 
 def with_a_rare_class():

@@ -6,6 +6,8 @@ from scipy import stats
 import jalbounds as jb
 from tests.cli.desk import ROWS, Desk, as_json, read_rows, refusal, run, write_rows
 
+BUDGET = 0.05 * 23 / 24
+
 
 def trained(folder, *options, regression=False):
     desk = Desk(folder, regression=regression)
@@ -24,12 +26,14 @@ def with_predictions(folder, *, labelled=0):
 
 def test_set_aside_rows_certify_the_goal(tmp_path):
     desk = trained(tmp_path, "--goal", 0.2)
-    assert desk.draw_audit(30)["rows"] == desk.stored()["audits"][0]["rows"]
+    assert desk.draw_audit(30)["rows"] == desk.stored()["campaign"]["reserve"]["rows"]
     state = desk.answer()
     audit = state["audit"]
     assert (state["stop"], audit["guarantee"], audit["estimate"]) == (True, "certified", 0)
-    assert audit["bound"] == pytest.approx(1 - 0.025 ** (1 / 30), abs=1e-6)
-    assert "population" in audit["subject"]
+    # No valid bound is below Clopper and Pearson's.
+    exact = 1 - audit["delta"] ** (1 / 30)
+    assert exact < audit["bound"] < 1.25 * exact
+    assert "new rows" in audit["subject"]
     assert "You can stop" in run("status", desk.table).out
     assert as_json("audit", desk.table, "--goal", 0.05)["more_labels"] > 0
     assert "--fresh" in refusal("audit", desk.table, "--sheet", desk.sheet)
@@ -39,20 +43,26 @@ def test_each_new_model_spends_its_share_of_delta_once(tmp_path):
     desk = trained(tmp_path)
     desk.draw_audit(30)
     desk.answer()
-    assert as_json("status", desk.table)["audit"]["delta"] == pytest.approx(0.05 / 2)
+    first = as_json("status", desk.table)["audit"]
+    assert first["delta"] == pytest.approx(0.65 * BUDGET)
     desk.query()
-    assert desk.answer()["audit"]["delta"] == pytest.approx(0.05 / 6)
+    second = desk.answer()["audit"]
+    assert second["subject"] != first["subject"] and second["labels"] == 30
+    assert second["delta"] == pytest.approx(0.4 * BUDGET / 6) == as_json("audit", desk.table)["delta"]
+    assert as_json("audit", desk.table, "--delta", 0.001)["bound"] > second["bound"]
 
 
-def test_an_audit_that_is_unfinished_or_grew_uses_the_anytime_bound(tmp_path):
+def test_an_audit_that_is_unfinished_or_grew_keeps_its_share_and_gets_tighter(tmp_path):
     desk = trained(tmp_path)
     first = desk.draw_audit(10)["rows"]
     desk.fill(5)
-    assert desk.label()["audit"]["method"] == "anytime"
+    found = [desk.label()["audit"]]
     assert desk.draw_audit(10)["rows"] == first[5:]
-    assert desk.answer()["audit"]["method"] == "binomial"
+    found.append(desk.answer()["audit"])
     desk.draw_audit(10)
-    assert desk.answer()["audit"]["method"] == "anytime"
+    found.append(desk.answer()["audit"])
+    assert [one["labels"] for one in found] == [5, 10, 20] and len({one["delta"] for one in found}) == 1
+    assert found[0]["bound"] > found[1]["bound"] > found[2]["bound"]
 
 
 def test_a_skipped_audit_row_counts_as_an_error(tmp_path):
@@ -70,9 +80,9 @@ def test_any_model_from_a_column_or_a_file(tmp_path):
     desk.answer()
     audit = as_json("audit", desk.table, "--predictions", "guess")
     errors = sum(row % 10 == 0 for row in rows)
-    most = max(count for count in range(121) if stats.hypergeom.cdf(errors, 120, count, 60) > audit["delta"])
-    # The 30 labels that came with the table are easier, and may not lower the bound.
-    assert audit["bound"] == pytest.approx(max((3 + most) / ROWS, most / 120))
+    # The 30 labels that came with the table may not lower the bound on the other rows.
+    exact = stats.beta.ppf(1 - audit["delta"], errors + 1, 60 - errors)
+    assert errors / 60 <= audit["estimate"] < audit["bound"] and 0.9 * exact < audit["bound"] < 1.25 * exact
     assert audit["guarantee"] == "certified"
     assert "the table's 150 rows" in audit["subject"]
     path = tmp_path / "guesses.csv"
@@ -123,13 +133,10 @@ def test_regression_is_certified_only_within_a_stated_range(tmp_path):
     losses = np.abs(predicted - truth)
     assert audit["estimate"] == pytest.approx(losses[rows].mean(), abs=1e-3)
     assert losses.mean() < 0.1 * np.abs(truth - np.median(truth)).mean()
-    # The range is the stated one, and as much again as a prediction lies outside the labels seen.
-    seen = np.append(table["y"].dropna(), truth[rows])
-    limit = 3 + max(0, predicted.max() - seen.max(), seen.min() - predicted.min())
-    wanted = jb.audit_bound(losses[rows], delta=audit["delta"], max_loss=limit)
-    assert losses.mean() < audit["bound"] == pytest.approx(wanted, abs=1e-3)
+    wanted = jb.audit_bound(losses[rows], delta=audit["delta"], max_loss=3)
+    assert losses.mean() < audit["bound"] == pytest.approx(wanted, rel=0.1)
     # No valid bound is below `least` even with no loss, and ours adds little more to the estimate.
-    least = limit * (1 - audit["delta"] ** (1 / 30))
+    least = 3 * (1 - audit["delta"] ** (1 / 30))
     assert least < audit["bound"] < audit["estimate"] + 1.3 * least
 
 
@@ -186,7 +193,8 @@ def test_an_audit_drawn_for_the_users_model_keeps_its_first_check_for_it(tmp_pat
     desk.fill()
     assert "audit --predictions" in run("label", desk.table, desk.sheet).out
     result = run("audit", desk.table, "--predictions", "guess")
-    assert "With probability 0.95 over all checks" in result.out
+    assert "With probability 0.95 over the whole campaign" in result.out
+    assert as_json("audit", desk.table, "--predictions", "guess")["delta"] == pytest.approx(0.65 * BUDGET)
     assert "predicts 'fox' for 15 rows" in result.err
 
 

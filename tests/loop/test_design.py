@@ -15,7 +15,7 @@ def test_one_blind_batch_is_chosen_and_a_second_is_adaptive(tmp_path):
     assert desk.answer()["design"] == "adaptive"
     assert as_json("bound", desk.table)["guarantee"] == "indicative"
     assert "contradicts" in refusal("bound", desk.table, "--design", "chosen")
-    aside = desk.stored()["audits"][0]["rows"]
+    aside = desk.stored()["campaign"]["reserve"]["rows"]
     assert len({*first, *second, *aside}) == 6 + 6 + ROWS // 5
 
 
@@ -53,7 +53,7 @@ def test_labels_that_came_with_the_table_have_no_design(tmp_path):
 def test_the_features_of_set_aside_rows_steer_nothing(tmp_path):
     desk = Desk(tmp_path)
     rows = desk.query()["rows"]
-    aside = desk.stored()["audits"][0]["rows"]
+    aside = desk.stored()["campaign"]["reserve"]["rows"]
     desk.record.unlink()
     desk.edit_table(lambda row: row | {"b": "1000"} if int(row["id"]) in aside else row)
     assert desk.query()["rows"] == rows

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from jalbounds.campaign.loop import rounds
+from jalbounds.campaign import steps
 from tests.cli.desk import ROWS, Desk, as_json, read_rows, refusal, run, write_rows
 
 CLASSES = ["01", "1", "=cat", "dog, wet", "NA"]
@@ -135,9 +135,9 @@ def test_processes_that_run_together_keep_every_label(tmp_path):
 def test_labels_that_are_saved_while_the_next_rows_are_picked_survive(tmp_path, monkeypatch, command):
     desk = Desk(tmp_path, labelled=20)
     desk.query()
-    before, name = desk.record.read_bytes(), {"query": "select", "audit": "draw_audit"}[command]
-    pick = getattr(rounds, name)
-    monkeypatch.setattr(rounds, name, lambda *given, **options: desk.fill() and pick(*given, **options))
+    before, name = desk.record.read_bytes(), {"query": "select", "audit": "extend_audit"}[command]
+    pick = getattr(steps, name)
+    monkeypatch.setattr(steps, name, lambda *given, **options: desk.fill() and pick(*given, **options))
     assert "was saved while" in refusal(command, desk.table, "--batch", 12, "--sheet", desk.sheet)
     assert desk.record.read_bytes() == before
     assert desk.label()["taken"]["new"] == 6

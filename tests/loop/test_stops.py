@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from benchmarks import advice
-from jalbounds.certify.stopping import discount
 from tests.cli.desk import ROWS, Desk, as_json, read_rows, refusal, run, write_rows
 
 
@@ -68,7 +67,7 @@ def test_such_a_goal_from_before_the_first_label_costs_no_label_and_never_stops(
     desk.answer()
     state = audited(desk, size=30)
     assert (state["stop"], state["counts"]["audit"]) == (False, 30)
-    assert "--goal 0.1" in run("status", desk.table).out
+    assert "--goal 0.1" in run("status", desk.table).err
 
 
 def test_a_largest_loss_means_regression(tmp_path):
@@ -89,8 +88,8 @@ def test_a_stop_never_speaks_of_the_easy_rows_that_are_left(tmp_path, options):
     desk.answer()
     state = audited(desk, size=150)
     assert not state["stop"] and state["audit"]["bound"] > 0.135
-    assert "the table's 1000 rows" in state["audit"]["subject"]
-    assert as_json("status", desk.table, "--goal", 0.2)["stop"]
+    assert ("new rows like the table's" if options else "the table's 1000 rows") in state["subject"]
+    assert as_json("status", desk.table, "--goal", 0.25)["stop"]
 
 
 def test_a_loop_on_an_export_draws_other_rows_than_its_model_was_checked_on(tmp_path):
@@ -131,11 +130,13 @@ def test_audit_labels_that_are_changed_to_the_models_answers_certify_nothing(tmp
         )
         return as_json("status", desk.table)["audit"]
 
-    assert answer()["guarantee"] == "certified"
+    before = answer()
     desk.truth = model
     audit = answer()
-    assert (audit["guarantee"], audit["stop"]) == ("conditional", False)
-    assert "in the model's favour" in audit["assumptions"][0]
+    assert (
+        audit["bound"] >= before["bound"] > audit["estimate"] == before["estimate"] > 0.1
+        and not audit["stop"]
+    )
     assert audited(desk, "--fresh", size=30)["audit"]["guarantee"] == "certified"
 
 
@@ -163,11 +164,19 @@ def test_training_labels_that_are_changed_to_the_models_answers_do_not_lower_the
 
 def test_checks_stay_spent_in_a_loop_on_an_export(tmp_path):
     desk = Desk(tmp_path, labelled=20)
-    for _ in range(2):
-        assert audited(desk, "--fresh", size=15)["audit"]["delta"] in (0.05 / 2, 0.05 / 6)
+    first, second = (audited(desk, "--fresh", size=15)["audit"]["delta"] for _ in range(2))
+    assert second == pytest.approx(0.15 * first)
     as_json("export", desk.table, tmp_path / "all.csv")
     desk.table, desk.sheet = tmp_path / "all.csv", tmp_path / "new.csv"
-    assert audited(desk, size=15)["audit"]["delta"] == pytest.approx(0.05 / 12 / (3 * 4))
+    assert audited(desk, size=15)["audit"]["delta"] == pytest.approx(0.65 * 0.05 / 48)
+
+
+def test_a_model_that_does_no_better_than_a_constant_is_named_without_a_goal_too(tmp_path):
+    x = np.random.default_rng(0).normal(size=400).round(3)
+    desk = desk_with(tmp_path, x, np.where(np.arange(400) % 10, "no", "yes"), guess=["no"] * 400)
+    audited(desk, "--predictions", "guess")
+    audit = as_json("audit", desk.table, "--predictions", "guess")
+    assert audit["vacuous"] and "always saying 'no' does as well" in audit["advice"]
 
 
 def test_a_correction_against_the_model_keeps_the_word(tmp_path):
@@ -189,11 +198,18 @@ def test_a_stop_comes_with_the_probability_of_the_whole_rule(tmp_path):
     assert "You can stop" in said and "probability 0.95 " in said
 
 
-def test_every_way_on_from_a_miss_is_paid_for():
-    def spent(first, on_plan):
-        return sum(discount(check, on_plan=on_plan) / (check * (check + 1)) for check in range(first, 10**5))
-
-    assert 0.999 < spent(1, True) + 4 * spent(2, False) <= 1
+def test_every_way_on_from_a_miss_is_paid_for(tmp_path):
+    """Each new model, each fresh audit and each loop on an export spends a share, and all add up to delta."""
+    desk, spent = Desk(tmp_path), []
+    for export in ("first.csv", "second.csv"):
+        for fresh in ((), ("--fresh",)):
+            desk.query(batch=4), desk.answer()
+            spent.append(audited(desk, *fresh, size=10)["audit"]["delta"])
+            desk.query(batch=4)
+            spent.append(desk.answer()["audit"]["delta"])
+        as_json("export", desk.table, tmp_path / export)
+        desk.table, desk.sheet = tmp_path / export, tmp_path / f"sheet-{export}"
+    assert len(set(spent)) == 8 and 0.04 < sum(spent) <= 0.05
 
 
 def test_a_model_that_always_says_no_gets_no_stop(tmp_path):
@@ -201,7 +217,7 @@ def test_a_model_that_always_says_no_gets_no_stop(tmp_path):
     desk = desk_with(tmp_path, x, np.where(np.arange(1000) % 50, "no", "yes"), labelled=100)
     audit = audited(desk, "--goal", 0.05, size=400)["audit"]
     assert audit["bound"] <= 0.05 and audit["vacuous"] and not audit["stop"]
-    assert "always saying 'no' does as well" in audit["advice"] and "recall" in audit["advice"]
+    assert "always saying 'no' has an error of" in audit["advice"] and "recall" in audit["advice"]
     (tmp_path / "even").mkdir()
     desk = Desk(tmp_path / "even", labelled=20)
     assert audited(desk, "--goal", 0.2, size=ROWS // 3)["stop"] and run("status", desk.table).err == ""

@@ -92,9 +92,10 @@ def test_a_quantity_with_one_reading_is_kept_as_typed(tmp_path, labels, commas, 
     as_json("audit", first, "--target", "y", "--task", "regression", "--sheet", tmp_path / "new.csv")
     as_json("export", first, second)
     for path in (first, second):
-        assert {float(row["jalbounds_prediction"]) for row in read_rows(path, ";" if commas else ",")} == {
-            value
-        }
+        assert {
+            float(row["jalbounds_prediction"].replace(",", "."))
+            for row in read_rows(path, ";" if commas else ",")
+        } == {value}
 
 
 @pytest.mark.parametrize("task", [(), ("--task", "classification")])
@@ -123,6 +124,7 @@ def test_a_whole_number_is_one_class_however_a_program_wrote_it(tmp_path):
     spellings = {"cat": ["1", "1.0", "+1", "1,00", f"{1:.18e}"], "dog": ["-1", "-1.0"] * 3}
     desk.truth = [spellings[label][row % 5] for row, label in enumerate(desk.truth)]
     desk.query("--random", batch=30)
+    desk.answer(), desk.draw_audit(20)
     assert desk.answer()["estimate"] == 0
     assert "Classes so far" in (said := run("query", desk.table).out) and "1.0 (" not in said
 

@@ -1,9 +1,12 @@
+import dataclasses
 import json
 import shutil
 from pathlib import Path
 
 import pytest
 
+from jalbounds.campaign.storage import schema
+from jalbounds.campaign.storage.record import StoredBatch
 from tests.cli.desk import Desk, as_json, read_rows, refusal, run, write_rows
 
 RECORD = "plants.csv.jalbounds.json"
@@ -30,10 +33,28 @@ def test_format_1_keeps_every_entry_through_a_save(stored, name):
     before = json.loads(record.read_text())
     as_json("status", stored / f"{name}.csv", "--goal", 0.5)
     after = json.loads(record.read_text())
-    after["audits"] = [{key: audit[key] for key in before["audits"][0]} for audit in after["audits"]]
-    after["checks"] = after["checks"][: len(before["checks"])]
-    assert {key: after[key] for key in before} == before | {"format": 4, "goal": 0.5}
-    assert as_json("status", stored / f"{name}.csv")["audit"]["target"] == 0.5
+    kept = "target", "rows", "fingerprints", "ignored", "max_loss", "batches", "labels", "skipped", "replaced"
+    assert [after[key] for key in kept] == [before[key] for key in kept]
+    assert (after["format"], after["goal"], after["earlier_checks"]) == (4, 0.5, len(before["checks"]))
+    campaign, (audit,) = after["campaign"], before["audits"]
+    assert set(audit["rows"][: audit["sizes"][-1]]) < set(campaign["asked"]) and campaign["budget"] == 1 / 48
+    assert as_json("status", stored / f"{name}.csv")["goal"] == 0.5
+
+
+def test_a_field_can_be_renamed_without_changing_a_file(monkeypatch):
+    renamed = dataclasses.make_dataclass("Renamed", [("how", str), ("which", list[int]), ("chance", None)])
+    monkeypatch.setitem(
+        schema.SCHEMAS, renamed, schema.stored_keys("design:how rows:which probability:chance")
+    )
+    stored = schema.to_stored(StoredBatch("chosen", [3, 1]))
+    assert schema.from_stored(renamed, stored) == renamed("chosen", [3, 1], None)
+    for kind, keys in schema.SCHEMAS.items():
+        assert sorted(keys.values()) == sorted(field.name for field in dataclasses.fields(kind))
+
+
+def test_the_manual_names_every_stored_key():
+    page = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
+    assert [key for keys in schema.SCHEMAS.values() for key in keys if f"`{key}`" not in page] == []
 
 
 def test_classes_that_format_1_stored_as_numbers_stay_one_with_their_codes(stored):

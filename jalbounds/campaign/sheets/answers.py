@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from jalbounds.campaign.loop.study import Study
 from jalbounds.campaign.sheets.sheet import read_sheet
 from jalbounds.campaign.sheets.slips import warn_of_new_classes
+from jalbounds.campaign.table.loop import Loop
 from jalbounds.core.checks import warn
 from jalbounds.data.cells import PLACEHOLDERS, TEXT, distinct
 from jalbounds.data.labels.classes import label_key
 from jalbounds.data.labels.quantities import parse_quantity, settle_marks
-from jalbounds.data.labels.texts import all_numbers, column_numbers, same_label, screenful
+from jalbounds.data.labels.rules import rule_for
+from jalbounds.data.labels.texts import screenful
 
 
 @dataclasses.dataclass
@@ -31,96 +32,94 @@ class Receipt:
         return f"Took {self.new} new label(s){more}."
 
 
-def take_answers(study: Study, paths: Sequence[Path], *, replace: bool, other_loop: bool) -> Receipt:
+def take_answers(loop: Loop, paths: Sequence[Path], *, replace: bool, other_loop: bool) -> Receipt:
     """Record the sheets' labels and skips. A label that differs from the one on record needs `replace`."""
-    record = study.record
-    labels, cells, skipped = _merge_sheets(study, paths, other_loop)
-    known = distinct(study.texts[study.labelled])[0]
-    if record.missing is None or study.task == "regression":
-        labels = _without_placeholders(study, labels, known)
-    new = [row for row in labels if not study.labelled[row]]
-    conflicts = [r for r in labels if study.labelled[r] and not study.ledger.holds(r, labels[r], study.task)]
+    record = loop.record
+    labels, cells, skipped = _merge_sheets(loop, paths, other_loop)
+    known = distinct(loop.texts[loop.labelled])[0]
+    if record.missing is None or loop.has_quantities:
+        labels = _without_placeholders(loop, labels, known)
+    new = [row for row in labels if not loop.labelled[row]]
+    conflicts = [r for r in labels if loop.labelled[r] and not loop.column.holds(r, labels[r], loop.rule)]
     if conflicts and not replace:
-        lines = [f"row {r} is {study.texts[r]!r} there, and {cells[r]} has {labels[r]!r}" for r in conflicts]
+        lines = [f"row {r} is {loop.texts[r]!r} there, and {cells[r]} has {labels[r]!r}" for r in conflicts]
         raise ValueError(
             f"{len(conflicts)} label(s) conflict with those on record. Nothing was taken; correct them, or "
             f"pass --replace:{screenful(lines)}"
         )
     record.replaced += [(row, record.labels[row]) for row in new + conflicts if row in record.labels]
     record.labels = dict(sorted((record.labels | labels).items()))
-    if record.inherited:
-        record.inherited.tidied = [row for row in record.inherited.tidied if row not in labels]
-    vetted = record.labels if study.task == "regression" else labels
-    study.refresh(cells)
-    if study.task == "regression" and new + conflicts:
-        _check_marks_agree(study, vetted.values(), cells)
-    newly_skipped = study.still_open(skipped)
-    record.skipped = sorted(row for row in {*record.skipped, *newly_skipped} if not study.labelled[row])
-    study.save()
-    if study.task == "classification":
+    record.by_value = [row for row in record.by_value if row not in labels]
+    vetted = record.labels if loop.has_quantities else labels
+    loop.refresh(cells)
+    if loop.has_quantities and new + conflicts:
+        _check_marks_agree(loop, vetted.values(), cells)
+    newly_skipped = loop.still_open(skipped)
+    record.skipped = sorted(row for row in {*record.skipped, *newly_skipped} if not loop.labelled[row])
+    loop.save()
+    if not loop.has_quantities:
         warn_of_new_classes(known, list(labels.values()))
     return Receipt(len(new), len(labels) - len(new) - len(conflicts), len(conflicts), len(newly_skipped))
 
 
 def check_readings(
-    study: Study, labels: Mapping[int, str], cells: Mapping[int, str], decimal_mark: str | None
+    loop: Loop, labels: Mapping[int, str], cells: Mapping[int, str], decimal_mark: str | None
 ) -> None:
     """Refuse a typed number that has two readings. On record, `2,125` and `2.125` are then both decimals."""
-    column_numbers(
+    rule_for(loop.record.task).numbers(
         np.array(list(labels.values()), dtype=TEXT),
-        study.record.task,
-        [decimal_mark, _comma_in_use(study)],
+        [decimal_mark, _comma_in_use(loop)],
         {text: cells[row] for row, text in labels.items()}.__getitem__,
         thousands=False,
     )
 
 
-def _check_marks_agree(study: Study, vetted: Iterable[str], cells: Mapping[int, str]) -> None:
+def _check_marks_agree(loop: Loop, vetted: Iterable[str], cells: Mapping[int, str]) -> None:
     """A new label can give one on record a second reading, as `1.250.000` does to `250.000`."""
-    typed = {row: text for row, text in study.record.labels.items() if row not in study.ledger.tidied}
+    typed = {row: text for row, text in loop.record.labels.items() if row not in loop.record.by_value}
     places = {text: cells.get(row, f"row {row} of the loop's record") for row, text in typed.items()}
     quantities = {text: one for text in places if (one := parse_quantity(text))}
     marks = [quantities[text].doubtful for text in vetted if text in quantities]
-    settle_marks(quantities, [*marks, _comma_in_use(study)], places.__getitem__, thousands=False)
+    settle_marks(quantities, [*marks, _comma_in_use(loop)], places.__getitem__, thousands=False)
 
 
-def _comma_in_use(study: Study) -> str | None:
-    on_record = filter(None, map(parse_quantity, study.record.labels.values()))
-    typed = study.table.decimal_mark is None and any(quantity.mark == "," for quantity in on_record)
-    return "," if typed or study.table.decimal_mark == "," else None
+def _comma_in_use(loop: Loop) -> str | None:
+    on_record = filter(None, map(parse_quantity, loop.record.labels.values()))
+    typed = loop.table.decimal_mark is None and any(quantity.mark == "," for quantity in on_record)
+    return "," if typed or loop.table.decimal_mark == "," else None
 
 
 def _merge_sheets(
-    study: Study, paths: Sequence[Path], other_loop: bool
+    loop: Loop, paths: Sequence[Path], other_loop: bool
 ) -> tuple[dict[int, str], dict[int, str], list[int]]:
     """The labels, the cells that they stand in, and the skips."""
     labels: dict[int, str] = {}
     cells: dict[int, str] = {}
     skipped, conflicts = [], []
     for path in paths:
-        answers = read_sheet(study, path, other_loop=other_loop)
+        answers = read_sheet(loop, path, other_loop=other_loop)
         if not answers.labels and not answers.skipped:
-            warn(f"{path} has no labels under {study.target!r}; was it saved?")
-        typed = {row: text for row, text in answers.labels.items() if study.record.labels.get(row) != text}
-        check_readings(study, typed, answers.cells, answers.decimal_mark)
+            warn(f"{path} has no labels under {loop.target!r}; was it saved?")
+        typed = {row: text for row, text in answers.labels.items() if loop.record.labels.get(row) != text}
+        check_readings(loop, typed, answers.cells, answers.decimal_mark)
         skipped += answers.skipped
         cells = answers.cells | cells
         for row, label in answers.labels.items():
-            if not same_label(labels.setdefault(row, label), label, study.task):
+            if not loop.rule.same(labels.setdefault(row, label), label):
                 conflicts.append(f"{answers.cells[row]} has {label!r}, but another sheet has {labels[row]!r}")
     if conflicts:
         raise ValueError(f"the sheets disagree; correct one of each pair:{screenful(conflicts)}")
     return labels, cells, skipped
 
 
-def _without_placeholders(study: Study, labels: dict[int, str], known: list[str]) -> dict[int, str]:
+def _without_placeholders(loop: Loop, labels: dict[int, str], known: list[str]) -> dict[int, str]:
     """Among numbers, a typed `NA` means that the person could not say."""
     unsure = PLACEHOLDERS - set(map(label_key, known))
     kept = {row: label for row, label in labels.items() if label_key(label) not in unsure}
     real = [*known, *kept.values()]
-    if kept == labels or not (real or study.task == "regression") or not all_numbers(real, study.task):
+    if kept == labels or not (real or loop.has_quantities) or not loop.rule.all_numbers(real):
         return labels
     blanks = [label for row, label in labels.items() if row not in kept]
-    hint = '; if it is a class, pass --missing ""' * (study.task != "regression")
+    hint = '; if it is a class, pass --missing ""' * (not loop.has_quantities)
     warn(f"{blanks[0]!r} is no number, so {len(blanks)} row(s) stay open{hint}")
     return kept

@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from jalbounds.api.learner.model import LearnedModel
-from jalbounds.campaign.loop.models import Predictor, prediction_texts
-from jalbounds.campaign.loop.study import AUDIT_LABEL, CHECKS, PICKED, Study
-from jalbounds.data.cells import TEXT, as_text
+from jalbounds.campaign.models import Predictor
+from jalbounds.campaign.table.loop import AUDIT_LABEL, CHECKS, PICKED, Loop
+from jalbounds.data.cells import TEXT, as_text, distinct
 from jalbounds.data.features.columns import OWN_PREFIX
-from jalbounds.data.features.embeddings import read_embeddings
 from jalbounds.data.files.table import Table
 from jalbounds.data.files.write import check_csv_path, write_csv
 from jalbounds.data.groups.search import GROUP
-from jalbounds.data.labels.quantities import with_mark
+from jalbounds.data.labels.rules import rule_for
 from jalbounds.data.labels.texts import holds_lists
 
 PREDICTION, CONFIDENCE, EITHER, ODD = (
@@ -39,60 +38,64 @@ def write_predictions(
         for pair in zip(table.names, table.columns, strict=True)
         if pair[0] not in (PREDICTION, CONFIDENCE, ODD)
     ]
-    added = [(PREDICTION, prediction_texts(model.named(x))), (CONFIDENCE, _confidence(model, x))]
+    added = [
+        (PREDICTION, _predicted(model.task, model.named(x), table)),
+        (CONFIDENCE, _confidence(model, x, table)),
+    ]
     added += [(ODD, marks)] if (marks != "").any() else []
     _write(path, kept + added, table.separator)
 
 
-def export(study: Study, path: Path, model: Predictor | None) -> None:
+def export(loop: Loop, path: Path, model: Predictor | None) -> None:
     """Audit labels get their own column, so that training on the target column leaves the audit valid."""
-    table, record = study.table, study.record
-    earlier = study.exported(PICKED)
-    picked = np.where(study.labelled & (earlier == ""), "unknown", earlier).astype(TEXT)
+    table, record, withheld, every = loop.table, loop.record, loop.withheld, np.arange(len(loop.table))
+    earlier = loop.exported(PICKED)
+    picked = np.where(loop.labelled & (earlier == ""), "unknown", earlier).astype(TEXT)
+    picked[loop.picked] = "adaptive"
     for batch in record.batches:
         picked[batch.rows] = batch.design
-    if record.campaign:
-        picked[np.setdiff1d(study.picked, record.draws.rows).astype(int)] = "adaptive"
     picked[record.skipped] = "skipped"
-    picked[study.in_audit] = "audit"
-    labels = _labels(study)
-    own = {study.position: np.where(study.in_audit, "", labels)}
+    picked[withheld] = "audit"
+    labels = _labels(loop)
+    own = {loop.position: np.where(withheld, "", labels)}
     kept = [at for at, name in enumerate(table.names) if at in own or not name.startswith(OWN_PREFIX)]
     columns = [(table.names[at], own.get(at, table.columns[at])) for at in kept]
-    audited = np.where(study.in_audit & study.labelled, labels, study.exported(AUDIT_LABEL))
+    audited = np.where(withheld & loop.labelled, labels, loop.exported(AUDIT_LABEL))
     columns += [(PICKED, picked), (AUDIT_LABEL, audited)]
     if model is not None:
-        columns.append((PREDICTION, predictions := prediction_texts(model.predictions)))
-    if study.checks:
-        columns.append((CHECKS, np.full(len(table), study.checks)))
-    if study.groups:
-        columns.append((GROUP, study.groups.codes))
+        columns.append(
+            (PREDICTION, predictions := _predicted(record.campaign.goal.task, model.predict(every), table))
+        )
+    if record.checks:
+        columns.append((CHECKS, np.full(len(table), record.checks)))
+    if loop.groups:
+        columns.append((GROUP, loop.groups.codes))
     if model is not None:
         confidence = (
-            np.full(len(table), "") if model.probabilities is None else model.probabilities.max(axis=1)
+            _numbers(model.probabilities(every).max(axis=1), table)
+            if model.probabilities
+            else np.full(len(table), "")
         )
-        if model.learned:
-            confidence = _confidence(model.learned, _features_for(model.learned, study))
-        if study.task == "regression" and table.decimal_mark == ",":
-            predictions = np.strings.replace(predictions, ".", ",")
-        columns += [(CONFIDENCE, confidence), (EITHER, np.where(study.labelled, labels, predictions))]
+        if model.model:
+            confidence = _confidence(model.model, loop.features.values, table)
+        columns += [(CONFIDENCE, confidence), (EITHER, np.where(loop.labelled, labels, predictions))]
     _write(path, columns, table.separator)
 
 
-def _features_for(model: LearnedModel, study: Study) -> np.ndarray:
-    """A model that was kept from earlier may have other features than the loop has now."""
-    if model.encoding.matches(study.encoding):
-        return study.features.values
-    table, source = study.table, study.record.embeddings
-    return model.encoding.of_table(
-        table, read_embeddings(study.find_file(source), len(table)) if source else []
-    )
-
-
-def _confidence(model: LearnedModel, x: np.ndarray) -> np.ndarray:
+def _confidence(model: LearnedModel, x: np.ndarray, table: Table) -> np.ndarray:
     """The predicted class's probability, or a quantity's standard deviation."""
-    found = model.probabilities(x).max(axis=1) if model.classes else model.deviations(x)
-    return np.array([f"{value:.4g}" for value in found], TEXT)
+    return _numbers(model.probabilities(x).max(axis=1) if model.classes else model.deviations(x), table)
+
+
+def _numbers(values: np.ndarray, table: Table) -> np.ndarray:
+    """With the table's decimal mark: a file with two marks would have its other columns read otherwise."""
+    return np.array([f"{value:.4g}".replace(".", table.decimal_mark or ".") for value in values], TEXT)
+
+
+def _predicted(task: str | None, predictions: np.ndarray, table: Table) -> np.ndarray:
+    rule = rule_for(task)
+    texts, codes = distinct(rule.texts(predictions))
+    return np.array([rule.with_mark(text, table.decimal_mark) for text in texts], TEXT)[codes]
 
 
 def _write(path: Path, columns: list[tuple[str, np.ndarray]], separator: str) -> None:
@@ -104,14 +107,11 @@ def _write(path: Path, columns: list[tuple[str, np.ndarray]], separator: str) ->
     write_csv(path, rows, separator, seen=None)
 
 
-def _labels(study: Study) -> np.ndarray:
+def _labels(loop: Loop) -> np.ndarray:
     """As they were typed, but with one decimal mark, so that the export has only one reading."""
-    given = study.ledger.given
-    cells = (
-        given if holds_lists(study.table, study.position) else as_text(study.table.columns[study.position])
-    )
-    labels = np.where(given != "", cells, study.texts)
-    if study.task == "regression":
-        for row in np.flatnonzero((given == "") & study.labelled):
-            labels[row] = with_mark(str(labels[row]), study.table.decimal_mark or ".")
+    given = loop.column.given
+    cells = given if holds_lists(loop.table, loop.position) else as_text(loop.table.columns[loop.position])
+    labels = np.where(given != "", cells, loop.texts)
+    for row in np.flatnonzero((given == "") & loop.labelled):
+        labels[row] = loop.rule.with_mark(str(labels[row]), loop.table.decimal_mark)
     return labels

@@ -1,1 +1,1 @@
-"""A loop on disk: its record, its lock, and the fingerprints of its table."""
+"""A campaign on disk: the schemas of its files, their migrations, and the lock."""

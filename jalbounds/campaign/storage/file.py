@@ -1,16 +1,19 @@
 """A record's file, and the lock that lets one command at a time work on it."""
 
 import contextlib
-import copy
 import errno
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from jalbounds.campaign.storage.record import Record, parse_record, record_text
-from jalbounds.core.checks import warn
+import msgspec
+
+from jalbounds.campaign.storage.migrations import OldChecks, migrate_record
+from jalbounds.campaign.storage.record import Record
+from jalbounds.campaign.storage.schema import RECORD_FORMAT, from_stored, to_stored
+from jalbounds.core.checks import require, warn
 from jalbounds.data.files.lock import Lock
 from jalbounds.data.files.scratch import remove_abandoned
-from jalbounds.data.files.table import name_key
 from jalbounds.data.files.write import contents, replacing
 
 _PATIENCE = 5.0  # Seconds to wait for the lock before saying so.
@@ -56,28 +59,39 @@ class RecordFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._seen = contents(path)
-        self._stored: Record | None = None
 
-    def load(self) -> Record | None:
-        if self._seen is not None:
-            try:
-                record = self._stored = parse_record(self._seen)
-            except ValueError as error:
-                raise ValueError(f"{self.path} {error}") from None
-            # A stored key may still show a workbook's escape.
-            record.fingerprints = {name_key(key): one for key, one in record.fingerprints.items()}
-            record.sketches = {name_key(key): one for key, one in record.sketches.items()}
-        return copy.deepcopy(self._stored)
+    def load(self) -> tuple[Record | None, OldChecks | None]:
+        """The record, if there is one; and what is left to migrate once the table is open, if anything."""
+        if self._seen is None:
+            return None, None
+        try:
+            fields, old = msgspec.json.decode(self._seen.removeprefix(b"\xef\xbb\xbf"), type=dict), None
+            version = from_stored(int, fields.pop("format"), "format")
+            require(version >= 1, "`format` is below 1")
+            if version < RECORD_FORMAT:
+                fields, old = migrate_record(fields, version, self._seen)
+            if version <= RECORD_FORMAT:
+                return from_stored(Record, fields), old
+        except (msgspec.MsgspecError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ValueError(
+                f"{self.path} is damaged, or is no loop's record ({error}); correct it or restore a backup. "
+                "Failing that, move it away, begin again, and hand in your sheets with "
+                "`jalbounds label --other-loop`"
+            ) from None
+        raise ValueError(
+            f"{self.path} has format {version}; this jalbounds reads up to {RECORD_FORMAT}, so upgrade it"
+        )
 
     def beside(self, kind: str) -> Path:
         """Where the loop keeps arrays of this kind."""
         return self.path.with_name(f"{self.path.name.removesuffix('.json')}.{kind}.npz")
 
-    def holds(self, record: Record) -> bool:
-        return record == self._stored
-
     def save(self, record: Record) -> None:
-        text = record_text(record)
-        with replacing(self.path, self._seen) as file:
-            file.write(text)
-        self._seen, self._stored = text.encode(), copy.deepcopy(record)
+        """As JSON with one line for each key, unless the file holds just that."""
+        fields = {"format": RECORD_FORMAT} | to_stored(record)
+        lines = [f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in fields.items()]
+        text = "{\n " + ",\n ".join(lines) + "\n}\n"
+        if text.encode() != self._seen:
+            with replacing(self.path, self._seen) as file:
+                file.write(text)
+            self._seen = text.encode()

@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from jalbounds.data.digests import digest
-from jalbounds.data.features.codes import Code
 from jalbounds.data.features.columns import Column
 from jalbounds.data.features.encoders import choose_encoder
 from jalbounds.data.features.schema import ENCODING
 from jalbounds.data.features.text import MOST_LETTERS, TextCode, read_text
-from jalbounds.data.files.archive import Format, Schema, read_archive, read_part, write_archive
+from jalbounds.data.files.archive import Format, Schema, read_archive, write_archive
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +62,6 @@ class TextCache:
         if any(one is not self._stored.get(key) for key, one in self._used.items()):
             with contextlib.suppress(OSError, ValueError):
                 write_archive(self._path, EncodedColumns(tuple(self._used.values())), TEXTS)
-
-
-def stored_codes(path: Path) -> tuple[Code, ...]:
-    """Those of the model in a loop's side file, for `encode` to keep. There are none if the file is lost."""
-    encoding = read_part(path, "encoding", ENCODING)
-    return encoding.codes if encoding else ()
 
 
 def _serves(code: TextCode, kept: TextCode | None) -> bool:

@@ -1,1 +1,0 @@
-"""A labelling loop on a table: what to label next, when to audit, and when to stop."""

@@ -1,0 +1,32 @@
+"""What a campaign can ask labels for, and what its certificates are about."""
+
+import dataclasses
+
+import numpy as np
+
+from jalbounds.data.features.encoding import Encoding
+from jalbounds.data.groups.partition import Groups
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Population:
+    """The rest of a campaign knows a row only by its position here."""
+
+    x: np.ndarray
+    encoding: Encoding
+    """What made the features `x`. No row that is set aside has shaped it."""
+    groups: Groups
+    dates: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        """Of distinct rows in their order. All of them are returned without a copy."""
+        return self.x if len(rows) == len(self.x) else self.x[rows]
+
+
+def row_mask(rows: list[int] | np.ndarray, count: int) -> np.ndarray:
+    mask = np.zeros(count, bool)
+    mask[rows] = True
+    return mask

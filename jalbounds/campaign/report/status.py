@@ -1,0 +1,177 @@
+"""How a campaign stands, in numbers and in words."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from jalbounds.campaign import costs
+from jalbounds.campaign.report.advice import advice_on
+from jalbounds.campaign.report.claims import premises_of, subject_of
+from jalbounds.campaign.skill import constant_on_audit
+from jalbounds.campaign.snapshot import Snapshot
+from jalbounds.certify import premises
+from jalbounds.certify.certificate import Certificate
+from jalbounds.certify.sentences import at_least, at_most, confidence_level, listed, plain_fields
+from jalbounds.core.terms.terms import Terms
+
+_AFFORDABLE_AUDIT, _FEWEST_FOR_A_CONSTANT = 300, 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Status:
+    """What `Campaign.status` returns. `str()` explains it."""
+
+    stop: bool
+    """Whether the goal is certified."""
+    bound: float
+    """An upper bound on an error, or a lower one on a score. The rule tests no further than the goal."""
+    guarantee: str
+    vacuous: bool
+    """Whether the bound shows the model to be no better than a constant answer."""
+    subject: str
+    assumptions: tuple[str, ...]
+    delta: float
+    """The chance that any bound which the campaign ever states is false."""
+    metric: str
+    goal: float | None
+    estimate: float | None
+    """From the running audit or, without one, from the model's own probabilities. It is no bound."""
+    counts: dict[str, int]
+    """`rows`; `training` and `audit` labels; `open` and `skipped` rows."""
+    groups: int | None
+    """How many groups the rows form; None if each stands alone."""
+    more_labels: int | None
+    """Roughly how many more the goal will take; None if it looks out of reach."""
+    out_of_reach: bool
+    within_reach: float | None
+    """A goal that the present model could be expected to meet, with a few hundred audit labels."""
+    ended: bool
+    """Whether nothing is left to ask."""
+    doubted: tuple[int, ...]
+    """The rows whose training labels the other labels contradict most."""
+    advice: str
+    is_score: bool = dataclasses.field(default=False, repr=False)
+    in_full: bool = dataclasses.field(default=False, repr=False)
+    """Whether `str()` gives even a vacuous bound, and the assumptions before the end."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        return plain_fields(self)
+
+    def __str__(self) -> str:
+        lines = [
+            "{training} of {rows} rows are labelled for training and {audit} for the audit; {open} are open "
+            "and {skipped} skipped.".format_map(self.counts)
+        ]
+        estimate = "" if self.estimate is None else f"{self.estimate:.3g}"
+        if self.in_full or not self.vacuous:
+            chance = f"With probability {confidence_level(self.delta)} over the whole campaign,"
+            opening = "The formula suggests that" if self.guarantee == "indicative" else chance
+            side = f"at least {at_least(self.bound)}" if self.is_score else f"at most {at_most(self.bound)}"
+            word = self.guarantee + ", vacuous" * self.vacuous
+            lines.append(f"{opening} {self.subject} is {side} ({word}). Its estimate is {estimate}.")
+            lines += listed("It assumes:", self.assumptions) if self.ended or self.in_full else []
+        elif estimate:
+            lines.append(f"There is no useful bound yet. As an estimate, {self.subject} is {estimate}.")
+        return "\n".join([*lines, self.advice])
+
+
+def status_of(campaign: Snapshot) -> Status:
+    """Call it on a snapshot that has advanced."""
+    now = campaign.shown
+    state, evidence, skill = now.state, now.evidence, now.skill
+    goal, scale, is_met = state.goal, now.estimate.scale, now.is_met
+    audited = evidence is not None and evidence.labels > 0 and not now.lacks_a_class()
+    risk = evidence.bound if evidence and audited else 1.0
+    risk = min(risk, now.limit) if skill else risk
+    assumed = premises_of(now) if audited else [premises.NO_AUDIT]
+    words = Certificate(Terms(risk, 0.0, 0.0, 0.0), tuple(assumed), {}, 1.0, subject_of(now)).in_words()
+    estimate = evidence.estimate if evidence and not math.isnan(evidence.estimate) else now.risk
+    if state.by_hand and not (evidence and now.has_audit_labels):
+        estimate = now.estimate.risk
+    has_estimate = state.estimate and not now.is_stale and (audited or now.trainer.learns)
+    counts = _counts(campaign)
+    ended = now.is_settled or not (_has_rows_left(now) or counts["open"])
+    is_planned = goal.level is not None and not state.by_hand
+    more = 0 if is_met else None if ended or goal.level is None else _more_labels(now)
+    status = Status(
+        stop=is_met and words["guarantee"] == "certified",
+        bound=goal.shown(risk, scale) if risk < 1 or goal.largest_loss else math.inf,
+        vacuous=not is_met and (skill is not None or risk >= _risk_of_a_constant(now)),
+        delta=state.delta,
+        metric=goal.metric_name,
+        goal=goal.level,
+        estimate=goal.shown(estimate, scale) if has_estimate else None,
+        counts=counts,
+        groups=now.population.groups.count if now.population.groups else None,
+        more_labels=more,
+        out_of_reach=is_planned and more is None and skill is None,
+        within_reach=_within_reach(now, risk) if is_planned and has_estimate and not skill else None,
+        ended=ended,
+        doubted=tuple(now.estimate.doubted),
+        advice="",
+        is_score=goal.metric.is_score,
+        in_full=state.by_hand and audited and now.has_audit_labels,
+        **words,
+    )
+    return dataclasses.replace(status, advice=advice_on(now, status))
+
+
+def _counts(now: Snapshot) -> dict[str, int]:
+    answers = now.answers
+    return {
+        "rows": len(answers.labels),
+        "training": len(now.training),
+        "audit": int(answers.labelled[now.withheld].sum()),
+        "open": len(now.open),
+        "skipped": int((answers.skipped & ~answers.labelled).sum()),
+    }
+
+
+def _has_rows_left(now: Snapshot) -> bool:
+    state = now.state
+    if now.ahead or state.audit is None:
+        return bool(now.ahead) or len(now.pickable) > 0
+    # An audit that ends hands its rows over to training.
+    may_end = state.by_hand or not (now.evidence and state.audit.goal == state.goal)
+    return may_end and not now.answers.answered.all()
+
+
+def _risk_of_a_constant(now: Snapshot) -> float:
+    """That of the best constant answer, as far as it is known."""
+    metric, audit = now.state.goal.metric, now.state.audit
+    constant = constant_on_audit(audit, now.answers) if audit and now.evidence else None
+    if constant and len(constant.gains) >= _FEWEST_FOR_A_CONSTANT:
+        return min(constant.error / now.estimate.scale, 1.0)
+    return 1.0 if metric.is_score or not metric.is_binary else 1 - 1 / max(len(now.estimate.classes), 2)
+
+
+def _more_labels(now: Snapshot) -> int | None:
+    """By hand, those that the running audit needs; otherwise those of the rule's cheapest way."""
+    state, plan, evidence, risk = now.state, now.cost_model, now.evidence, now.risk
+    unanswered, labels, first = int(np.count_nonzero(~now.answers.answered)), math.inf, 0
+    if state.by_hand:
+        plan = dataclasses.replace(plan, held=unanswered)
+    if evidence and state.audit and (state.audit.goal == state.goal or now.skill):
+        labels = float(plan.audit_labels(risk, evidence.nats - evidence.earned(now.limit)))
+    if evidence and evidence.too_few and evidence.waits_for_unlabelled(now.limit):
+        labels = evidence.too_few.rows - len(evidence.too_few.losses)
+    if not evidence and plan.learning and (lacking := costs.FEWEST_FOR_TRAINING - plan.trained) > 0:
+        first, risk = min(int(lacking), plan.trainable), min(risk, costs.ASSUMED_RISK * plan.limit)
+        plan = dataclasses.replace(plan, trained=plan.trained + first)
+    nats = costs.nats_needed(state.budget, state.delta)
+    for learning in (plan.learning, costs.FAST_LEARNING * bool(plan.learning)):
+        if labels == math.inf and not state.by_hand:
+            labels = first + dataclasses.replace(plan, learning=learning).best(risk, nats)[0]
+    return None if labels == math.inf else min(10 * math.ceil(max(labels, 1) / 10), unanswered)
+
+
+def _within_reach(now: Snapshot, bound: float) -> float | None:
+    goal, nats = now.state.goal, costs.nats_needed(now.state.budget, now.state.delta)
+    reach = min(now.cost_model.within_reach(now.risk, nats, _AFFORDABLE_AUDIT), bound)
+    rounded = at_least if goal.metric.is_score else at_most
+    return (
+        float(rounded(goal.shown(reach, now.estimate.scale), 2)) if reach < _risk_of_a_constant(now) else None
+    )
