@@ -140,7 +140,8 @@ def run_by_hand(problem: str, delta: float, rows: int, rng: np.random.Generator)
     """The bound that is furthest below its risk, that risk, and the number of audits.
 
     The user audits after every round, moves the goal to just below the last bound, and draws a fresh audit
-    when this one looks bad or was drawn late. Each round's model errs on rows of its own, which makes the most of reuse.
+    when this one looks bad or was drawn late. Each round's model errs on rows of its own, which
+    makes the most of reuse.
     """
     truth, risk, worst = rng.integers(2, size=rows), 0.2, (1.0, 0.2)
     size, groups = 0 if "late" in problem else rows // 2, Groups.of_single_rows(rows)

@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jalbounds as jb
 from benchmarks.report import print_header, print_machine, print_row
-from jalbounds.data.features.encoding import fit_encoding
+from jalbounds.data.reader import read_features
 
 LABELS, BATCH, TIMED_TEXTS = 350, 50, 20_000
 
@@ -39,7 +39,7 @@ def errors(texts: np.ndarray, y: np.ndarray, encoder: str | None, seed: int) -> 
     for _ in range(LABELS // BATCH):
         campaign.tell(rows := campaign.ask(BATCH), y[pool][rows])
     # At length √10, as in the other benchmarks of embeddings; and with the best of three penalties.
-    x = fit_encoding(texts, np.isin(np.arange(len(y)), pool), encoder)[1]
+    x = read_features(texts, np.isin(np.arange(len(y)), pool), encoder=encoder)[1][:]
     x *= (10 / np.mean(np.sum(x**2, axis=1))) ** 0.5
     fits = (
         LogisticRegression(C=c, max_iter=1000).fit(x[pool[:LABELS]], y[pool[:LABELS]]) for c in (1, 10, 100)

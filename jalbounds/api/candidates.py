@@ -13,7 +13,6 @@ from jalbounds.api.learner.units import Units
 from jalbounds.certify.premises import Premise
 from jalbounds.core.models.setting import Setting
 from jalbounds.core.pytrees import Array, Params, Scalar
-from jalbounds.core.tasks import as_task
 from jalbounds.core.terms.terms import Terms
 from jalbounds.core.transport.blocks import map_rows
 from jalbounds.data.arrays import TableLike
@@ -61,7 +60,7 @@ class Candidate:
 
 
 def fitted(
-    pool: LabelledPool, learner: Learner, rows: np.ndarray, seed: int = 0, *, like: LearnedModel | None = None
+    pool: LabelledPool, learner: Learner, rows: np.ndarray, *, like: LearnedModel | None = None
 ) -> LearnedModel:
     """The learner's model of these rows' labels, for features and in the core's units.
 
@@ -83,7 +82,7 @@ def learned(pool: LabelledPool, model: LearnedModel) -> LearnedModel:
 
 def distance(pool: LabelledPool, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The task's loss, which obeys the triangle inequality."""
-    return np.asarray(as_task(pool.task).loss(left, right))
+    return np.asarray(pool.task.loss(left, right))
 
 
 @jax.jit

@@ -43,7 +43,7 @@ def _least_shift(q: np.ndarray | None, risk_under_q: Scalar, max_loss: float) ->
 
 
 def holdout(
-    pool: LabelledPool, learner: Learner, draws: Draws, q: np.ndarray | None, delta: float, seed: int = 0
+    pool: LabelledPool, learner: Learner, draws: Draws, q: np.ndarray | None, delta: float
 ) -> list[Candidate]:
     """Audit a model of the first half on the second. Retraining on all costs how far predictions move."""
     first, rest, scope = _split(draws, len(draws.rows) // 2)

@@ -26,7 +26,7 @@ from jalbounds.core.checks import (
 )
 from jalbounds.core.numerics import safe_norm
 from jalbounds.core.pytrees import pytree, static
-from jalbounds.core.tasks import CLASSIFICATION, as_task
+from jalbounds.core.tasks import CLASSIFICATION
 from jalbounds.data.arrays import TableLike, as_positions, count_rows, to_numpy
 from jalbounds.data.features import scaling
 from jalbounds.data.features.sparse import is_reduced
@@ -134,7 +134,7 @@ def select(
             targets = dataclasses.replace(
                 targets, task=as_targets(predicted, len(predicted), None, np.nan).task
             )
-        name, design = as_task(targets.task).name, "chosen" if cold else "adaptive"
+        name, design = targets.task.name, "chosen" if cold else "adaptive"
         allowed = _allowed(targets, skip, batch_size)
         prices, limit = _prices(costs, budget, allowed)
 

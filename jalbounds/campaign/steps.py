@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.api.learner.fitting import pick_rows
+from jalbounds.api.learner.picking import pick_rows
 from jalbounds.api.select import Selection, select
 from jalbounds.campaign import costs, estimates
 from jalbounds.campaign.evidence import AuditEvidence, read_audit

@@ -21,7 +21,6 @@ class Subject(NamedTuple):
     scope: str = "the pool"
 
 
-METRICS = {"classification": "error rate", "regression": "mean absolute error"}
 POPULATION = "the population that the pool was drawn from"
 SINGLE_ROWS = "new rows like those of the table's that share their group with no other"
 """The scope of a bound whose rows were set aside before the groups were known."""

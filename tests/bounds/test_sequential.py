@@ -21,7 +21,9 @@ def test_a_metric_is_scikit_learns_and_its_capital_is_fair(metric):
     goal = Goal.of(metric, 0.5, None if metric == "error" else "1", "classification", None)
     score = metrics.accuracy_score if metric == "error" else getattr(metrics, f"{metric}_score")
     risk = 1 - score(truth == "1", predicted == "1")
-    assert goal.metric.of_confusion(counts.reshape(2, 2), np.array(["1", "0"], object))[0] == pytest.approx(risk)
+    assert goal.metric.of_confusion(counts.reshape(2, 2), np.array(["1", "0"], object))[0] == pytest.approx(
+        risk
+    )
 
     def mean_capital(limit):
         paths = map(list, itertools.product(range(4), repeat=len(BETS)))

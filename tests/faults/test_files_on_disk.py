@@ -173,14 +173,14 @@ def test_without_flock_a_second_command_is_kept_out(desk, no_flock, monkeypatch)
 
 
 def test_a_folder_without_flock_holds_a_checkpoint(tmp_path, no_flock):
-    from jalbounds.api.networks.journal import open_journal
+    from jalbounds.api.networks.checkpoint import open_checkpoint
 
-    with open_journal(tmp_path, {}) as journal:
-        journal.put("labels", {"rows": np.arange(3)})
-        with pytest.raises(ValueError, match="another run is using"), open_journal(tmp_path, {}):
+    with open_checkpoint(tmp_path, {}) as checkpoint:
+        checkpoint.put("labels", {"rows": np.arange(3)})
+        with pytest.raises(ValueError, match="another run is using"), open_checkpoint(tmp_path, {}):
             pass
-    with open_journal(tmp_path, {}) as journal:
-        assert journal.get("labels")["rows"].tolist() == [0, 1, 2]
+    with open_checkpoint(tmp_path, {}) as checkpoint:
+        assert checkpoint.get("labels")["rows"].tolist() == [0, 1, 2]
 
 
 def test_a_lock_that_only_another_user_may_write_is_waited_for(tmp_path, monkeypatch):

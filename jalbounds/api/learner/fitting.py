@@ -9,11 +9,10 @@ import numpy as np
 
 from jalbounds.api.learner.inputs import Seed, as_key, plain_encoding
 from jalbounds.api.learner.model import LearnedModel
-from jalbounds.api.learner.picking import pad_rows, pick_rows
-from jalbounds.api.learner.storage import MODEL_SCHEMAS
+from jalbounds.api.learner.picking import pad_rows
 from jalbounds.api.learner.threads import one_blas_thread
 from jalbounds.api.learner.units import Units
-from jalbounds.core.checks import as_array, is_traced, require
+from jalbounds.core.checks import as_array, is_traced, namespace, require
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.numerics import bucket, support
 from jalbounds.core.pytrees import Array, Params
@@ -30,8 +29,6 @@ from jalbounds.learning.fitting import Fit, LabelledRows, fit, left_out
 from jalbounds.learning.mixture import Mixture, mixture_for
 from jalbounds.learning.shortlist import FEWEST_SITES
 from jalbounds.learning.user_kernel import KernelFunction, as_pytree, user_kernel_for
-
-__all__ = ["MODEL_SCHEMAS", "LeftOut", "fit_model", "pick_rows"]
 
 _FEW_LEVELS = 32
 _latest: dict[str, Mixture] = {}
@@ -100,8 +97,9 @@ class Learner:
         task = self.task.with_classes(max(count, 1) if is_traced(targets.y) else bucket(count))
         params = None if params is None else self.kernel.checked_params(params, x.shape[1])
         found = fit(self.key, self.kernel, task, labels, params=params, categories=categories)
+        weights = as_array(found.machine.weights)
         require(
-            (abs(as_array(found.machine.weights)) < np.inf).all(),
+            namespace(weights).isfinite(weights).all(),
             "the kernel cannot be factorised in this precision; enable float64 in JAX, and check that a "
             "kernel of your own is finite and positive semi-definite",
         )

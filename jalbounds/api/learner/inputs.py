@@ -89,11 +89,11 @@ def _traced_targets(
     require((task.is_label(y) | ~labelled).all(), "a label is infinite, or is no class below n_classes")
     # Under `grad` alone the mask is concrete.
     columns: tuple[Any, Any] = jnp.where(labelled, y, 0.0), as_array(labelled)
-    return Targets(name, *columns, task.classes, False)
+    return Targets(as_task(name), *columns, task.classes, False)
 
 
 def _with_all_classes(targets: Targets, n_classes: int) -> Targets:
-    every = as_task(targets.task).with_classes(n_classes).classes
+    every = targets.task.with_classes(n_classes).classes
     past = [name for name in targets.classes if name not in every]
     require(
         not past, lambda: f"y holds {past[0]!r}, but n_classes says that classes are 0 to {n_classes - 1}"

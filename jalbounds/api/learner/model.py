@@ -145,12 +145,3 @@ def _probabilities(machine: Machine, x: Array, n_classes: int) -> jax.Array:
     return matmul(
         machine.uncertainty(x, None), jax.nn.one_hot(machine.likelihood.classes.astype(int), n_classes)
     )
-
-
-def __getattr__(name: str) -> Any:
-    """Until the campaign imports the schemas from `storage`."""
-    if name not in ("MODEL_SCHEMAS", "load"):
-        raise AttributeError(name)
-    from jalbounds.api.learner import storage
-
-    return getattr(storage, name)

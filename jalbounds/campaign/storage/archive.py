@@ -6,7 +6,8 @@ import os
 
 import numpy as np
 
-from jalbounds.api.learner.model import MODEL_SCHEMAS, LearnedModel
+from jalbounds.api.learner.model import LearnedModel
+from jalbounds.api.learner.storage import MODEL_SCHEMAS
 from jalbounds.campaign.answers import Answers
 from jalbounds.campaign.models import Predictor, Trainer
 from jalbounds.campaign.snapshot import Snapshot

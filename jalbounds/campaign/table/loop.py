@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.api.learner.model import LearnedModel, load
+from jalbounds.api.learner.model import LearnedModel
+from jalbounds.api.learner.storage import load
 from jalbounds.campaign.models import identity_of
 from jalbounds.campaign.population import row_mask
 from jalbounds.campaign.storage.file import RecordFile

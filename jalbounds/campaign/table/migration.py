@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from jalbounds.api.audit import audit as check
-from jalbounds.api.learner.model import MODEL_SCHEMAS, LearnedModel
+from jalbounds.api.learner.model import LearnedModel
+from jalbounds.api.learner.storage import MODEL_SCHEMAS
 from jalbounds.campaign import costs, manual
 from jalbounds.campaign.models import identity_of
 from jalbounds.campaign.population import row_mask

@@ -180,13 +180,3 @@ class Encoding:
             parts = np.split(shares, np.cumsum([code.width for code in self.codes]))
             found = {code.name: part.sum() for code, part in zip(self.codes, parts, strict=False)}
         return {name: float(found[name]) for name in sorted(found, key=lambda name: -found[name])}
-
-
-def fit_encoding(
-    X: TableLike, rows: np.ndarray | None = None, encoder: str | None = None
-) -> tuple[Encoding, np.ndarray]:
-    """The former name of `read_features`."""
-    from jalbounds.data.reader import read_features
-
-    encoding, x = read_features(X, rows, encoder=encoder)
-    return encoding, np.array(x[:], float) if encoding.balance is None else x[:]

@@ -3,7 +3,6 @@
 A `Format` lists a `Schema` for each class that it holds. Migrations run once, as a file is opened.
 """
 
-import contextlib
 import dataclasses
 import functools
 import io
@@ -92,19 +91,6 @@ def read_archive(path: str | os.PathLike, form: Format) -> Any:
         return _build(form.schemas[0].kind, fields, form.schemas, model_version)
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise ValueError(f"{path} is damaged: a part of the {thing} is missing or wrong ({error})") from None
-
-
-def read_part(path: str | os.PathLike, key: str, schemas: tuple[Schema, ...]) -> Any:
-    """The outermost value under `key` in a file of any format; None if there is none that can be read."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        arrays = _arrays(path, MODEL_NAME)
-        header = json.loads(arrays["header"].tobytes())
-        model_version, waiting = _model_version(header), [header]
-        while waiting and model_version <= MODEL_VERSION:
-            if key in (fields := waiting.pop(0)):
-                return _build(schemas[0].kind, _with_arrays(fields[key], arrays), schemas, model_version)
-            waiting += [value for value in fields.values() if isinstance(value, dict)]
-    return None
 
 
 def _model_version(header: Fields) -> int:
