@@ -11,12 +11,11 @@ from jalbounds.core.checks import require, warn
 from jalbounds.core.tasks import CLASSIFICATION
 from jalbounds.data.cells import TEXT, distinct
 from jalbounds.data.files.table import Table
-from jalbounds.data.labels import texts as labels
 from jalbounds.data.labels.classes import class_name
 from jalbounds.data.labels.quantities import Locate, number_text, parse_quantity
 from jalbounds.data.labels.rules import LabelRule, infer_task, rule_for
 from jalbounds.data.labels.tags import several_classes_message, without_list
-from jalbounds.data.labels.texts import without_marks
+from jalbounds.data.labels.texts import holds_lists, screenful, suspected_mark, table_labels, without_marks
 
 
 class LabelColumn:
@@ -27,9 +26,9 @@ class LabelColumn:
         # A loop that has begun goes by the rows as they were read, so it must still open.
         if not record.fingerprints:
             table.check_whole()
-        self.given = labels.table_labels(table, position, record.task, record.missing)
+        self.given = table_labels(table, position, record.task, record.missing)
         """The labels in the table's own target column."""
-        self.without_list = functools.partial(without_list, bare=labels.holds_lists(table, position))
+        self.without_list = functools.partial(without_list, bare=holds_lists(table, position))
         self._has_tags = bool(record.fingerprints)
         """Whether labels that name several classes may be in the loop already."""
         self._numbers = rule_for(record.task).numbers(
@@ -38,7 +37,7 @@ class LabelColumn:
             lambda text: f"row {(self.given == text).argmax()} in {self._column}",
             thousands=record.thousands,
         )
-        self.suspect = labels.suspected_mark(self.given, record.task) if record.missing is None else None
+        self.suspect = suspected_mark(self.given, record.task) if record.missing is None else None
         """A label that may be meant as the mark for none."""
         if self.suspect:
             count = np.count_nonzero(self.given == self.suspect)
@@ -77,7 +76,7 @@ class LabelColumn:
         ]:
             raise ValueError(
                 f"{len(conflicts)} label(s) conflict with {self._column}; make the two agree, or empty the "
-                f"table's cell:{labels.screenful(conflicts)}"
+                f"table's cell:{screenful(conflicts)}"
             )
         if record.by_value and task == CLASSIFICATION.name:
             self._restore_spellings(texts)

@@ -1,6 +1,5 @@
 """A file's column of labels, as it was typed: which of its cells count as a label."""
 
-import dataclasses
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
@@ -9,29 +8,12 @@ from jalbounds.core.checks import warn
 from jalbounds.core.tasks import Task
 from jalbounds.data.cells import PLACEHOLDERS, TEXT, as_text, distinct, is_void, unprotect
 from jalbounds.data.files.table import Table
-from jalbounds.data.labels import rules
 from jalbounds.data.labels.classes import class_name, fold, label_key
 from jalbounds.data.labels.missing import minus_one_may_be_a_mark
-from jalbounds.data.labels.quantities import Locate
 from jalbounds.data.labels.rules import rule_for
 from jalbounds.data.labels.tags import without_list
 
 _MOST_LINES = 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Labels:
-    """A column of labels as the library takes it."""
-
-    task: str | None
-    """None while it is not stated and no row has a label."""
-    values: np.ndarray
-    """Quantities with NaN for none, or the names of classes with None."""
-
-
-def same_label(first: str, second: str, task: str | None) -> bool:
-    """Whether two typed labels say the same. A spreadsheet may have dropped a fraction's last digits."""
-    return rule_for(task).same(first, second)
 
 
 def label_texts(table: Table, position: int, missing: Collection[str] | None = None) -> np.ndarray:
@@ -100,37 +82,3 @@ def suspected_mark(labels: np.ndarray, task: str | Task | None) -> str | None:
         return None
     seen = np.array(names)[codes]
     return "-1" if minus_one_may_be_a_mark(seen, rule_for(task).fewest_marks) else None
-
-
-def all_numbers(texts: Iterable[str], task: str | None = None) -> bool:
-    """Whether every one of these labels is a number."""
-    return rule_for(task).all_numbers(texts)
-
-
-def column_numbers(
-    labels: np.ndarray,
-    task: str | None,
-    marks: Collection[str | None] | None,
-    locate: Locate,
-    *,
-    thousands: bool | None = None,
-) -> np.ndarray:
-    return rule_for(task).numbers(labels, marks, locate, thousands=thousands)
-
-
-def infer_task(labels: np.ndarray, numbers: np.ndarray) -> str | None:
-    """Whether `labels`, whose `column_numbers` are `numbers`, are classes or quantities."""
-    known = labels != ""
-    return rules.infer_task(numbers[known], labels[known]).name if known.any() else None
-
-
-def read_labels(
-    labels: np.ndarray,
-    numbers: np.ndarray,
-    task: str | None,
-    locate: Locate,
-    *,
-    any_unit: Collection[str] = (),
-) -> Labels:
-    """Give `labels` their meaning. Those in `any_unit` were stored without their unit."""
-    return Labels(task, rule_for(task).read(labels, numbers, locate, any_unit=any_unit))
