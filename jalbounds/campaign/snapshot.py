@@ -229,8 +229,11 @@ class Snapshot:
         estimate, state = self.estimate, self.state
         if self.lacks_a_class(so_far=True):
             return 1.0
-        if self.evidence:
-            return self.evidence.risk
+        if self.evidence and state.audit:
+            # By hand, the risk that the bets expect was a guess from the first goal, which may be far easier.
+            excess = max(state.audit.expected - costs.ASSUMED_RISK * self.limit, 0.0) * bool(state.audit.reuse)
+            trust, weight = state.audit.trust, self.evidence.costly.weight
+            return self.evidence.risk - bool(self.limit) * excess * trust / (trust + weight)
         if not self.trainer.learns and (own := [one for one in state.past if one.model == estimate.model]):
             found, foretold = sum(one.losses for one in own), sum(one.expected for one in own)
             return min(estimate.risk * found / (foretold or 1), 1.0)

@@ -36,7 +36,7 @@ def finish(campaign, y=Y, size=30):
 @pytest.fixture(scope="module")
 def auditing():
     campaign = jb.Campaign(X, goal=0.12)
-    for _ in range(2):
+    while campaign._advanced().state.audit is None:
         campaign.tell(rows := campaign.ask(30), Y[rows])
     return campaign
 
@@ -99,7 +99,7 @@ def test_a_campaign_without_a_goal_trains_until_it_gets_one():
 
 
 def test_the_metric_that_the_manual_adds_is_certified_and_saved(monkeypatch, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "campaign.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
     code, names = re.search(r"\n(    class Specificity.*?)\n\n\S", page, re.S)[1], dict(vars(metrics))
     exec(textwrap.dedent(code), names)
     monkeypatch.setattr(metrics, "METRICS", [*metrics.METRICS, names["Specificity"]])
