@@ -106,7 +106,7 @@ def beside_max_herding(rows: int, size: int, task: str) -> None:
 
 
 def query_rule(key: jax.Array) -> object:
-    """Fit a linear model and a rule of whom to ask, on 300 rows, as in docs/certified-networks.md."""
+    """Fit a linear model and a rule of whom to ask, on 300 rows, as in docs/extending.md."""
     x, adam = jax.random.normal(key, (300, 4)), optax.adam(0.05)
     signs, asker = (
         jnp.sign(x[:, 0] + x[:, 1]),

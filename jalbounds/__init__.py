@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from jalbounds.public import *  # noqa: F403
 
 # ruff: noqa: F405
-# Grouped as in docs/api.md.
+# Grouped as in docs/reference.md.
 __all__ = [  # noqa: RUF022
     "Campaign", "Status",
     "learn", "LearnedModel", "load", "replay", "LearningCurve",

@@ -1,4 +1,4 @@
-"""The code in the manual and the notebooks runs. The labelling guide has its own test beside the commands."""
+"""The code in the manual and the notebooks runs. `practice.py` has its own test beside the commands."""
 
 import re
 from pathlib import Path
@@ -11,14 +11,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE = {
-    page.name: re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S) for page in PAGES
+    page.name: re.findall(r"```python\n(?!import csv)(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    for page in PAGES
 }
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
-@pytest.mark.parametrize(
-    "page", [name for name, code in CODE.items() if code and name != "labelling-loop.md"]
-)
+@pytest.mark.parametrize("page", [name for name, code in CODE.items() if code])
 def test_a_pages_examples_hold(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(CODE[page])
@@ -27,10 +26,17 @@ def test_a_pages_examples_hold(page, tmp_path, monkeypatch):
     plt.close("all")
 
 
-def test_links_lead_to_files():
-    for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page.name, target)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_links_lead_to_files_and_to_one_heading():
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            assert not anchor or anchors(target).count(anchor) == 1, (page.name, name, anchor)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS[1:], ids=lambda path: path.stem)

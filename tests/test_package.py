@@ -77,8 +77,9 @@ jax.config.update("jax_num_cpu_devices", 2)  # Refused once any array exists.
 
 
 def test_the_reference_lists_exactly_the_public_names():
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"`jb\.(\w+)", reference)) == set(jb.__all__)
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    listed = reference.split("\n## Python\n")[1].split("\n## ")[0]
+    assert set(re.findall(r"`jb\.(\w+)", listed)) == set(jb.__all__)
 
 
 PUBLIC = [getattr(module, name) for module in (jb, plots, networks) for name in module.__all__]

@@ -1,4 +1,4 @@
-"""What the running audit shows. docs/bounds.md proves that all audits together fail with at most δ."""
+"""What the running audit shows. docs/proofs.md proves that all audits together fail with at most δ."""
 
 import dataclasses
 import functools

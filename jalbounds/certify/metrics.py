@@ -1,4 +1,4 @@
-"""The metrics that a campaign can certify, and a goal for one. docs/campaign.md shows how to add a metric."""
+"""The metrics that a campaign can certify, and a goal for one. docs/extending.md shows how to add a metric."""
 
 import dataclasses
 import functools

@@ -15,7 +15,7 @@ class Premise:
     allows: str
     wording: str
     upheld: str = ""
-    """What enforces it, or else how the user is told. docs/premises.md lists these. A gap has none."""
+    """What enforces it, or else how the user is told. docs/proofs.md lists these. A gap has none."""
     details: tuple[str | float, ...] = ()
 
     def __call__(self, *details: str | float) -> "Premise":

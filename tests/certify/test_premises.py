@@ -14,7 +14,8 @@ def test_the_manual_lists_every_premise_with_what_enforces_it():
         one for some in values for one in some if isinstance(one, Premise) and one.allows != "indicative"
     ]
     rows = {f"| {re.sub(r'{[^}]*}', '…', one.wording)} | {one.upheld} |" for one in listed if one.upheld}
-    page = (Path(__file__).parents[2] / "docs" / "premises.md").read_text(encoding="utf-8").splitlines()
+    proofs = (Path(__file__).parents[2] / "docs" / "proofs.md").read_text(encoding="utf-8")
+    page = proofs.split("\n## Premises\n")[1].splitlines()
     assert len(rows) == len(listed) > 40
     assert rows == {line for line in page if line.startswith("| ") and not line.startswith("| premise |")}
 

@@ -10,13 +10,14 @@ from jalbounds.cli import app
 from tests.cli.desk import read_rows, run
 
 DOCS = Path(__file__).parents[2] / "docs"
+GUIDE = (DOCS / "practitioners.md").read_text(encoding="utf-8")
 
 
-def follow(page, monkeypatch, repeated=None):
-    """Run a page's commands, and block number `repeated` until it says stop. Return what each last said."""
-    guide, said = (DOCS / "labelling-loop.md").read_text(encoding="utf-8"), {}
-    Path("practice.py").write_text(re.search(r"```python\n(.*?)```", guide, re.S)[1])
-    for number, block in enumerate(re.findall(r"```sh\n(.*?)```", (DOCS / page).read_text("utf-8"), re.S)):
+def follow(heading, monkeypatch, repeated=None):
+    """Run a section's commands, and block number `repeated` until it says stop. Return what each last said."""
+    section, said = GUIDE.split(f"## {heading}\n")[1].split("\n## ")[0], {}
+    Path("practice.py").write_text(re.search(r"```python\n(.*?)```", GUIDE, re.S)[1])
+    for number, block in enumerate(re.findall(r"```sh\n(.*?)```", section, re.S)):
         for program, *arguments in map(shlex.split, block.splitlines() * (12 if number == repeated else 1)):
             if program == "python":
                 monkeypatch.setattr(sys, "argv", arguments)
@@ -31,18 +32,19 @@ def follow(page, monkeypatch, repeated=None):
 
 def test_the_guides_commands_lead_to_a_certified_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exported = follow("labelling-loop.md", monkeypatch, repeated=1)
+    exported = follow("Five minutes to a result", monkeypatch, repeated=1)
     for column in ("jalbounds_prediction", "jalbounds_confidence"):
         assert [row[column] for row in exported] == [row[column] for row in read_rows("predicted.csv")]
 
 
 def test_a_loop_that_is_directed_by_hand_leads_to_a_certified_stop(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert sum(bool(row["diagnosis"]) for row in follow("directing-the-loop.md", monkeypatch)) == 40
+    exported = follow("Deciding yourself when to audit", monkeypatch)
+    assert sum(bool(row["diagnosis"]) for row in exported) == 40
 
 
 def test_the_reference_names_every_command_and_option():
-    reference = (DOCS / "commands.md").read_text(encoding="utf-8")
+    reference = (DOCS / "reference.md").read_text(encoding="utf-8")
     for name, command in typer.main.get_command(app).commands.items():
         assert f"## `{name}`" in reference
         flags = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")]

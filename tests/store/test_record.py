@@ -53,7 +53,7 @@ def test_a_field_can_be_renamed_without_changing_a_file(monkeypatch):
 
 
 def test_the_manual_names_every_stored_key():
-    page = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference.md").read_text(encoding="utf-8")
     assert [key for keys in schema.SCHEMAS.values() for key in keys if f"`{key}`" not in page] == []
 
 

@@ -1,4 +1,4 @@
-"""The keys under which a record and a campaign's state are stored as JSON. docs/formats.md describes them."""
+"""The keys under which a record and a campaign's state are stored as JSON. docs/reference.md describes them."""
 
 import functools
 import types

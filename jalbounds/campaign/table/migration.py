@@ -1,4 +1,4 @@
-"""The part of migrating records 1 to 3 that needs the table. docs/formats.md says why it is sound."""
+"""The part of migrating records 1 to 3 that needs the table. docs/reference.md says why it is sound."""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,4 @@
-"""Corrected bounds over a whole class, one for each way of picking rows. docs/bounds.md proves them."""
+"""Corrected bounds over a whole class, one for each way of picking rows. docs/proofs.md proves them."""
 
 import jax
 import jax.numpy as jnp
