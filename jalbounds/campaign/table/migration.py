@@ -20,6 +20,7 @@ from jalbounds.campaign.storage.schema import stored_keys
 from jalbounds.campaign.table.loop import CURRENT, Loop
 from jalbounds.campaign.table.session import bare_snapshot
 from jalbounds.certify.draws import Draws
+from jalbounds.certify.metrics import Goal
 from jalbounds.core.checks import warn
 from jalbounds.data.digests import digest
 from jalbounds.data.files.archive import Format, Schema, read_archive
@@ -59,7 +60,7 @@ def finish_migration(loop: Loop, old: OldChecks) -> None:
     record.earlier_checks += loop.exported_checks
     if not record.campaign.by_hand:
         _drop_lists_as_classes(loop)
-        now, estimate = bare_snapshot(loop), record.campaign.estimate
+        now, estimate = _as_it_was(loop, old), record.campaign.estimate
         if estimate and not now.state.audit and estimate.labels == len(now.training):
             loop.change(estimate=dataclasses.replace(estimate, basis=now.basis))
         return
@@ -80,11 +81,21 @@ def finish_migration(loop: Loop, old: OldChecks) -> None:
         _keep_model(loop, old, audit, fit)
 
 
+def _as_it_was(loop: Loop, old: OldChecks) -> Snapshot:
+    """Without what this command has just stated, for which nothing on record was estimated or proved.
+
+    By hand there is no level either: it may have been chosen for the audit's labels, so it must size no bet.
+    """
+    now, state = bare_snapshot(loop), loop.record.campaign
+    by_hand = Goal(task=loop.task, max_loss=old.max_loss)
+    return now.with_state(goal=by_hand if state.by_hand else state.goal)
+
+
 def _continue_audit(loop: Loop, old: OldChecks, drawn: OldAudit) -> None:
     """Its models go on counting from the last check, each with the share that such a check would have had."""
     record, checks = loop.record, loop.record.earlier_checks
     sample = record.campaign.reserve if drawn.kind == "set-aside" else _late_sample(loop, drawn)
-    now = manual.begin_audit(bare_snapshot(loop), sample, len(drawn.asked))
+    now = manual.begin_audit(_as_it_was(loop, old), sample, drawn.sizes[0])
     assert now.state.audit and now.state.audit.reuse
     reuse = dataclasses.replace(now.state.audit.reuse, blind=old.blind_models)
     if checks:
@@ -98,7 +109,7 @@ def _continue_audit(loop: Loop, old: OldChecks, drawn: OldAudit) -> None:
         reuse = dataclasses.replace(reuse, share=1 / 2 if on_plan else 1 / 12, models=spent)
         now = now.with_state(budget=first_budget(checks))
     elif old.blind_models:
-        reuse = dataclasses.replace(reuse, models=[model_key(old.blind_models[0], record.max_loss)])
+        reuse = dataclasses.replace(reuse, models=[model_key(old.blind_models[0], old.max_loss)])
     edited = [row for row, text in old.witnessed.items() if not loop.column.holds(row, text, loop.rule)]
     now = now.with_audit(reuse=reuse, reached=sample.rows.index(drawn.asked[-1]) + 1)
     record.campaign = now.with_state(first_answers=dict.fromkeys(edited)).state
@@ -118,7 +129,7 @@ def _late_sample(loop: Loop, drawn: OldAudit) -> AuditSample:
 
 def _keep_model(loop: Loop, old: OldChecks, drawn: OldAudit | None, fit: OldModel) -> None:
     """So that it is not trained again, and keeps the bound that its last check proved."""
-    now = bare_snapshot(loop)
+    now = _as_it_was(loop, old)
     goal, audit, labels = now.state.goal, now.state.audit, now.answers.labels[now.answers.labelled]
     if not len(now.training) or goal.task != fit.learned.task:
         return
@@ -135,11 +146,12 @@ def _keep_model(loop: Loop, old: OldChecks, drawn: OldAudit | None, fit: OldMode
     )
     now = now.with_state(estimate=estimate)
     if audit and audit.reuse and drawn:
+        said = goal.keys(fit.predictions[audit.rows].tolist()).tolist()
+        now = now.with_audit(estimate=estimate, predictions=said)
         key, bound = model_key(estimate.model, goal.max_loss), _last_bound(loop, now, old, drawn, fit)
         models = audit.reuse.models + [key] * (key not in audit.reuse.models)
         reuse = dataclasses.replace(audit.reuse, models=models, proved={} if bound is None else {key: bound})
-        said = goal.keys(fit.predictions[audit.rows].tolist()).tolist()
-        now = now.with_audit(estimate=estimate, predictions=said, reuse=reuse)
+        now = now.with_audit(reuse=reuse)
     loop.record.campaign = now.state
 
 
