@@ -26,8 +26,12 @@ def ask_for_audit(
     `hint` ends the refusal of a table that has no row left.
     """
     require(size > 0, f"cannot draw an audit of {size} rows")
+    require(
+        not now.state.by_hand or now.state.goal.metric.is_mean_loss,
+        f"only `jalbounds next` can begin on a goal for the {now.state.goal.metric}; run that again",
+    )
     now = now if now.state.by_hand else rule.end_mismatched_audit(now)
-    if fresh and now.state.audit and (now.has_audit_labels or _why_it_cannot_grow(now)):
+    if fresh and now.state.audit and (now.has_audit_labels or now.is_outdated):
         now = steps.end_audit(now, "a fresh one was asked for")
     if now.state.audit is None and now.state.by_hand:
         if len(now.ahead) < (size if fresh else 1):
@@ -41,7 +45,8 @@ def ask_for_audit(
         now = steps.begin_audit(now) if now.state.held else now
     if now.open_in_audit:
         return now, now.open_in_audit
-    if cause := _why_it_cannot_grow(now):
+    if now.is_outdated:
+        cause = "training went on after" if now.has_trained_since_draw else "the groups have changed since"
         raise ValueError(f"{cause} this audit was drawn, so it cannot grow; pass --fresh")
     now, rows = steps.extend_audit(now, size) if now.state.audit else (now, [])
     require(
@@ -83,19 +88,13 @@ def _draw_late(now: Snapshot, size: int, seed: int, hint: str) -> tuple[Snapshot
     return now, sample
 
 
-def _why_it_cannot_grow(now: Snapshot) -> str | None:
-    if now.has_trained_since_draw:
-        return "training went on after"
-    return "the groups have changed since" if now.has_other_groups else None
-
-
 def with_predictions(now: Snapshot, predictions: Predictor, *, unseen: bool) -> Snapshot:
     """The campaign as it is for another model of the user's. `without_predictions` turns it back.
 
-    An audit of the rule's has no share of δ for another model, so its result is only indicative.
+    Under the rule no other model is counted, so it has no share of δ and its result is only indicative.
     """
     audit = now.state.audit
-    if audit and not audit.reuse:
+    if audit and not now.state.by_hand:
         audit = dataclasses.replace(audit, reuse=Reuse(0.0))
     now = now.with_state(by_hand=True, unseen=unseen, estimate=None, audit=audit)
     return steps.resume(now.replace(trainer=Fixed(predictions), model=None, is_stale=False))
@@ -103,10 +102,15 @@ def with_predictions(now: Snapshot, predictions: Predictor, *, unseen: bool) -> 
 
 def at_delta(state: CampaignState, delta: float) -> CampaignState:
     """No share depends on δ, so the proof holds for each δ by itself. A bound that is on record may not."""
-    audit = state.audit
-    if audit and audit.reuse and delta < state.delta:
-        audit = dataclasses.replace(audit, reuse=dataclasses.replace(audit.reuse, proved={}))
-    return dataclasses.replace(state, delta=delta, audit=audit)
+
+    def unproved(audit: AuditState | None) -> AuditState | None:
+        if not (audit and audit.reuse and delta < state.delta):
+            return audit
+        return dataclasses.replace(audit, reuse=dataclasses.replace(audit.reuse, proved={}))
+
+    return dataclasses.replace(
+        state, delta=delta, audit=unproved(state.audit), certified=unproved(state.certified)
+    )
 
 
 def without_predictions(own: CampaignState, other: CampaignState) -> CampaignState:

@@ -135,13 +135,19 @@ class Snapshot:
 
     @property
     def has_trained_since_draw(self) -> bool:
-        """Whether labels have gone into training that a late sample did not know of."""
-        return self.state.sample.is_late and len(self.training) > self.state.sample.trained
+        """Whether the model under audit came after labels that its late sample did not know of."""
+        audit = self.state.audit
+        return bool(audit and audit.sample.is_late and audit.estimate.labels > audit.sample.trained)
 
     @property
     def has_other_groups(self) -> bool:
         """Than those that a late sample was drawn by."""
         return self.state.sample.grouped_by not in ("", self.population.groups.basis)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it takes a fresh sample to certify the campaign's model."""
+        return self.has_trained_since_draw or self.has_other_groups
 
     @functools.cached_property
     def skill(self) -> Skill | None:

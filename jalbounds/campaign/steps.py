@@ -122,7 +122,11 @@ def _retest(now: Snapshot) -> Snapshot:
     reuse = audit.reuse
     if model and (key := model_key(model.identity, goal.max_loss)) not in reuse.models:
         blind = [model.identity] * (now.trainer.is_users and not now.has_audit_labels)
-        reuse = dataclasses.replace(reuse, models=[*reuse.models, key], blind=reuse.blind + blind)
+        # A model that training has replaced before the audit's first answer was never tested.
+        is_unread = now.state.first_answers.keys().isdisjoint(set(audit.rows) - set(audit.sample.given))
+        untested = audit.model_key if is_unread and audit.estimate.model not in reuse.blind else None
+        models = [one for one in reuse.models if one != untested]
+        reuse = dataclasses.replace(reuse, models=[*models, key], blind=reuse.blind + blind)
     return now.with_audit(
         goal=goal,
         estimate=now.estimate,
@@ -190,7 +194,7 @@ def end_audit(now: Snapshot, cause: str) -> Snapshot:
 
 def _is_worth_keeping(now: Snapshot, audit: AuditState, evidence: AuditEvidence) -> bool:
     """Whether it has met a goal, and not just an easier one than the certificate that is kept already."""
-    if not (audit.met or (evidence.certifies(audit.floor) and not now.state.certified)):
+    if now.is_outdated or not (audit.met or (evidence.certifies(audit.floor) and not now.state.certified)):
         return False
     kept = now.kept_certificate
     if kept is None or not kept[0].is_like(audit.goal):

@@ -127,7 +127,7 @@ def next_(
                 hand_over(loop, delta, seed)
             now = open_campaign(loop)
             # An audit that the user began is finished first, in one sheet.
-            now, rows = rule.ask(now, max(len(now.open), 1) if now.state.by_hand else batch)
+            now, rows = rule.ask(now, max(len(now.open_in_audit), 1) if now.state.by_hand else batch)
             save_campaign(loop, now)
             fields, text = report_on(loop, now)
         if rows:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jalbounds.campaign import costs
-from jalbounds.campaign.report.claims import named_classes, share_of_other_classes
+from jalbounds.campaign.report.claims import named_classes, premises_of, share_of_other_classes
 from jalbounds.campaign.skill import Skill, constant_on_audit
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import AuditState
-from jalbounds.certify.premises import FRESH
+from jalbounds.certify.premises import FRESH, GUARANTEES
 from jalbounds.certify.sentences import at_least, at_most
 from jalbounds.certify.trend import rising_error
 from jalbounds.data.arrays import spaced
@@ -146,18 +146,25 @@ def _on_the_audit(now: Snapshot, status: "Status") -> Iterator[str]:
             "The model under audit is not at hand: its file is lost, or the features or your own model have "
             "changed. Put that back to keep its audit, which ends once more rows are asked for."
         )
-    elif state.audit and state.audit.goal != state.goal and not status.ended:
+    elif state.audit and state.audit.goal.level and state.audit.goal != state.goal and not status.ended:
         yield (
             f"The audit for the goal of {state.audit.goal.level:g} is kept until more rows are asked for, "
             "so you can still go back to that goal."
         )
     elif state.notice and not (evidence and evidence.labels):
         yield state.notice
-    if now.certified_model and not (status.stop or state.by_hand) and (kept := now.kept_certificate):
+    if (
+        now.certified
+        and now.certified_model
+        and not (status.stop or state.by_hand)
+        and (kept := now.kept_certificate)
+    ):
         goal, bound = kept
         level = (at_least if goal.metric.is_score else at_most)(bound, 3)
-        name = now.certified_model.name
-        yield f"The {goal.metric} of {name} stays certified at {level}; state that goal to use it."
+        name, assumed = now.certified_model.name, premises_of(now.certified.with_state(goal=goal))
+        word = max((one.allows for one in assumed), key=GUARANTEES.index)
+        stays = f"certified at {level}" if word == "certified" else f"at {level} ({word})"
+        yield f"The {goal.metric} of {name} stays {stays}; state that goal to use it."
     if state.by_hand and state.audit:
         yield from _on_an_audit_by_hand(now, state.audit)
     if evidence and evidence.waits_for_unlabelled(now.limit) and not state.sample.is_late:

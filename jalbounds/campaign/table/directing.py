@@ -68,7 +68,8 @@ def hand_over(loop: Loop, delta: float | None, seed: int | None) -> None:
     if state.audit:
         now = open_campaign(loop)
         save_campaign(loop, now)
-        if now.evidence and not record.predictions and (now.is_settled or now.open_in_audit):
+        can_certify = now.evidence and not (record.predictions or now.is_outdated)
+        if can_certify and (now.is_settled or now.open_in_audit):
             return
     rest = state.reserve.after(state.released)
     if not (
@@ -76,7 +77,9 @@ def hand_over(loop: Loop, delta: float | None, seed: int | None) -> None:
         and costs.has_enough_unlabelled(rest, goal, costs.assumed_estimate(goal), state.delta)
     ):
         if state.audit:
-            save_campaign(loop, steps.end_audit(now, "too few rows were set aside for it"))
+            late = "`jalbounds next` sets rows aside before it trains"
+            cause = late if state.sample.is_late else "too few rows were set aside for it"
+            save_campaign(loop, steps.end_audit(now, cause))
         if loop.in_loop:
             loop.change(
                 seed=seed_or_fresh(seed) + record.earlier_checks + state.audits + bool(state.reserve.rows)
