@@ -237,9 +237,9 @@ class Snapshot:
             return 1.0
         if self.evidence and state.audit:
             # By hand, the risk that the bets expect was a guess from the first goal, which may be far easier.
-            excess = max(state.audit.expected - costs.ASSUMED_RISK * self.limit, 0.0) * bool(state.audit.reuse)
+            excess = state.audit.expected - costs.ASSUMED_RISK * self.limit if state.audit.reuse else 0.0
             trust, weight = state.audit.trust, self.evidence.costly.weight
-            return self.evidence.risk - bool(self.limit) * excess * trust / (trust + weight)
+            return self.evidence.risk - bool(self.limit) * max(excess, 0.0) * trust / (trust + weight)
         if not self.trainer.learns and (own := [one for one in state.past if one.model == estimate.model]):
             found, foretold = sum(one.losses for one in own), sum(one.expected for one in own)
             return min(estimate.risk * found / (foretold or 1), 1.0)

@@ -1,4 +1,4 @@
-"""The metrics that a campaign can certify, and a goal for one. docs/extending.md shows how to add a metric."""
+"""The metrics that a campaign can certify, and a goal for one. docs/extending.md shows how to add one."""
 
 import dataclasses
 import functools

@@ -14,7 +14,7 @@ GUIDE = (DOCS / "practitioners.md").read_text(encoding="utf-8")
 
 
 def follow(heading, monkeypatch, repeated=None):
-    """Run a section's commands, and block number `repeated` until it says stop. Return what each last said."""
+    """Run a section's commands, and block `repeated` until it says stop. Return what each said last."""
     section, said = GUIDE.split(f"## {heading}\n")[1].split("\n## ")[0], {}
     Path("practice.py").write_text(re.search(r"```python\n(.*?)```", GUIDE, re.S)[1])
     for number, block in enumerate(re.findall(r"```sh\n(.*?)```", section, re.S)):

@@ -1,4 +1,4 @@
-"""The keys under which a record and a campaign's state are stored as JSON. docs/reference.md describes them."""
+"""The keys under which a record and a campaign's state are stored as JSON. See docs/reference.md."""
 
 import functools
 import types
