@@ -1,7 +1,7 @@
-"""What a user waits for: `python -m benchmarks.latency RELEASE_FOLDER`.
+"""What a user waits for: `python -m benchmarks.latency [OTHER]`.
 
-RELEASE_FOLDER is a copy of an earlier release, as `git archive a8477e7` gives it. Its jobs and ours are new
-processes, and take turns. A command's time is the median of five runs after a first, which fills the cache.
+The first jobs are new processes. A command's time is the median of five runs after a first, which fills the
+cache. OTHER is a copy of another commit, as `git archive` gives it, whose jobs then take turns with ours.
 """
 
 import functools
@@ -40,11 +40,14 @@ print("seconds", np.median(timeit.repeat(lambda: float(jb.kantorovich(x, z).uppe
 SEEDS = 32
 
 
-def report(work: str, ours: float | Cost, name: str, other: float | Cost, bare: float | None = None) -> None:
-    texts = [str(one) if isinstance(one, Cost) else f"{one:.3f} s" for one in (ours, other)]
-    now, then = (getattr(one, "seconds", one) for one in (ours, other))
+def report(
+    work: str, ours: float | Cost, name: str, other: float | Cost | None = None, bare: float | None = None
+) -> None:
+    texts = [str(one) if isinstance(one, Cost) else f"{one:.3f} s" for one in (ours, other or ours)]
+    now, then = (getattr(one, "seconds", one) for one in (ours, other or ours))
     passes = f"{1000 * bare:.1f} ms; {now / bare:,.0f} of them" if bare else ""
-    print_row([work, texts[0], f"{name}: {texts[1]}", f"**{then / now:.1f}×**", passes])
+    beside = [f"{name}: {texts[1]}", f"**{then / now:.1f}×**"] if other else ["", ""]
+    print_row([work, texts[0], *beside, passes])
 
 
 def bare_pass(x: np.ndarray, sites: int) -> float:
@@ -57,13 +60,14 @@ def error_after(x: np.ndarray, picks: np.ndarray) -> str:
     return f"{np.mean(jb.learn(x, np.where(known, truth, np.nan)).predict(x) != truth):.2%}"
 
 
-def beside_release(ours: pathlib.Path, theirs: pathlib.Path, release: pathlib.Path) -> None:
-    sides, pool = ((ours, HERE), (theirs, release)), ours / "x.npy"
+def new_processes(sides: list[tuple[pathlib.Path, pathlib.Path]]) -> None:
+    """Each side is a folder to work in and the code to run there. Ours comes first."""
+    pool = sides[0][0] / "x.npy"
 
     def compare(work: str, arguments: list, runs: int, bare: float | None = None, status: int = 0) -> None:
         costs = [[cost(arguments, *side, status) for side in sides] for _ in range(runs)]
-        now, then = map(Cost._make, np.median(costs[-5:], axis=0))
-        report(work, now, "the release", then, bare)
+        now, *then = map(Cost._make, np.median(costs[-5:], axis=0))
+        report(work, now, "the other", *then, bare=bare)
 
     compare("`--help`", [*COMMAND, "--help"], 6)
     compare("`--version`", [*COMMAND, "--version"], 6)
@@ -80,8 +84,8 @@ def beside_release(ours: pathlib.Path, theirs: pathlib.Path, release: pathlib.Pa
         work = f"`select` on {rows:,} × {columns}, a batch of {batch:,}"
         compare(work, ["-c", SELECT, pool, batch], 1, bare_pass(x, 1000 + batch))
         if batch > 1000:
-            now, then = (error_after(x, np.load(folder / f"picks{batch}.npy")) for folder, _ in sides)
-            print_row(["`learn`'s error on those rows after that batch", now, f"the release: {then}", "", ""])
+            now, *then = (error_after(x, np.load(folder / f"picks{batch}.npy")) for folder, _ in sides)
+            print_row(["`learn`'s error on those rows after that batch", now, "".join(then), "", ""])
     np.save(pool, x := clusters(50_000, 32))
     compare("`kantorovich` on 50,000 × 500 × 32, compiled", ["-c", KANTOROVICH, pool], 3, bare_pass(x, 500))
 
@@ -140,12 +144,13 @@ def seeds_under_vmap(name: str, experiment: Callable[[jax.Array], object]) -> No
     report(f"{SEEDS} seeds of {name} under `vmap`, compiled", together, "one after another", apart)
 
 
-def main(release: str) -> None:
+def main(other: str | None = None) -> None:
     warnings.simplefilter("ignore")
     print_machine()
     print_header("work", "jalbounds", "beside", "ratio", "a bare pass")
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
-        beside_release(pathlib.Path(ours), pathlib.Path(theirs), pathlib.Path(release).resolve())
+        others = [(pathlib.Path(theirs), pathlib.Path(other).resolve())] if other else []
+        new_processes([(pathlib.Path(ours), HERE), *others])
     for task, problem in itertools.product(("classification", "regression"), ((2000, 10), (10_000, 50))):
         beside_max_herding(*problem, task)
     seeds_under_vmap("a query rule", query_rule)
