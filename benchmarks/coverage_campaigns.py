@@ -61,10 +61,10 @@ def _pick(now: Snapshot, size: int) -> tuple[Snapshot, list[int]]:
     return steps.note_asked(now, now.pickable[:size].tolist())
 
 
-def _with_model(now: Snapshot, said: np.ndarray, identity: str, weight: float) -> Snapshot:
+def _with_model(now: Snapshot, said: np.ndarray, identity: str, weight: float, labels: int) -> Snapshot:
     assumed = costs.assumed_estimate(now.state.goal)
     needed = weight if assumed.needed < 1 else 1.0
-    estimate = ModelEstimate(identity, "", 1000, ["0", "1"], 1.0, assumed.risk / 2, weight, needed, [])
+    estimate = ModelEstimate(identity, "", labels, ["0", "1"], 1.0, assumed.risk / 2, weight, needed, [])
     return now.replace(model=Predictor(None, "the model", identity, said.__getitem__)).with_state(
         estimate=estimate
     )
@@ -73,7 +73,7 @@ def _with_model(now: Snapshot, said: np.ndarray, identity: str, weight: float) -
 def _train(truth: np.ndarray, predictions: np.ndarray, weight: float, now: Snapshot) -> Snapshot:
     """The model is right on every group of which it may have seen a row."""
     said = np.where(now.population.groups.with_any_of(now.pool), truth, predictions)
-    return _with_model(now, said, "model", weight)
+    return _with_model(now, said, "model", weight, 1000)
 
 
 def _begin(
@@ -149,7 +149,7 @@ def run_by_hand(problem: str, delta: float, rows: int, rng: np.random.Generator)
 
     def train(now: Snapshot) -> Snapshot:
         count = len(now.training)
-        return _with_model(now, truth ^ errors(count), f"model {count}", 1.0)
+        return _with_model(now, truth ^ errors(count), f"model {count}", 1.0, count)
 
     def answer(now: Snapshot, asked: list[int]) -> Snapshot:
         labels = now.answers.labels.copy()

@@ -33,12 +33,16 @@ def finish(campaign, y=Y, size=30):
     return asked
 
 
-@pytest.fixture(scope="module")
-def auditing():
-    campaign = jb.Campaign(X, goal=0.12)
+def until_the_audit(x):
+    campaign = jb.Campaign(x, goal=0.12)
     while campaign._advanced().state.audit is None:
         campaign.tell(rows := campaign.ask(30), Y[rows])
     return campaign
+
+
+@pytest.fixture(scope="module")
+def auditing():
+    return until_the_audit(X)
 
 
 @pytest.fixture
@@ -131,9 +135,7 @@ def test_a_goal_that_no_audit_of_the_table_could_show_is_named_before_any_label(
 def test_the_rows_set_aside_shape_no_model(campaign):
     moved, held = X.copy(), campaign._now.state.held
     moved[held] += 100
-    other = jb.Campaign(moved, goal=0.12)
-    for _ in range(2):
-        other.tell(rows := other.ask(30), Y[rows])
+    other = until_the_audit(moved)
     np.testing.assert_array_equal(other.model.predict_proba(NEW_X), campaign.model.predict_proba(NEW_X))
 
 
@@ -162,8 +164,13 @@ def test_skipped_and_corrected_audit_rows_count_as_errors(campaign, trick):
 def test_an_open_row_hides_no_answer_behind_it(campaign):
     rows = campaign.ask(20)
     agreed = campaign.model.predict(X[rows]).astype(object)
-    campaign.tell(rows[1:], np.where(np.arange(19) < 5, "other", agreed[1:]))
-    assert steps.end_audit(campaign._now, "it was abandoned").state.budget < 0.35
+    given, whole = np.where(np.arange(20) < 6, "other", agreed), copy.deepcopy(campaign)
+    campaign.tell(rows[1:], given[1:])
+    whole.tell(rows, given)
+    # It pays back no more than if the open row were an error too.
+    left, least = (steps.end_audit(one._now, "it was abandoned").state.budget for one in (campaign, whole))
+    state = campaign._now.state
+    assert left == pytest.approx(least) and left < state.budget + 0.1 * state.audit.share
     campaign.tell(rows, agreed)
     assert campaign.status().estimate == 0.25
 
