@@ -40,7 +40,7 @@ def next_(
         ),
     ] = None,
     positive: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="The class to find, for recall, precision and f1.")
+        str | None, typer.Option(metavar="CLASS", help="The class to find, for a metric such as recall.")
     ] = None,
     classes: Annotated[
         list[str] | None,

@@ -141,3 +141,18 @@ def test_a_next_that_is_interrupted_leaves_no_other_metric_to_audit_by_hand(tmp_
     assert not loop("status")["stop"]
     assert "jalbounds next" in refusal("audit", loop.table, "--fresh", "--sheet", loop.sheet)
     assert loop.next()["rows"]
+
+
+def test_naming_groups_restores_no_delta_that_an_earlier_audit_spent(tmp_path):
+    x, y = easy(500)
+    y[::5] = "cat"
+    loop = Loop(tmp_path, frame(x, g=[f"p{row // 2}" for row in range(500)]), y, given=40)
+    rows = loop("audit", "--target", "y", "--goal", 0.1, "--sheet", tmp_path / "a.csv", "--group", "")["rows"]
+    table = pd.read_csv(loop.table)
+    table.loc[rows, "y"] = y[rows]
+    table.to_csv(loop.table, index=False)
+    spent = loop("audit")["delta"] / 0.05
+    loop.next()
+    loop.next("--group", "g")
+    state = json.loads(loop.record.read_text())["campaign"]
+    assert state["audits"] == 1 and not state["audit"] and spent + state["budget"] < 1

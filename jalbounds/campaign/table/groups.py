@@ -36,15 +36,11 @@ def _change(loop: Loop, new: Groups) -> None:
         return loop.set_groups(new)
     is_spent = record.labels or state.released or set(state.audited) & set(state.first_answers)
     if not (is_spent or np.array_equal(old.codes, new.codes)):
-        # No label has been spent, so the rows can be set aside afresh.
-        asked = record.draws.rows.tolist()
-        loop.change(
-            reserve=AuditSample(),
-            audit=None,
-            audits=0,
-            budget=first_budget(record.earlier_checks),
-            asked=asked,
-        )
+        # No label has been spent on these rows, so they can be set aside afresh.
+        loop.change(reserve=AuditSample(), audit=None, asked=record.draws.rows.tolist())
+        if state.audit and state.audits == 1:
+            # The only audit has no answer. One that has ended may have read labels typed into the table.
+            loop.change(audits=0, budget=first_budget(record.earlier_checks))
         loop.set_groups(new)
         return set_aside_afresh(loop, min(len(state.reserve.rows), new.count // 2) if state.by_hand else None)
     drawn = old if old.drawn_by is None else Groups.of(old.drawn_by, "the groups that rows were set aside by")
