@@ -30,8 +30,10 @@ def measure(job: str, rows: int, columns: int, batch: int, folder: pathlib.Path)
     if job == "next":
         for name in (f"{rows}-{columns}-{batch}-{turn}" for turn in range(2)):
             write_table(folder / f"{name}.csv", rows, columns, LABELS)
-            options = "--target", "y", "--task", "classification", "--goal", 0.02, "--batch", batch
-            found = cost([*COMMAND, "next", f"{name}.csv", "--sheet", f"{name}-sheet.csv", *options], folder)
+            # The seed fixes how many labels train, and so the sizes that the first turn has compiled for.
+            options = "--target", "y", "--task", "classification", "--goal", 0.02, "--seed", 0
+            sheet = "--sheet", f"{name}-sheet.csv", "--batch", batch
+            found = cost([*COMMAND, "next", f"{name}.csv", *sheet, *options], folder)
         return found
     for seed in range(2):
         np.save(folder / f"{seed}.npy", clusters(rows, columns, seed))
