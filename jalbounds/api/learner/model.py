@@ -102,7 +102,7 @@ class LearnedModel:
             return names[found.astype(int)]
         numbers = names.dtype.kind in "fiub" and (names.astype(jnp.result_type(float)) == names).all()
         require(numbers, "these classes are no floats, so a traced model cannot name them; use predict_proba")
-        return jnp.where(jnp.isnan(found), jnp.nan, as_float(names)[found.astype(int)])
+        return jnp.where(jnp.isnan(found), jnp.nan, as_float(names)[jnp.nan_to_num(found).astype(int)])
 
     def probabilities(self, x: Matrix) -> Any:
         """`predict_proba`, for features."""
