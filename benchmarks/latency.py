@@ -40,14 +40,21 @@ print("seconds", np.median(timeit.repeat(lambda: float(jb.kantorovich(x, z).uppe
 SEEDS = 32
 
 
+def _shown(one: float | Cost) -> tuple[str, float]:
+    """Its text and its seconds."""
+    return (str(one), one.seconds) if isinstance(one, Cost) else (f"{one:.3f} s", one)
+
+
 def report(
     work: str, ours: float | Cost, name: str, other: float | Cost | None = None, bare: float | None = None
 ) -> None:
-    texts = [str(one) if isinstance(one, Cost) else f"{one:.3f} s" for one in (ours, other or ours)]
-    now, then = (getattr(one, "seconds", one) for one in (ours, other or ours))
+    text, now = _shown(ours)
+    beside = ["", ""]
+    if other:
+        other_text, then = _shown(other)
+        beside = [f"{name}: {other_text}", f"**{then / now:.1f}×**"]
     passes = f"{1000 * bare:.1f} ms; {now / bare:,.0f} of them" if bare else ""
-    beside = [f"{name}: {texts[1]}", f"**{then / now:.1f}×**"] if other else ["", ""]
-    print_row([work, texts[0], *beside, passes])
+    print_row([work, text, *beside, passes])
 
 
 def bare_pass(x: np.ndarray, sites: int) -> float:

@@ -32,6 +32,10 @@ class Answers:
     def answered(self) -> np.ndarray:
         return self.labelled | self.skipped
 
+    @property
+    def unanswered_count(self) -> int:
+        return int(np.count_nonzero(~self.answered))
+
 
 def stated_classes(classes: Iterable[Any]) -> list[str]:
     """The sorted keys of the classes that a user lists."""

@@ -78,6 +78,10 @@ class Snapshot:
         """The rows that were asked for and have no answer."""
         return np.compress(~self.answers.answered[self.state.asked], self.state.asked).tolist()
 
+    @property
+    def open_for_training(self) -> list[int]:
+        return [row for row in self.open if not self.withheld[row]]
+
     @functools.cached_property
     def open_in_audit(self) -> list[int]:
         audited = set(self.state.audited)
@@ -236,10 +240,12 @@ class Snapshot:
         if self.lacks_a_class(so_far=True):
             return 1.0
         if self.evidence and state.audit:
+            if not (state.audit.reuse and self.limit):
+                return self.evidence.risk
             # By hand, the risk that the bets expect was a guess from the first goal, which may be far easier.
-            excess = state.audit.expected - costs.ASSUMED_RISK * self.limit if state.audit.reuse else 0.0
+            excess = max(state.audit.expected - costs.ASSUMED_RISK * self.limit, 0.0)
             trust, weight = state.audit.trust, self.evidence.costly.weight
-            return self.evidence.risk - bool(self.limit) * max(excess, 0.0) * trust / (trust + weight)
+            return self.evidence.risk - excess * trust / (trust + weight)
         if not self.trainer.learns and (own := [one for one in state.past if one.model == estimate.model]):
             found, foretold = sum(one.losses for one in own), sum(one.expected for one in own)
             return min(estimate.risk * found / (foretold or 1), 1.0)

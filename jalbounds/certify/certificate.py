@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jalbounds.certify.premises import GUARANTEES, Premise
+from jalbounds.certify.premises import Premise, weakest_first
 from jalbounds.core.numerics import as_float
 from jalbounds.core.pytrees import Scalar, T, pytree, static
 from jalbounds.core.terms.terms import TERMS, Terms
@@ -54,7 +54,7 @@ class Certificate:
 
     def in_words(self, *, brief: bool = False) -> dict[str, Any]:
         """The fields that every view has, with the weakest premises first."""
-        ranked = sorted(dict.fromkeys(self.premises), key=lambda one: -GUARANTEES.index(one.allows))
+        ranked = weakest_first(self.premises)
         metric, model, scope = self.subject
         measured = f"{model}'s {metric}" if brief else f"the {metric}" + f" of {model}" * bool(model)
         subject, assumptions = f"{measured} on {scope}", tuple(map(str, ranked))

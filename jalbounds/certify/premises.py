@@ -1,6 +1,7 @@
 """Everything that a bound can rest on. A certificate is as strong as its weakest premise."""
 
 import dataclasses
+from collections.abc import Iterable
 
 from jalbounds.core.checks import check_choice
 
@@ -23,6 +24,11 @@ class Premise:
 
     def __str__(self) -> str:
         return self.wording.format(*self.details)
+
+
+def weakest_first(premises: Iterable[Premise]) -> list[Premise]:
+    """Each once. The first decides the guarantee."""
+    return sorted(dict.fromkeys(premises), key=lambda one: -GUARANTEES.index(one.allows))
 
 
 _LISTED = "only you can know it, so the result lists it"

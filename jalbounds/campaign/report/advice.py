@@ -11,7 +11,7 @@ from jalbounds.campaign.report.claims import named_classes, premises_of, share_o
 from jalbounds.campaign.skill import Skill, constant_on_audit
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import AuditState
-from jalbounds.certify.premises import FRESH, GUARANTEES
+from jalbounds.certify.premises import FRESH, weakest_first
 from jalbounds.certify.sentences import at_least, at_most
 from jalbounds.certify.trend import rising_error
 from jalbounds.data.arrays import spaced
@@ -94,7 +94,7 @@ def _by_hand(now: Snapshot, status: "Status") -> str:
     needed = costs.nats_needed(now.state.budget, now.state.delta) / costs.growth(
         now.risk, now.limit, now.cost_model.rates
     )
-    fresh = min(10 * int(np.ceil(needed / 10)), int(np.count_nonzero(~now.answers.answered)))
+    fresh = min(10 * int(np.ceil(needed / 10)), now.answers.unanswered_count)
     return (
         f"{missed} It needs a better model, or a larger audit.{remaining} Either {train}; or draw new rows "
         f"with `jalbounds audit --fresh --batch {fresh} --sheet`, which trains on this audit's labels."
@@ -129,7 +129,7 @@ def _on_the_end(now: Snapshot, status: "Status") -> str:
     missed += (
         f" One of {status.within_reach:g} would be." if status.within_reach and not status.vacuous else ""
     )
-    blank = int(np.count_nonzero(~now.answers.answered))
+    blank = now.answers.unanswered_count
     if not blank:
         return f"Every row is labelled{' or skipped' * (not now.answers.labelled.all())}, and {missed}"
     return (
@@ -162,7 +162,7 @@ def _on_the_audit(now: Snapshot, status: "Status") -> Iterator[str]:
         goal, bound = kept
         level = (at_least if goal.metric.is_score else at_most)(bound, 3)
         name, assumed = now.certified_model.name, premises_of(now.certified.with_state(goal=goal))
-        word = max((one.allows for one in assumed), key=GUARANTEES.index)
+        word = weakest_first(assumed)[0].allows
         stays = f"certified at {level}" if word == "certified" else f"at {level} ({word})"
         yield f"The {goal.metric} of {name} stays {stays}; state that goal to use it."
     if state.by_hand and state.audit:

@@ -4,8 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-import numpy as np
-
 from jalbounds.campaign import costs
 from jalbounds.campaign.report.advice import advice_on
 from jalbounds.campaign.report.claims import premises_of, subject_of
@@ -151,7 +149,7 @@ def _risk_of_a_constant(now: Snapshot) -> float:
 def _more_labels(now: Snapshot) -> int | None:
     """By hand, those that the running audit needs; otherwise those of the rule's cheapest way."""
     state, plan, evidence, risk = now.state, now.cost_model, now.evidence, now.risk
-    unanswered, labels, first = int(np.count_nonzero(~now.answers.answered)), math.inf, 0
+    unanswered, labels, first = now.answers.unanswered_count, math.inf, 0
     if state.by_hand:
         plan = dataclasses.replace(plan, held=unanswered)
     if evidence and state.audit and (state.audit.goal == state.goal or now.skill):

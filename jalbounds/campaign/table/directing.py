@@ -91,7 +91,7 @@ def hand_over(loop: Loop, delta: float | None, seed: int | None) -> None:
 def pick_round(loop: Loop, size: int, seed: int) -> Round:
     """The rows still open, then the most useful new ones, up to `size`. So a repeat gives the same rows."""
     now = bare_snapshot(loop)
-    carried = [row for row in now.open if not now.withheld[row]]
+    carried = now.open_for_training
     _check_size(loop, now, size, len(carried) + len(now.pickable))
     if len(carried) >= size:
         return Round(carried[:size], [None] * size, size)
@@ -106,7 +106,7 @@ def pick_round(loop: Loop, size: int, seed: int) -> Round:
 def random_round(loop: Loop, size: int, seed: int | None) -> Round:
     """Draw uniformly with replacement, as the `sampled` bound needs. A repeat gives the open rows."""
     now, batches = bare_snapshot(loop), loop.record.batches
-    carried = [row for row in now.open if not now.withheld[row]]
+    carried = now.open_for_training
     if carried and [batch.design for batch in batches] == ["sampled"]:
         return Round(carried, [None] * len(carried), len(carried))
     is_first = now.state.by_hand and not (batches or now.state.sample.is_late or loop.labelled.any())
