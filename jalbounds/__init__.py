@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 # ruff: noqa: F405
 # Grouped as in docs/reference.md.
 __all__ = [  # noqa: RUF022
-    "Campaign", "Status",
+    "Campaign", "Status", "Box",
     "learn", "LearnedModel", "load", "replay", "LearningCurve",
     "select", "Selection", "compare", "Comparison", "evaluate", "Report", "score_strategies",
     "find_groups", "draw_audit", "AuditDraw", "audit", "Audit", "audit_bound", "labels_to_certify",
@@ -18,7 +18,7 @@ __all__ = [  # noqa: RUF022
     "pac_bayes", "adaptive_pac_bayes", "majority_vote", "gibbs_losses", "gaussian_kl",
     "Terms", "empirical_risk", "rademacher", "rademacher_estimate", "confidence",
     "kantorovich", "Bracket", "total_variation", "mmd", "MMD",
-    "init", "step", "State", "Query", "Chances", "Slots", "Softmax", "local_bound", "joint",
+    "init", "step", "State", "Query", "Chances", "Slots", "Softmax", "Positions", "local_bound", "joint",
     "JointObjective", "RademacherObjective", "PacBayesObjective", "Transport", "NearestSite",
     "UniformWeights", "LearnedWeights", "PoolSampling",
     "Model", "Hypothesis", "ScoreLimits", "LossLimits", "FeatureBall", "LinearKernel", "GaussianKernel",

@@ -24,6 +24,7 @@ from jalbounds.certify.report import Report
 from jalbounds.certify.stopping import labels_to_certify
 from jalbounds.core.bounds.audit import audit_bound
 from jalbounds.core.bounds.objectives import JointObjective, PacBayesObjective, RademacherObjective
+from jalbounds.core.box import Box
 from jalbounds.core.ipm.divergences import total_variation
 from jalbounds.core.ipm.kernels import GaussianKernel, LinearKernel, mmd
 from jalbounds.core.ipm.measures import MMD
@@ -39,6 +40,7 @@ from jalbounds.core.optimize.sampling import PoolSampling
 from jalbounds.core.pytrees import pytree, static
 from jalbounds.core.queries.chances import Chances
 from jalbounds.core.queries.kinds import Query, Slots, Softmax
+from jalbounds.core.queries.positions import Positions
 from jalbounds.core.queries.rule import RowChances
 from jalbounds.core.queries.sites import LearnedWeights, UniformWeights
 from jalbounds.core.shifts.transport import NearestSite, Transport

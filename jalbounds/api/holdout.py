@@ -49,7 +49,9 @@ def holdout(
     first, rest, scope = _split(draws, len(draws.rows) // 2)
     early = fitted(pool, learner, first)
     late = fitted(pool, learner, draws.rows, like=early)
-    late = dataclasses.replace(late, machine=early.machine.towards(late.machine, _RETRAINED_SHARE))
+    # With one kernel, both machines are of one kind.
+    machine = early.machine.towards(late.machine, _RETRAINED_SHARE)  # type: ignore[arg-type]
+    late = dataclasses.replace(late, machine=machine)
     audited, final, task = early.named(pool.x), late.named(pool.x), learner.task
     max_loss = task.max_loss or 1.0 + float(np.abs(audited).max())
     losses = distance(pool, audited[rest], pool.y[rest])

@@ -12,13 +12,13 @@ from jalbounds.certify.certificate import Bound, Certificate, Subject
 from jalbounds.core import checks
 from jalbounds.core.bounds.local import DELTA, local_terms
 from jalbounds.core.checks import as_array, checked, require
-from jalbounds.core.models.kernel import LearnerKernel
-from jalbounds.core.models.likelihoods import ClassLikelihood, Likelihood, QuantityLikelihood
+from jalbounds.core.models.likelihoods import ClassLikelihood, QuantityLikelihood
 from jalbounds.core.models.posterior import Observed
 from jalbounds.core.numerics import as_float, support
 from jalbounds.core.pytrees import Array, ArrayLike, Scalar
 from jalbounds.core.tasks import CLASSIFICATION, REGRESSION, as_task
 from jalbounds.core.terms.terms import Terms
+from jalbounds.learning.machine import Machine
 from jalbounds.learning.mixture import Mixture
 
 
@@ -67,9 +67,9 @@ def local_bound(
     require(((candidates >= 0) & (candidates < len(x))).all(), "candidates must be positions in x")
 
     if isinstance(params, LearnedModel):
-        task = as_task(params.task).with_classes(max(len(params.classes), 1))
-        kernel, likelihood = params.machine.kernel, params.machine.likelihood
-        rows, labels = params.units(params.features(x)[:]), params.label_units(y[:, None])[:, 0]
+        require(not params.outputs, "local_bound takes a model of one output")
+        task, machine = as_task(params.task).with_classes(max(len(params.classes), 1)), params.machine
+        rows, labels = params.in_kernel_units(params.features(x)[:]), params.label_units(y[:, None])[:, 0]
     else:
         task = (REGRESSION if n_classes is None else CLASSIFICATION).with_classes(n_classes)
         rows, labels, one = as_float(x), as_float(y), 1.0
@@ -77,18 +77,19 @@ def local_bound(
         kernel = prior.with_params(prior.checked_params(params, rows.shape[1]))
         classes = np.array(task.classes, float)
         likelihood = ClassLikelihood(one, classes) if task.classes else QuantityLikelihood(one, 0.0, 1.0)
+        machine = Machine(kernel, likelihood, None, np.zeros(0), np.zeros((0, 1)))
     require(
         (task.is_label(y) | ~labelled).all(),
         "a labelled row's y is not finite, or is no class below n_classes",
     )
     query = candidates.astype(np.int32), as_float(chances)
-    return as_local_bound(_terms(kernel, likelihood, rows, labels, *support(labelled), *query, delta))
+    return as_local_bound(machine.run(_terms, rows, labels, *support(labelled), *query, delta))
 
 
 @jax.jit
-def _terms(
-    kernel: LearnerKernel, likelihood: Likelihood, x: Array, y: Array, sites: Array, real: Array, *rest: Any
-) -> Terms:
+def _terms(machine: Machine, x: Array, y: Array, sites: Array, real: Array, *rest: Any) -> Terms:
+    """Of the machine, only the kernel and the likelihood count."""
+    kernel, likelihood = machine.kernel, machine.likelihood
     targets = likelihood.targets(jnp.where(real, y[sites], 0.0)) * real[:, None]
     seen = Observed(kernel.points(x[sites]), real, targets, likelihood.free_outputs)
     return local_terms(kernel, likelihood, seen, x, *rest)

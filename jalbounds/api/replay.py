@@ -67,7 +67,16 @@ def replay(
         pool = learner.units(rows), _labels("y", y, len(rows), sized)
         test = learner.units(test_rows), _labels("y_test", y_test, len(test_rows), sized)
         return learning_curve(
-            learner.key, learner.kernel, pool, test, labelled, sized, batch_size, rounds, most
+            learner.key,
+            learner.kernel,
+            learner.interpolating,
+            pool,
+            test,
+            labelled,
+            sized,
+            batch_size,
+            rounds,
+            most,
         )
 
     found = run()

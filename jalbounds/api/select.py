@@ -12,11 +12,22 @@ from jalbounds.api.learner import doubts
 from jalbounds.api.learner.fitting import Learner
 from jalbounds.api.learner.inputs import Seed, read_targets, traced_rows
 from jalbounds.api.learner.picking import fill_batch
+from jalbounds.api.learner.placing import place_runs
+from jalbounds.api.learner.runs import (
+    Runs,
+    box_encoding,
+    fit_runs,
+    has_several_outputs,
+    read_points,
+    read_runs,
+)
 from jalbounds.api.local import as_local_bound
 from jalbounds.certify.certificate import Bound
+from jalbounds.core.box import Box
 from jalbounds.core.checks import (
     as_array,
     check_choice,
+    check_count,
     check_length,
     checked,
     in_trace,
@@ -25,8 +36,9 @@ from jalbounds.core.checks import (
     require,
 )
 from jalbounds.core.numerics import safe_norm
-from jalbounds.core.pytrees import pytree, static
-from jalbounds.core.tasks import CLASSIFICATION
+from jalbounds.core.pytrees import Array, pytree, static
+from jalbounds.core.tasks import CLASSIFICATION, REGRESSION
+from jalbounds.core.terms.terms import Terms
 from jalbounds.data.arrays import TableLike, as_positions, count_rows, to_numpy
 from jalbounds.data.features import scaling
 from jalbounds.data.features.sparse import is_reduced
@@ -34,6 +46,7 @@ from jalbounds.data.labels.missing import MINUS_ONE_ADVICE, Mark, is_missing
 from jalbounds.data.labels.targets import Targets, as_labels, as_targets
 from jalbounds.data.large import Matrix, spaced_rows
 from jalbounds.data.reader import read_columns, read_features
+from jalbounds.learning.picking import Picks
 from jalbounds.learning.shortlist import Pool
 from jalbounds.learning.user_kernel import KernelFunction
 
@@ -54,10 +67,12 @@ class Selection:
     before: Bound | None = None
     after: Bound | None = None
     """The terms of the bound that was descended, without the batch and with it. They are `indicative`."""
+    points: np.ndarray | None = None
+    """`(batch_size, inputs)`, if they were placed `within` a box. `indices` and `q` are then empty."""
 
 
 def select(
-    X: TableLike,
+    X: TableLike | None,
     y: TableLike | None,
     batch_size: int,
     *,
@@ -77,6 +92,9 @@ def select(
     n_classes: int | None = None,
     max_labels: int | None = None,
     kernel: KernelFunction | None = None,
+    within: Box | None = None,
+    gradients: TableLike | None = None,
+    running: TableLike | None = None,
 ) -> Selection:
     """Pick `batch_size` unlabelled rows, by descending the bound of `learn` from equal chances for all.
 
@@ -98,7 +116,10 @@ def select(
         missing_label: one more value that means no label, such as -1; NaN to say that there is none.
         bound: `"local"`, or `"paper"` for the paper's bound over a linear class, as in `joint`. That one
             takes no costs and no model of yours.
-        encoder, n_classes, max_labels, kernel: as in `learn`.
+        encoder, n_classes, max_labels, kernel, gradients: as in `learn`.
+        within: a `Box`, to place `points` anywhere in it. `X` and `y` then hold the runs so far, with NaN for
+            one that failed, or are None.
+        running: points of the box whose values are still to come. The batch keeps away from them.
     Returns: a `Selection`, whose `indices` are positions in `X`, the most useful first.
     Raises: ValueError for features that are not finite numbers, or a batch larger than the rows left. If the
         fault is in traced input, the indices are -1 and the scores are NaN.
@@ -107,6 +128,19 @@ def select(
     >>> sorted((select(X, None, 3).indices // 5).tolist())
     [0, 1, 2]
     """
+    are_runs = within is not None or gradients is not None or has_several_outputs(y, task)
+    if are_runs:
+        others = {"probabilities": probabilities, "predictions": predictions, "embeddings": embeddings}
+        others |= {"n_classes": n_classes, "standardise": standardise, "encoder": encoder}
+        others |= {"skip": skip, "costs": costs, "budget": budget} if within is not None else {}
+        _check_for_runs(
+            others, task=(task, REGRESSION.name), metric=(metric, "euclidean"), bound=(bound, "local")
+        )
+    require(running is None or within is not None, "running goes with a box; for rows of a table, pass skip")
+    if within is not None:
+        learning = {"kernel": kernel, "max_labels": max_labels}
+        return _placed_within(within, X, y, gradients, running, batch_size, seed, missing_label, learning)
+    require(X is not None, "X is None, so pass the box to place points in, as within=")
     check_choice("metric", metric, ("euclidean", "cosine"))
     check_choice("bound", bound, ("local", "paper"))
     plain = all(option is None for option in (probabilities, predictions, costs, kernel))
@@ -134,7 +168,7 @@ def select(
             targets = dataclasses.replace(
                 targets, task=as_targets(predicted, len(predicted), None, np.nan).task
             )
-        name, design = targets.task.name, "chosen" if cold else "adaptive"
+        name = targets.task.name
         allowed = _allowed(targets, skip, batch_size)
         prices, limit = _prices(costs, budget, allowed)
 
@@ -148,21 +182,80 @@ def select(
             from jalbounds.api.paper_batch import paper_batch
 
             *batch, before, after = paper_batch(x[:], targets, allowed, int(batch_size), int(seed))
-            return Selection(batch[0], batch[1], batch[2], name, design, before, after)
+            return Selection(batch[0], batch[1], batch[2], name, _design(targets.labelled), before, after)
         x, doubt = _doubts(x, name, probabilities, predictions, seed)
         learner = Learner.of(x, name, seed, each_column=each_column, kernel=kernel)
         model, fitted, _ = learner.fit(x, targets, max_labels=max_labels)
         pool = Pool.uniform(x, targets.labelled, allowed, prices, doubt)
         picks = fill_batch(model, pool, int(batch_size), seed, limit, max_labels)
-        before, after = (as_local_bound(fitted.terms.plus(shift=one)) for one in (picks.before, picks.after))
-        arrays: tuple[Any, Any, Any] = picks.rows, picks.scores, picks.q
-        return Selection(*arrays, name, design, before, after)
+        return _selection(picks, fitted.terms, name, targets.labelled)
 
-    found = run()
+    @checked
+    def run_on_runs() -> Selection:
+        encoding, runs = read_runs(X, y, gradients, None, missing_label)
+        labelled: Any = runs.labelled
+        allowed = _allowed(
+            Targets(REGRESSION, np.zeros(len(labelled)), labelled, (), False), skip, batch_size
+        )
+        prices, limit = _prices(costs, budget, allowed)
+        model, fitted = fit_runs(runs, encoding, seed, kernel=kernel, max_labels=max_labels)
+        pool = Pool.uniform(runs.x, labelled, allowed, prices)
+        picks = fill_batch(model, pool, int(batch_size), seed, limit, max_labels)
+        return _selection(picks, fitted.terms, REGRESSION.name, labelled)
+
+    found = run_on_runs() if are_runs else run()
     if not is_traced(found.indices):
         return found
     indices: Any = jnp.where(jnp.isnan(found.scores), -1, found.indices)
     return dataclasses.replace(found, indices=indices)
+
+
+@checked
+def _placed_within(
+    box: Box,
+    X: TableLike | None,
+    y: TableLike | None,
+    gradients: TableLike | None,
+    running: TableLike | None,
+    batch_size: int,
+    seed: Seed,
+    missing_label: Mark,
+    learning: dict[str, Any],
+) -> Selection:
+    require(not is_traced(batch_size), "batch_size sets a shape, so it must be static")
+    check_count("batch_size", batch_size)
+    runs = Runs.read(read_points(box, X), y, gradients, missing_label).without_failures()
+    model, fitted = fit_runs(runs, box_encoding(box), seed, box=box, **learning)
+    to_come = read_points(box, running, "running")
+    xp = namespace(runs.x, runs.y, to_come)
+    # Points that come without any `y` have been chosen, and not yet run.
+    failed = xp.pad(~runs.labelled & (y is not None), (0, len(to_come)))
+    is_running = xp.pad(~runs.labelled, (0, len(to_come)), constant_values=True) & ~failed
+    points, shifts = place_runs(
+        model, int(batch_size), seed, xp.vstack([runs.x, to_come]), failed, is_running
+    )
+    none: Any = np.zeros(0, int)
+    picks = Picks(none, (shifts[:-1] - shifts[1:]) / shifts[0], np.zeros(0), shifts[0], shifts[-1])  # type: ignore[arg-type]
+    return dataclasses.replace(_selection(picks, fitted.terms, REGRESSION.name, runs.labelled), points=points)  # type: ignore[arg-type]
+
+
+def _check_for_runs(unused: dict[str, Any], **defaults: tuple[str | None, str]) -> None:
+    """Refuse the options that a box, gradients or several outputs have no use for."""
+    given = [name for name, value in unused.items() if value is not None]
+    given += [f"{name}={value!r}" for name, (value, usual) in defaults.items() if value not in (None, usual)]
+    require(
+        not given, lambda: f"{given[0]} does not go with a box, gradients or several outputs; leave it out"
+    )
+
+
+def _selection(picks: Picks, terms: Terms, task: str, labelled: Array) -> Selection:
+    before, after = (as_local_bound(terms.plus(shift=one)) for one in (picks.before, picks.after))
+    arrays: tuple[Any, Any, Any] = picks.rows, picks.scores, picks.q
+    return Selection(*arrays, task, _design(labelled), before, after)
+
+
+def _design(labelled: Array) -> str:
+    return "adaptive" if is_traced(labelled) or labelled.any() else "chosen"
 
 
 def _rows(

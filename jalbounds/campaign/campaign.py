@@ -9,6 +9,7 @@ import numpy as np
 
 from jalbounds.campaign import rule, steps
 from jalbounds.campaign.answers import Answers, stated_classes
+from jalbounds.campaign.box.storage import BOX_CAMPAIGN, SavedRuns
 from jalbounds.campaign.costs import FEWEST_FOR_TRAINING
 from jalbounds.campaign.estimators import as_trainer
 from jalbounds.campaign.models import Fixed, Trainer
@@ -17,13 +18,21 @@ from jalbounds.campaign.report.status import Status, status_of
 from jalbounds.campaign.samples import set_aside
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import CampaignState
-from jalbounds.campaign.storage.archive import SavedModel, read_campaign, restored, write_campaign
+from jalbounds.campaign.storage.archive import (
+    CAMPAIGN,
+    SavedModel,
+    checked_campaign,
+    restored,
+    write_campaign,
+)
 from jalbounds.certify.draws import seed_or_fresh
 from jalbounds.certify.metrics import Goal
+from jalbounds.core.box import Box
 from jalbounds.core.checks import check_choice, check_count, check_delta, require, warn
 from jalbounds.core.tasks import CLASSIFICATION, TASKS
 from jalbounds.data.arrays import TableLike, count_rows, to_numpy
 from jalbounds.data.features.dates import row_dates
+from jalbounds.data.files.archive import read_archive
 from jalbounds.data.frames import columns_of, parsed, without_column
 from jalbounds.data.groups.search import groups_of
 from jalbounds.data.labels.classes import label_key
@@ -43,12 +52,15 @@ class Campaign:
     do, the chance that it ever states a false bound is at most `delta`.
 
     Args:
-        X: an array, a sparse matrix, a list of texts, or a frame of numbers, categories and text.
+        X: an array, a sparse matrix, a list of texts, or a frame of numbers, categories and text. Or a `Box`,
+            for a simulator: `ask` then gives points, and `tell` takes points, values and any gradients.
         y: the labels that you have, with NaN or None elsewhere.
         goal: the error to stay below; or the recall, precision or F1 score to reach. Until you set one,
             every label trains and nothing is audited.
         metric: `"error"` (the error rate, or in a regression the mean absolute error), `"balanced-error"`,
             or `"recall"`, `"precision"` or `"f1"` of the class `positive`.
+        tolerance: for quantities, the error that you accept. The goal is then the share of inputs that may be
+            off by more. On a box without one, the audit finds the tolerance that it can certify.
         classes: every class that can occur. Without it, a balanced error covers those that labels show.
         groups: rows that belong together, such as a patient's visits: an entry for each row, a column's name,
             or False for none. By default a repeated identifier, copies and near copies are found.
@@ -75,14 +87,18 @@ class Campaign:
     _loaded_certified: SavedModel | None = None
     """A certified model as it was loaded, which is saved again even if the wrong estimator was passed."""
 
+    def __new__(cls, X: Any = None, *arguments: Any, **options: Any) -> Any:
+        return super().__new__(_for_boxes() if isinstance(X, Box) else cls)
+
     def __init__(
         self,
-        X: TableLike,
+        X: TableLike | Box,
         y: TableLike | None = None,
         *,
         goal: float | None = None,
         metric: str = "error",
         positive: Any = None,
+        tolerance: float | None = None,
         classes: Sequence[Any] | None = None,
         groups: TableLike | str | bool | None = None,
         task: str | None = None,
@@ -99,7 +115,9 @@ class Campaign:
         listed = None if classes is None else stated_classes(classes)
         require(not listed or task in (None, CLASSIFICATION.name), f"classes do not go with {task}")
         positive = None if positive is None else label_key(positive)
-        wanted = Goal.of(metric, goal, positive, CLASSIFICATION.name if listed else task, max_loss)
+        wanted = Goal.of(
+            metric, goal, positive, CLASSIFICATION.name if listed else task, max_loss, tolerance
+        ).for_a_table()
         require(not listed or positive in (None, *listed), f"positive, {positive!r}, is none of the classes")
         rows, self._missing_label = count_rows(X), missing_label
         labels = as_targets(y, rows, wanted.task, missing_label, whole=CLASSIFICATION).labels
@@ -183,10 +201,21 @@ class Campaign:
 
     @goal.setter
     def goal(self, level: float | None) -> None:
+        self._change(self._with_goal(level, self.tolerance))
+
+    @property
+    def tolerance(self) -> float | None:
+        """Set it as you set `goal`. Another tolerance takes another audit."""
+        return self._now.state.goal.tolerance
+
+    @tolerance.setter
+    def tolerance(self, tolerance: float | None) -> None:
+        self._change(self._with_goal(self.goal, tolerance))
+
+    def _with_goal(self, level: float | None, tolerance: float | None) -> Snapshot:
         old = self._now.state.goal
-        self._change(
-            self._now.with_state(goal=Goal.of(old.metric_name, level, old.positive, old.task, old.max_loss))
-        )
+        goal = Goal.of(old.metric_name, level, old.positive, old.task, old.max_loss, tolerance)
+        return self._now.with_state(goal=goal.for_a_table())
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one file for `load`, with the features, the labels and the model; but not your estimator."""
@@ -205,7 +234,11 @@ class Campaign:
 
         What `unseen` stated holds only for the model that was saved; pass it again for another.
         """
-        saved, state, answers = read_campaign(path, X)
+        saved = read_archive(path, CAMPAIGN, BOX_CAMPAIGN)
+        if isinstance(saved, SavedRuns):
+            require(estimator is None, f"{path} is a campaign on a box, which takes no estimator")
+            return _for_boxes().restored(saved, path)
+        state, answers = checked_campaign(saved, path, X)
         require(estimator is not None or not saved.has_estimator, f"{path} had an estimator; pass it, and X")
         require(X is not None or estimator is None, f"X must be the campaign's own, with {len(saved.x)} rows")
         groups = (
@@ -230,6 +263,13 @@ class Campaign:
         if not self._has_advanced:
             self._now, self._has_advanced = rule.advance(self._now), True
         return self._now
+
+
+def _for_boxes() -> Any:
+    """It is a subclass, so it can be imported only later."""
+    from jalbounds.campaign.box.campaign import BoxCampaign
+
+    return BoxCampaign
 
 
 def _with_task(goal: Goal, labels: np.ndarray) -> Goal:

@@ -16,7 +16,6 @@ from jalbounds.data.labels.targets import as_targets
 
 _MOST_ROWS, _MOST_DOUBTED = 2048, 5
 _SHARPENING = 0.8
-_MEAN_OF_A_DEVIATION = (2 / np.pi) ** 0.5
 
 Fit = tuple[LearnedModel, LeftOut]
 
@@ -70,10 +69,12 @@ def _posterior_risk(now: Snapshot, model: Predictor, learned: Fit, scale: float)
     sample = some(rest, _MOST_ROWS, np.random.default_rng(0))
     each_known, each_other = len(now.training) / len(known), len(rest) / max(len(sample), 1)
     if not learner.classes:
-        total = each_known * left_out.errors.sum()
+        total = each_known * goal.metric.outcomes(left_out.errors, np.zeros(1))[0].sum()
         if len(sample):
             apart = model.predict(sample) - learner.named(x[sample])
-            total += each_other * _MEAN_OF_A_DEVIATION * np.hypot(learner.deviations(x[sample]), apart).sum()
+            total += (
+                each_other * goal.metric.expected_losses(np.hypot(learner.deviations(x[sample]), apart)).sum()
+            )
         return min(float(total) / len(now.pool) / scale, 1.0), 1.0
     own, predicted = goal.keys(learner.classes), goal.keys(model.predict(sample) if len(sample) else [])
     places = {key: place for place, key in enumerate(dict.fromkeys([*own, *predicted]))}

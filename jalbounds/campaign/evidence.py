@@ -73,10 +73,13 @@ class AuditEvidence:
     """The latter, if they are too few to certify. They must then all be labelled, and not contradict."""
     proved: float = math.inf
     """A bound that needs no further test."""
+    finds_tolerance: bool = False
+    """If so, it bets against one hypothesis, at its floor, and its capital may be above that hypothesis's."""
 
     def certifies(self, limit: float) -> bool:
         if limit >= self.proved:
             return True
+        limit = min(limit, self.floor) if self.finds_tolerance else limit
         if limit < self.floor or not all(test.certifies(limit, self.nats) for test in self.tests):
             return False
         if (few := self.too_few) is None or few.certifies(limit, self.nats):
@@ -95,7 +98,7 @@ class AuditEvidence:
     @property
     def refund(self) -> float:
         """The part of its share that goes back to the error budget if the audit ends now."""
-        return math.exp(min(self.earned(self.floor), 0.0)) if self.floor else 0.0
+        return math.exp(min(self.earned(self.floor), 0.0)) if self.floor and not self.finds_tolerance else 0.0
 
     @functools.cached_property
     def bound(self) -> float:
@@ -144,7 +147,9 @@ def read_audit(
         overall = test(np.arange(len(rows)) < sample.uniform)
         tests, too_few = ([overall, unlabelled], None) if audit.tests_unlabelled else ([overall], unlabelled)
     nats, proved = -math.log(audit.model_share * state.delta), _proved(state, audit, answers, counted)
-    return AuditEvidence(audit.floor, nats, count, tuple(tests), too_few, proved)
+    return AuditEvidence(
+        audit.floor, nats, count, tuple(tests), too_few, proved, audit.goal.metric.finds_tolerance
+    )
 
 
 def _proved(state: CampaignState, audit: AuditState, answers: Answers, counted: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jalbounds.api.learner.model import LearnedModel
-from jalbounds.campaign.costs import FEWEST_FOR_TRAINING
+from jalbounds.campaign.costs import FEWEST_FOR_TRAINING, LEARNING
 from jalbounds.core.checks import require
 from jalbounds.data.arrays import TableLike, count_rows
 from jalbounds.data.digests import digest
@@ -45,7 +45,13 @@ class Trainer:
 
     pretrained: bool = dataclasses.field(default=False, kw_only=True)
     """Whether the model, or a part of it, was fitted elsewhere."""
+    learning: float = dataclasses.field(default=LEARNING, kw_only=True)
+    """The risk is taken to fall as this power of the training labels, if the model `learns`."""
+    fewest: int = dataclasses.field(default=FEWEST_FOR_TRAINING, kw_only=True)
+    """The labels that train before the first audit."""
     is_users: ClassVar[bool] = False
+    places_points: ClassVar[bool] = False
+    """Whether it learns on a box, and so asks for new points in place of rows."""
     learns: ClassVar[bool] = True
     """Whether more labels improve the model."""
 

@@ -21,6 +21,11 @@ class Population:
     def __len__(self) -> int:
         return len(self.x)
 
+    @property
+    def room(self) -> int:
+        """How many new rows can still be made, to train on."""
+        return 0
+
     def features(self, rows: np.ndarray) -> np.ndarray:
         """Of distinct rows in their order. All of them are returned without a copy."""
         return self.x if len(rows) == len(self.x) else self.x[rows]

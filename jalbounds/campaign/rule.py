@@ -61,7 +61,7 @@ def _mismatch(now: Snapshot) -> str | None:
 def _before_an_audit(now: Snapshot) -> Step | None:
     """Begin one if that is the cheapest way to the goal, or the only one."""
     state, estimate = now.state, now.estimate
-    cannot_train = not len(now.pickable) and not now.open
+    cannot_train = not now.trainable and not now.open
     if not state.held:
         return None
     if now.model is None or not now.ahead:
@@ -74,7 +74,7 @@ def _before_an_audit(now: Snapshot) -> Step | None:
         # A model whose rows need no labels, as when it flags nothing, would run through the whole reserve.
         return None
     labels, training_first = now.cost_model.best(now.risk, costs.nats_needed(state.budget, state.delta))
-    is_ready = estimate.labels >= costs.FEWEST_FOR_TRAINING or not now.trainer.learns
+    is_ready = estimate.labels >= now.trainer.fewest or not now.trainer.learns
     if (is_ready and labels < math.inf and training_first == 0) or _has_new_predictions(now):
         return steps.begin_audit
     is_due = costs.is_probe_due(estimate.labels, state.past)

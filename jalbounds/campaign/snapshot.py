@@ -73,6 +73,11 @@ class Snapshot:
         asked = row_mask(self.state.asked, len(self.population))
         return np.flatnonzero(~self.answers.answered & ~self.withheld & ~asked)
 
+    @property
+    def trainable(self) -> int:
+        """How many more labels can be asked for, to train on."""
+        return len(self.pickable) + self.population.room
+
     @functools.cached_property
     def open(self) -> list[int]:
         """The rows that were asked for and have no answer."""
@@ -159,6 +164,9 @@ class Snapshot:
         audit, evidence = self.state.audit, self.evidence
         if not (audit and evidence and self.model and evidence.certifies(self.limit)) or self.lacks_a_class():
             return None
+        if self.trainer.places_points:
+            # A simulator that is constant to within the tolerance is a result too.
+            return Skill.SHOWN
         can_go_on = bool(self.ahead or self.open_in_audit)
         return skill_of(audit, self.answers, self.model, self.limit, can_go_on=can_go_on)
 
@@ -211,7 +219,8 @@ class Snapshot:
             return True
         then = np.array(audit.predictions[:_COMPARED_ROWS])
         now = audit.goal.keys(model.predict(np.array(audit.rows[: len(then)])))
-        differs = audit.goal.metric.task.loss(now.astype(then.dtype.kind), then) > 1e-3 * audit.estimate.scale
+        rounding = 1e-3 * (audit.goal.tolerance or audit.estimate.scale)
+        differs = audit.goal.metric.task.loss(now.astype(then.dtype.kind), then) > rounding
         # Other arithmetic may tip a row on the boundary.
         return bool(np.count_nonzero(differs) <= len(then) // 100)
 
@@ -270,9 +279,9 @@ class Snapshot:
             weight=weight,
             needed=estimate.needed * (1 - free),
             trained=estimate.labels,
-            trainable=len(self.pickable),
+            trainable=self.trainable,
             held=int(usable) + len(self.open_in_audit),
-            learning=costs.LEARNING * self.trainer.learns,
+            learning=self.trainer.learning * self.trainer.learns,
         )
 
     @property

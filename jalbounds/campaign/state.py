@@ -199,6 +199,7 @@ class CampaignState:
             goal.task,
             goal.max_loss,
             None if self.by_hand else goal.level,
+            *([goal.tolerance] if goal.tolerance else []),
         )
         return digest(training.tolist(), goal.keys(labels[training]).tolist(), stated, self.released)
 

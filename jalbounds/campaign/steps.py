@@ -8,6 +8,7 @@ import numpy as np
 from jalbounds.api.learner.picking import pick_rows
 from jalbounds.api.select import Selection, select
 from jalbounds.campaign import costs, estimates
+from jalbounds.campaign.box import surrogate
 from jalbounds.campaign.evidence import AuditEvidence, read_audit
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import FOR_OTHER_CLASSES, AuditState, PastAudit, model_key
@@ -62,6 +63,8 @@ def train(now: Snapshot) -> Snapshot:
     """Fit a model and estimate its risk, unless nothing has changed."""
     if now.state.estimate and now.state.estimate.basis == now.basis:
         return now
+    if now.trainer.places_points:
+        return surrogate.train(now)
     model, learned = estimates.fit(now)
     return now.replace(model=model).with_state(estimate=model and estimates.estimate_of(now, model, learned))
 
@@ -69,9 +72,11 @@ def train(now: Snapshot) -> Snapshot:
 def pick(now: Snapshot, size: int) -> tuple[Snapshot, list[int]]:
     """Ask for up to `size` rows to train on, the most useful first."""
     state, pool, model = now.state, now.pool, now.model
-    if not (size := min(size, len(now.pickable))):
+    if not (size := min(size, now.trainable)):
         return now, []
     seed = int(digest(state.seed, len(state.asked)), 16) % 2**31
+    if now.trainer.places_points:
+        return note_asked(*surrogate.place(now, size, seed))
     if model and not now.trainer.is_users:
         x, allowed = now.population.features(pool), np.isin(pool, now.pickable)
         places = pick_rows(model.model, x, now.answers.labelled[pool], allowed, size, seed)

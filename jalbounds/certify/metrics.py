@@ -25,11 +25,13 @@ class Metric:
 
     positive: str | None = None
     """The key of the class that it is about, if it `has_positive`."""
+    tolerance: float | None = None
+    """The error beyond which a quantity is missed, for the metric that counts misses."""
 
     name: ClassVar[str]
     """As users state it, and as files store it."""
     words: ClassVar[str]
-    """As sentences name it. It may hold `{positive}`."""
+    """As sentences name it. It may hold `{positive}` and `{tolerance}`."""
     task: ClassVar[Task] = CLASSIFICATION
     is_score: ClassVar[bool] = False
     """Whether it is one less the risk, so that more is better and its bound is a lower one."""
@@ -50,6 +52,20 @@ class Metric:
         losses = np.asarray(self.task.loss(predicted, truth), float)
         return losses, np.ones(losses.shape)
 
+    @property
+    def max_loss(self) -> float | None:
+        """None if only the user can know it."""
+        return self.task.max_loss
+
+    @property
+    def finds_tolerance(self) -> bool:
+        """Whether the audit's own errors set the tolerance."""
+        return False
+
+    def expected_losses(self, deviations: np.ndarray) -> np.ndarray:
+        """For quantities whose errors are normal, with these standard deviations."""
+        return (2 / np.pi) ** 0.5 * deviations
+
     def needs_label(self, predicted: np.ndarray) -> np.ndarray:
         """False where the prediction alone shows that the row's weight is 0."""
         return np.ones(predicted.shape, bool)
@@ -65,7 +81,7 @@ class Metric:
         return 50_000
 
     def __str__(self) -> str:
-        return self.words.format(positive=repr(self.positive))
+        return self.words.format(positive=repr(self.positive), tolerance=self.tolerance)
 
 
 class ErrorRate(Metric):
@@ -82,6 +98,27 @@ class ErrorRate(Metric):
 class MeanAbsoluteError(Metric):
     name, words, is_mean_loss = "error", REGRESSION.risk_name, True
     task, is_binary, instead = REGRESSION, False, "Set a lower goal."
+
+
+class MissRate(Metric):
+    """The share of quantities that are off by more than the tolerance. With none, only skips are misses."""
+
+    name, words = "misses", "share of errors above {tolerance:.12g}"
+    task, max_loss, instead = REGRESSION, 1.0, "Set a smaller tolerance."
+    most_set_aside = ErrorRate.most_set_aside
+
+    @property
+    def finds_tolerance(self) -> bool:
+        return self.tolerance is None
+
+    def outcomes(self, truth: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        errors, weights = super().outcomes(truth, predicted)
+        return 1.0 - (errors <= (self.tolerance or np.inf)), weights
+
+    def expected_losses(self, deviations: np.ndarray) -> np.ndarray:
+        from scipy.special import erfc
+
+        return erfc((self.tolerance or np.inf) / np.maximum(2**0.5 * deviations, 1e-300))
 
 
 class BalancedError(Metric):
@@ -136,7 +173,7 @@ class F1(ClassScore):
         return is_positive + is_flagged
 
 
-METRICS: list[type[Metric]] = [ErrorRate, MeanAbsoluteError, Recall, Precision, F1, BalancedError]
+METRICS: list[type[Metric]] = [ErrorRate, MeanAbsoluteError, Recall, Precision, F1, BalancedError, MissRate]
 """Metrics of different tasks may share a name. The first of them stands in until the task is known."""
 _ALIASES = {"mae": MeanAbsoluteError}
 
@@ -158,14 +195,28 @@ class Goal:
     task: str | None = None
     """None until a label shows it."""
     max_loss: Positive | None = None
+    tolerance: Positive | None = None
 
     @classmethod
     def of(
-        cls, metric: str, level: float | None, positive: str | None, task: str | None, max_loss: float | None
+        cls,
+        metric: str,
+        level: float | None,
+        positive: str | None,
+        task: str | None,
+        max_loss: float | None,
+        tolerance: float | None = None,
     ) -> "Goal":
         """Refuse a goal that says nothing, or whose parts do not go together."""
+        if tolerance is not None:
+            require(
+                metric in (MeanAbsoluteError.name, MissRate.name), f"a tolerance does not go with {metric}"
+            )
+            require(task in (None, REGRESSION.name), f"a tolerance is for quantities, and not for {task}")
+            require(max_loss is None, "with a tolerance the goal is a share of misses; leave max_loss out")
+            metric = MissRate.name
         kinds = metrics_named(metric)
-        for name, value in (("goal", level), ("max_loss", max_loss)):
+        for name, value in (("goal", level), ("max_loss", max_loss), ("tolerance", tolerance)):
             is_positive = isinstance(value, numbers.Real) and 0 < float(value) < math.inf
             require(value is None or is_positive, f"{name} must be a positive number, got {value!r}")
         kinds = [kind for kind in kinds if task is None or kind.task == as_task(task)]
@@ -173,17 +224,25 @@ class Goal:
         if len(kinds) > 1 and (max_loss or (level or 0) >= 1):
             kinds = [kind for kind in kinds if kind.task.max_loss is None]
         kind = kinds[0]
-        require(not (max_loss and kind.task.max_loss), "max_loss is for regression; leave it out")
+        largest = kind().max_loss
+        require(not (max_loss and largest), "max_loss is for regression; leave it out")
         if kind.has_positive:
             require(positive is not None, f"{metric} needs the class to find: pass positive= or --positive")
         else:
             require(positive is None, f"the metric {metric} has no positive class; leave that out")
-        if level and level >= (kind.task.max_loss or math.inf):
+        if level and level >= (largest or math.inf):
             raise ValueError(f"a goal of {level:g} is no rate below 1; for {level:g}% pass {level / 100:g}")
         if level and level >= (max_loss or math.inf):
             raise ValueError(f"every model meets a goal of {level:g}, given that max_loss")
         task = kind.task.name if len(kinds) == 1 else None
-        return cls(kind.name, level and float(level), positive, task, max_loss and float(max_loss))
+        return cls(
+            kind.name,
+            level and float(level),
+            positive,
+            task,
+            max_loss and float(max_loss),
+            tolerance and float(tolerance),
+        )
 
     def __post_init__(self) -> None:
         require(self._kind is not None, f"the metric {self.metric_name} does not go with {self.task}")
@@ -195,16 +254,21 @@ class Goal:
 
     @functools.cached_property
     def metric(self) -> Metric:
-        return self._kind(self.positive)
+        return self._kind(self.positive, self.tolerance)
 
     @property
     def largest_loss(self) -> float | None:
         """None if the task has none, and the user has stated none."""
-        return self.metric.task.max_loss or self.max_loss
+        return self.metric.max_loss or self.max_loss
 
     def keys(self, labels: Any) -> np.ndarray:
         """Labels or predictions as they are compared and stored, with None for no label."""
         return np.array(rule_for(self.task).keys(labels), object)
+
+    def for_a_table(self) -> "Goal":
+        """Only an audit of a box finds its own tolerance."""
+        require(not self.metric.finds_tolerance, "misses need a tolerance: pass tolerance= or --tolerance")
+        return self
 
     def is_like(self, other: "Goal") -> bool:
         """Whether the two differ at most in their level."""

@@ -236,6 +236,16 @@ HONEST_COLUMNS = _stated(
     "those few rows must all be labelled, and must not contradict the goal",
 )
 SEEN_TABLE = _assumed("your model never saw these rows; state that with unseen=True or --unseen")
+OF_THE_BOX = _stated(
+    "inputs are independent and uniform on the box, on each one's scale; one part of it may hold "
+    "all the misses",
+    "each audit point is drawn on its own, after the model is frozen",
+)
+TRUE_RUNS = _stated(
+    "each audit value is what one run gave at the point that was asked for, and no run was repeated for "
+    "a better one",
+    "a point cannot be skipped or moved, and a run that failed or was corrected is a miss",
+)
 NO_AUDIT = _unproved("no audit of this model has a label yet")
 NO_SHARE = _unproved("the audit's share of delta belongs to the campaign's own model")
 SEEN_RESERVE = _assumed("the rows set aside are as good as new, though a picker saw them first")

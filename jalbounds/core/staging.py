@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 import jax
+import numpy as np
 
 from jalbounds.core import runner
 from jalbounds.core.checks import in_trace, is_traced
@@ -44,7 +45,7 @@ def while_loop(goes_on: Callable[[T], Array], body: Callable[[T], T], state: T) 
     return state
 
 
-def cond(condition: Array, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
+def cond(condition: Array | np.bool_ | bool, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
     """`lax.cond` for a traced condition. Otherwise only the branch that is taken is compiled."""
     if is_traced(condition):
         return jax.lax.cond(condition, then, otherwise)

@@ -23,6 +23,8 @@ class Task(abc.ABC):
     """The tightest method of `audit_bound` that holds for `loss`."""
     follows_clusters: ClassVar[bool]
     """Whether rows of one cluster tend to share a label, so that unlabelled rows teach the learner."""
+    may_be_exact: ClassVar[bool] = False
+    """Whether labels can be a smooth function of the rows, which the learner should then interpolate."""
 
     @abc.abstractmethod
     def loss(self, predictions: Array, labels: Array) -> Array:
@@ -87,6 +89,7 @@ class Regression(Task):
     max_loss = None
     audit_method = "betting"
     follows_clusters = False
+    may_be_exact = True
 
     def loss(self, predictions: Array, labels: Array) -> Array:
         return namespace(predictions, labels).abs(predictions - labels)

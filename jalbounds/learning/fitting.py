@@ -13,13 +13,13 @@ from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.models.posterior import Covariance, Observed
 from jalbounds.core.numerics import BLOCK_ROWS, in_blocks_of_rows, map_blocks, matmul, top_rows
 from jalbounds.core.optimize.descent import settle
-from jalbounds.core.pytrees import Array, Params, pytree
+from jalbounds.core.pytrees import Array, Params
 from jalbounds.core.queries.kinds import NoQuery
 from jalbounds.core.staging import stage
 from jalbounds.core.tasks import Task
 from jalbounds.core.terms.terms import Terms
 from jalbounds.learning.effects import Effects, fit_effects, shown_effects
-from jalbounds.learning.machine import Machine
+from jalbounds.learning.machine import Fit, LabelledRows, Machine
 
 MOST_CENTRES, _MOST_FOR_KERNEL = 1024, 512
 _STEPS = 12
@@ -27,29 +27,6 @@ _STEPS = 12
 _OPTIMIZER = optax.chain(
     optax.zero_nans(), optax.adam(optax.linear_schedule(0.5, 0.0, _STEPS), b1=0.7, b2=0.9, eps_root=1e-10)
 )
-
-
-@pytree
-class LabelledRows:
-    """Labelled rows, padded to a static number with rows that are not `real`."""
-
-    x: Array
-    y: Array
-    """Quantities or numbered classes, as floats. Padding is finite."""
-    real: Array
-
-
-@pytree
-class Fit:
-    """A machine, and what the posterior says of each of its centres given the others."""
-
-    machine: Machine
-    terms: Terms
-    """The local bound's, but for the shift."""
-    rows: Array
-    """Each centre's position among the labels."""
-    scores: Array
-    variances: Array
 
 
 def fit(
@@ -84,7 +61,7 @@ def fit(
 @stage()
 def left_out(found: Fit, labels: LabelledRows) -> tuple[jax.Array, jax.Array]:
     """For each centre, what the others predict of its label, and how surprising that label is."""
-    likelihood, y, real = found.machine.likelihood, labels.y[found.rows], found.machine.real > 0
+    likelihood, y, real = found.machine.likelihood, labels.y[found.rows], labels.real[found.rows]
     return likelihood.predict(found.scores), likelihood.surprise(found.scores, found.variances, y, real)
 
 

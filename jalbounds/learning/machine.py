@@ -1,6 +1,8 @@
 """A fitted kernel machine."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,10 @@ from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.models.likelihoods import Likelihood
 from jalbounds.core.models.posterior import Covariance
 from jalbounds.core.numerics import map_blocks, matmul
-from jalbounds.core.pytrees import Array, Scalar, Tree, pytree
-from jalbounds.core.staging import stage
+from jalbounds.core.precision import in_float64, split
+from jalbounds.core.pytrees import Array, Scalar, T, Tree, pytree
+from jalbounds.core.staging import cond, stage
+from jalbounds.core.terms.terms import Terms
 from jalbounds.learning.effects import Effects
 
 
@@ -29,6 +33,10 @@ class Machine:
     weights: Array
     effects: Effects | None = None
 
+    def run(self, function: Callable[..., T], *arguments: Tree) -> T:
+        """`function` of this machine, as `Precise.run` gives it."""
+        return function(self, *arguments)
+
     @stage()
     def predict(self, x: Array) -> jax.Array:
         """Quantities, or numbered classes."""
@@ -41,9 +49,9 @@ class Machine:
         def on_block(rows: jax.Array) -> jax.Array:
             variance = jnp.ones(len(rows))
             if known is not None:
-                unseen = 0.0 if self.effects is None else self.effects.unseen_variance(rows)
-                own = known.variance(self.kernel.points(rows)) + self.kernel.noise
-                variance = own + unseen / self.likelihood.calibration**2
+                variance = known.variance(self.kernel.points(rows)) + self.kernel.noise
+                if self.effects is not None:
+                    variance += self.effects.unseen_variance(rows) / self.likelihood.calibration**2
             return self.likelihood.uncertainty(self.scores(rows), variance)
 
         return map_blocks(on_block, x)
@@ -85,3 +93,84 @@ class Machine:
         return dataclasses.replace(
             later, weights=jnp.where(jnp.isfinite(weights).all(), weights, later.weights)
         )
+
+
+@pytree
+class Precise:
+    """A machine that computes in float64. Its weights cancel to many digits, which float32 would lose.
+
+    `jit` rounds its arguments to float32, so each array is held as the sum of two.
+    """
+
+    high: Machine
+    low: Machine
+    rival: Machine | None = None
+    wins: Scalar = 1.0
+    """Traced labels cannot choose a pytree. So the float32 `rival` is kept, and is used where this is 0."""
+
+    @classmethod
+    def of(cls, machine: Machine) -> "Precise":
+        return cls(*split(machine))
+
+    def run(self, function: Callable[..., T], *arguments: Tree) -> T:
+        """`function` of the machine in use, and of these pytrees. It may close over no traced value."""
+
+        def precisely() -> T:
+            return in_float64(
+                lambda parts, *rest: function(_joined(*parts), *rest), (self.high, self.low), *arguments
+            )
+
+        rival = self.rival
+        return (
+            precisely()
+            if rival is None
+            else cond(self.wins != 0, precisely, lambda: function(rival, *arguments))
+        )
+
+    def towards(self, later: "Precise", share: Scalar) -> "Precise":
+        """As `Machine.towards`."""
+        return self.run(
+            lambda own, *parts: Precise.of(own.towards(_joined(*parts), share)), later.high, later.low
+        )
+
+    @property
+    def kernel(self) -> LearnerKernel:
+        return self.high.kernel
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.high.likelihood
+
+    @property
+    def weights(self) -> Array:
+        return self.high.weights if self.rival is None else self.rival.weights
+
+
+_Machine = TypeVar("_Machine", Machine, Precise)
+
+
+def _joined(high: Machine, low: Machine) -> Machine:
+    return jax.tree.map(jnp.add, high, low)
+
+
+@pytree
+class LabelledRows:
+    """Labelled rows, padded to a static number with rows that are not `real`."""
+
+    x: Array
+    y: Array
+    """Quantities or numbered classes, as floats. Padding is finite."""
+    real: Array
+
+
+@pytree
+class Fit(Generic[_Machine]):
+    """A machine, and what the posterior says of each of its centres given the others."""
+
+    machine: _Machine
+    terms: Terms
+    """The local bound's, but for the shift."""
+    rows: Array
+    """Each centre's position among the labels. The arrays are of `rival`, if the machine has one."""
+    scores: Array
+    variances: Array

@@ -81,8 +81,8 @@ class Mixture(LearnerKernel):
         return dict(zip(PARTS, self.centre * jnp.exp(self.params["weights"]), strict=True))
 
     @property
-    def jitter(self) -> jax.Array:
-        return self.least_noise * jnp.sum(self.centre * jnp.exp(self.params["weights"]))
+    def amplitude(self) -> jax.Array:
+        return jnp.sum(self.centre * jnp.exp(self.params["weights"]))
 
     @property
     def noise(self) -> jax.Array:

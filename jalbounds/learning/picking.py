@@ -1,5 +1,6 @@
 """The picker: the candidates' chances descend the local bound, and are rounded to a batch."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -15,7 +16,7 @@ from jalbounds.core.shifts.variance import CellShifts
 from jalbounds.core.staging import cond, stage, while_loop
 from jalbounds.core.terms.terms import Terms
 from jalbounds.learning.cold_start import covering, is_cold
-from jalbounds.learning.machine import Machine
+from jalbounds.learning.machine import Machine, Precise
 from jalbounds.learning.shortlist import FREE, Pool, Sizes, pool_points, shortlisted
 
 _STEPS, _OPTIMIZER = 16, optax.sgd(4.0)
@@ -70,7 +71,7 @@ def descend_and_round(shift: CellShifts, query: Chances) -> tuple[jax.Array, jax
 
 def pick(
     key: jax.Array,
-    machine: Machine,
+    machine: Machine | Precise,
     pool: Pool,
     count: Scalar,
     sizes: Sizes,
@@ -84,6 +85,12 @@ def pick(
     if in_trace() or is_traced(key, machine, pool, budget):
         # Given a constant pool, XLA would sort it while compiling, which is far slower.
         machine, pool, budget = jax.lax.optimization_barrier(jax.lax.stop_gradient((machine, pool, budget)))
+    return machine.run(functools.partial(_pick, sizes=sizes, search=search), key, pool, count, budget)
+
+
+def _pick(
+    machine: Machine, key: jax.Array, pool: Pool, count: Scalar, budget: Scalar, sizes: Sizes, search: Search
+) -> Picks:
     as_given = machine, pool
     machine, pool = cond(
         is_cold(machine, pool.labelled), lambda: covering(key, *as_given, count), lambda: as_given

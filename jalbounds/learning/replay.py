@@ -8,7 +8,10 @@ from jalbounds.core.numerics import support
 from jalbounds.core.pytrees import Array, pytree
 from jalbounds.core.staging import stage
 from jalbounds.core.tasks import Task
-from jalbounds.learning.fitting import LabelledRows, fit
+from jalbounds.learning.choice import better_fit
+from jalbounds.learning.fitting import fit
+from jalbounds.learning.interpolating import Interpolating
+from jalbounds.learning.machine import LabelledRows, Machine
 from jalbounds.learning.picking import pick
 from jalbounds.learning.shortlist import Pool, Sizes
 
@@ -27,6 +30,7 @@ class LearningCurve:
 def learning_curve(
     key: jax.Array,
     kernel: LearnerKernel,
+    interpolating: Interpolating | None,
     pool: tuple[Array, Array],
     test: tuple[Array, Array],
     labelled: Array,
@@ -41,8 +45,12 @@ def learning_curve(
 
     def round_(labelled: jax.Array, turn: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         rows, real = support(labelled, max_labels)
-        machine = fit(key, kernel, task, LabelledRows(x[rows], jnp.where(real, y[rows], 0), real)).machine
-        predictions = machine.predict(test_x)
+        labels = LabelledRows(x[rows], jnp.where(real, y[rows], 0), real)
+        found = fit(key, kernel, task, labels)
+        machine = (
+            better_fit(key, found, (kernel, interpolating), labels) if interpolating else found
+        ).machine
+        predictions = machine.run(Machine.predict, test_x)
         losses = jnp.where(jnp.isnan(predictions), jnp.nan, task.loss(predictions, test_y))
         offer = Pool.uniform(x, labelled, ~labelled)
         # The last turn only scores. With the condition, the learner is compiled once and not twice.

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 
 from jalbounds.core.checks import require
 from jalbounds.core.models.kernel import LearnerKernel
+from jalbounds.core.numerics import safe_sqrt
 from jalbounds.core.pytrees import Array, Scalar, pytree
 from jalbounds.learning.mixture import LEAST_NOISE
 
 KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
 """From `(n, d)` and `(m, d)` rows to their `(n, m)` matrix. If it is a pytree, its floats are parameters."""
 
-_NOISE, _WEIGHT_SPREAD = 0.05, 2.0
+_NOISE, _WEIGHT_SPREAD, _NUDGE = 0.05, 2.0, 2e-7
 
 
 @pytree
@@ -39,8 +40,13 @@ class UserKernel(LearnerKernel):
         return jax.tree.map(scaled, self.initial, self.params["kernel"])
 
     @property
-    def jitter(self) -> jax.Array:
-        return self.least_noise * jnp.exp(self.params["amplitude"])
+    def amplitude(self) -> jax.Array:
+        return jnp.exp(self.params["amplitude"])
+
+    @property
+    def spans(self) -> jax.Array:
+        # A single row has no spread to go by.
+        return jnp.where(self.variances.any(), safe_sqrt(12 * jnp.asarray(self.variances)), 1.0)
 
     @property
     def noise(self) -> jax.Array:
@@ -62,7 +68,12 @@ class UserKernel(LearnerKernel):
         return jax.lax.rsqrt(self._total_variance) * x
 
     def __call__(self, left: jax.Array, right: jax.Array) -> jax.Array:
-        return jnp.exp(self.params["amplitude"]) / self.mean_diagonal * self.function(left, right)
+        return self.amplitude / self.mean_diagonal * self.function(left, right)
+
+    def pair(self, left: jax.Array, right: jax.Array) -> jax.Array:
+        """Where rows coincide, the mean over two that nearly do: a distance has no derivative at 0."""
+        nudge = _NUDGE * jax.lax.stop_gradient(self.spans) * (left == right).all()
+        return self(left[None], jnp.stack([right - nudge, right + nudge])).mean()
 
     def diagonal(self, points: jax.Array) -> jax.Array:
         return jax.vmap(lambda row: self(row[None], row[None])[0, 0])(points)

@@ -12,7 +12,7 @@ from jalbounds.api.learner.model import LearnedModel
 from jalbounds.api.learner.picking import pad_rows
 from jalbounds.api.learner.threads import one_blas_thread
 from jalbounds.api.learner.units import Units
-from jalbounds.core.checks import as_array, is_traced, namespace, require
+from jalbounds.core.checks import is_traced
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.numerics import bucket, support
 from jalbounds.core.pytrees import Array, Params
@@ -24,13 +24,18 @@ from jalbounds.data.features.numbered import is_numbered
 from jalbounds.data.features.scaling import clip_outliers
 from jalbounds.data.labels.targets import Targets
 from jalbounds.data.large import MOST_SAMPLED_ROWS, Matrix
+from jalbounds.learning.choice import better_fit
 from jalbounds.learning.features import MOST_ANCHORS
-from jalbounds.learning.fitting import Fit, LabelledRows, fit, left_out
+from jalbounds.learning.fitting import fit, left_out
+from jalbounds.learning.interpolating import INTERPOLATING, Interpolating
+from jalbounds.learning.interpolation import MOST_OBSERVATIONS, conditioned
+from jalbounds.learning.machine import Fit, LabelledRows
 from jalbounds.learning.mixture import Mixture, mixture_for
 from jalbounds.learning.shortlist import FEWEST_SITES
+from jalbounds.learning.smooth import Smooth, padded_width
 from jalbounds.learning.user_kernel import KernelFunction, as_pytree, user_kernel_for
 
-_FEW_LEVELS = 32
+_FEW_LEVELS, _MOST_SMOOTH_COLUMNS = 32, 32
 _latest: dict[str, Mixture] = {}
 """The last pool's kernel, since a loop of rounds learns on the same pool again and again."""
 
@@ -56,6 +61,8 @@ class Learner:
     key: jax.Array
     units: Units
     kernel: LearnerKernel
+    interpolating: Interpolating | None = None
+    """The kernel that competes with it, if the labels could be a smooth function of the columns."""
 
     @classmethod
     @one_blas_thread()
@@ -69,14 +76,20 @@ class Learner:
             x if is_traced(x) else x[some(np.arange(len(x)), MOST_SAMPLED_ROWS, np.random.default_rng(0))]
         )
         if kernel is not None:
-            return cls(task, key, units, user_kernel_for(as_pytree(kernel, width), *_padded(units(sample))))
+            own = user_kernel_for(as_pytree(kernel, width), *_padded(units(sample)))
+            return cls(task, key, units, own, Interpolating.around(own) if task.may_be_exact else None)
         if not is_traced(x):
             padding = min(bucket(width), -(-width // 64) * 64) - width
             usable = np.pad(~is_numbered(sample), (0, padding))
             sample = clip_outliers(sample, each_column=each_column)
             units = Units.of(sample, each_column=each_column, padding=padding)
         rows, real = _padded(units(sample))
-        return cls(task, key, units, _mixture(key, rows, real, usable, np.array(each_column), task))
+        mixture = _mixture(key, rows, real, usable, np.array(each_column), task)
+        if not (task.may_be_exact and width <= _MOST_SMOOTH_COLUMNS and usable[:width].all()):
+            return cls(task, key, units, mixture)
+        return cls(
+            task, key, units, mixture, Interpolating.around(Smooth.for_rows(rows[:, : padded_width(width)]))
+        )
 
     @one_blas_thread()
     def fit(
@@ -95,16 +108,29 @@ class Learner:
         # Spare outputs cost little, and spare a compilation for each class that appears.
         count = len(targets.classes)
         task = self.task.with_classes(max(count, 1) if is_traced(targets.y) else bucket(count))
-        params = None if params is None else self.kernel.checked_params(params, x.shape[1])
-        found = fit(self.key, self.kernel, task, labels, params=params, categories=categories)
-        weights = as_array(found.machine.weights)
-        require(
-            namespace(weights).isfinite(weights).all(),
-            "the kernel cannot be factorised in this precision; enable float64 in JAX, and check that a "
-            "kernel of your own is finite and positive semi-definite",
-        )
+        found = self._fit(task, labels, categories, params, x.shape[1])
         parts = encoding or plain_encoding(x.shape[1]), self.units, label_units, found.machine
-        return LearnedModel(self.task.name, targets.classes, *parts), found, labels
+        model = LearnedModel(self.task.name, targets.classes, *parts)
+        model.check_finite()
+        return model, found, labels
+
+    def _fit(
+        self, task: Task, labels: LabelledRows, categories: Array | None, params: Params, width: int
+    ) -> Fit:
+        """Given `params`, only the kernels that they are for."""
+        rival, kept = self.interpolating if len(labels.real) <= MOST_OBSERVATIONS else None, None
+        if rival and isinstance(params, dict) and INTERPOLATING in params:
+            params = dict(params)
+            kept = rival.checked_params(params.pop(INTERPOLATING), width)
+            if not params:
+                return conditioned(rival.with_params(kept), labels, None)
+        params = None if params is None else self.kernel.checked_params(params, width)
+        found = fit(self.key, self.kernel, task, labels, params=params, categories=categories)
+        return (
+            better_fit(self.key, found, (self.kernel, rival), labels, kept)
+            if rival and (kept or params is None)
+            else found
+        )
 
     def labelled_rows(
         self, x: Any, targets: Targets, label_units: Units, max_labels: int | None
@@ -129,7 +155,7 @@ def fit_model(encoding: Encoding, x: Matrix, targets: Targets, seed: int) -> tup
     learner = Learner.of(x, targets.task, seed, each_column=encoding.each_column)
     model, found, labels = learner.fit(x, targets, encoding)
     parts = jax.device_get((found.rows, *left_out(found, labels)))
-    rows, predictions, doubts = (part[np.asarray(found.machine.real) > 0] for part in parts)
+    rows, predictions, doubts = (part[labels.real[parts[0]]] for part in parts)
     predictions = predictions.astype(int) if model.classes else model.label_units.undo(predictions)
     errors = learner.task.loss(predictions, targets.y[targets.labelled][rows])
     return model, LeftOut(rows, np.asarray(predictions), np.asarray(errors), doubts)

@@ -8,6 +8,7 @@ from jalbounds.api.learner.model import LearnedModel
 from jalbounds.data.features.codes import Code
 from jalbounds.data.features.usual import Usual
 from jalbounds.data.files.archive import Fields
+from jalbounds.learning.machine import Machine
 from jalbounds.learning.mixture import Mixture
 
 _ROUNDING, _LEAST_NOVEL = 1e-5, 0.1
@@ -78,6 +79,7 @@ def _floats(fields: Fields) -> Fields:
 def with_usuals(model: LearnedModel) -> LearnedModel:
     """Summarise the table's columns from the graph's rows or, in a regression, from the centres."""
     encoding, machine, width = model.encoding, model.machine, len(model.units.scale)
+    assert isinstance(machine, Machine)
     assert isinstance(machine.kernel, Mixture) and machine.kernel.features is not None
     features = machine.kernel.features
     # Centres were picked, and may be few. The knots are quantiles of the whole table.
@@ -111,3 +113,8 @@ def _usual(code: Code, x: np.ndarray) -> Usual:
     known = sorted((name for name in shares if name is not None), key=lambda name: -shares[name])
     novel = max(rest / max(1 - shares.get(None, 0.0), 1e-9), _LEAST_NOVEL) if rest > _ROUNDING else 0.0
     return Usual(len(x), shares.get(None, rest), known=tuple(known), common=len(known), novel=novel)
+
+
+def model_to_version_4(model: Fields) -> None:
+    """A label was one number, and there were no boxes."""
+    model |= {"outputs": [], "box": None}

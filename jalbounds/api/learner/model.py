@@ -1,6 +1,8 @@
 """The model that a user takes away."""
 
+import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -11,16 +13,19 @@ import numpy as np
 
 from jalbounds.api.learner.threads import one_blas_thread
 from jalbounds.api.learner.units import Units
-from jalbounds.core.checks import in_trace, is_traced, require
+from jalbounds.core.box import Box
+from jalbounds.core.checks import as_array, in_trace, is_traced, namespace, require
 from jalbounds.core.models.likelihoods import ClassLikelihood
 from jalbounds.core.numerics import BLOCK_ROWS, as_float, matmul
+from jalbounds.core.precision import float64
 from jalbounds.core.pytrees import Array, Params
 from jalbounds.core.staging import stage
 from jalbounds.data.arrays import TableLike
 from jalbounds.data.features.encoding import Encoding
 from jalbounds.data.labels.classes import exact_array
 from jalbounds.data.large import Matrix, in_blocks
-from jalbounds.learning.machine import Machine
+from jalbounds.learning.interpolating import INTERPOLATING, Interpolating
+from jalbounds.learning.machine import Machine, Precise
 from jalbounds.learning.user_kernel import KernelFunction, UserKernel
 
 _STATIC = {"static": True}
@@ -42,9 +47,13 @@ class LearnedModel:
     encoding: Encoding = dataclasses.field(metadata=_STATIC)
     units: Units
     label_units: Units
-    machine: Machine
+    machine: Machine | Precise
     limits: Array = dataclasses.field(default_factory=lambda: np.array([-np.inf, np.inf]))
     """Predicted quantities are clipped to these."""
+    outputs: tuple[int, ...] = dataclasses.field(default=(), metadata=_STATIC)
+    """The shape of a label that is a vector or a field."""
+    box: Box | None = None
+    """If there is one, the kernel takes the coordinates in its unit cube."""
 
     def predict(self, X: TableLike, *, allow_mismatch: bool = False) -> np.ndarray:
         """A class or a quantity for each row, as the labels gave them."""
@@ -60,21 +69,47 @@ class LearnedModel:
         require(not self.classes, "classes have no standard deviation; predict_proba gives their uncertainty")
         return self.deviations(self.features(X, allow_mismatch))
 
+    def predict_gradient(self, X: TableLike, *, allow_mismatch: bool = False) -> np.ndarray:
+        """The derivatives of `predict`: its shape, and then one entry for each column."""
+        require(not self.classes, "classes have no gradient; differentiate predict_proba with jax.grad")
+        require(
+            self.encoding.fills is not None,
+            "a gradient needs columns that are all numbers, with none left out",
+        )
+        x = self.features(X, allow_mismatch)[:]
+        found = self._on_rows(_gradients, x)[:, :, : x.shape[1]] * self.label_units.scale[None, :, None]
+        stretch = self.units.scale[None, :] if self.box is None else self.box.stretch(x)
+        found = found / (stretch + (stretch == 0))[:, None, :]
+        return found.reshape(len(x), *self.outputs, x.shape[1])
+
     @property
     def importances(self) -> dict[str, float]:
         """Each used column's share in the model, by name or position, the largest first."""
-        return self.encoding.by_column(np.asarray(self.machine.importances(), float)[: len(self.units.scale)])
+        return self.encoding.by_column(
+            np.asarray(self.machine.run(Machine.importances), float)[: len(self.units.scale)]
+        )
 
     @property
     def params(self) -> Params:
         """The kernel's parameters `θ`, as `learn` takes them."""
-        return self.machine.kernel.params_for(len(self.units.scale))
+        machine, width = self.machine, len(self.units.scale)
+        if isinstance(machine, Machine):
+            return machine.kernel.params_for(width)
+        rivals = machine.rival.kernel.params_for(width) if machine.rival else {}
+        return rivals | {INTERPOLATING: machine.kernel.params_for(width)}
 
     @property
     def kernel(self) -> KernelFunction | None:
         """Your own kernel with its learned parameters, or None for the default kernel."""
         kernel = self.machine.kernel
-        return kernel.function if isinstance(kernel, UserKernel) else None
+        is_users = isinstance(getattr(kernel, "inner", kernel), UserKernel)
+        return self.machine.run(_users_function) if is_users else None
+
+    @property
+    def noise(self) -> np.ndarray:
+        """The standard deviation of a quantity's noise, as it was learned: all but 0 for exact labels."""
+        require(not self.classes, "classes have no standard deviation; predict_proba gives their uncertainty")
+        return self._in_label_units(self.machine.run(_noise))[0]
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one file for `load`. It holds some of the rows, so guard it as you guard them."""
@@ -96,7 +131,8 @@ class LearnedModel:
         """`predict`, for features."""
         found = self._on_rows(Machine.predict, x)
         if not self.classes:
-            return self.label_units.undo(found).clip(self.limits[0], self.limits[1])
+            quantities = self.label_units.undo(found).clip(self.limits[0], self.limits[1])
+            return quantities.reshape(len(x), *self.outputs)
         names = exact_array(list(self.classes))
         if not is_traced(found) and not np.isnan(found).any():
             return names[found.astype(int)]
@@ -106,12 +142,29 @@ class LearnedModel:
 
     def probabilities(self, x: Matrix) -> Any:
         """`predict_proba`, for features."""
-        found = self._on_rows(_probabilities, x, len(self.classes))
+        found = self._on_rows(lambda machine, rows: _probabilities(machine, rows, len(self.classes)), x)
         return found / found.sum(axis=1, keepdims=True)
 
     def deviations(self, x: Matrix) -> Any:
         """`predict_std`, for features."""
-        return self._on_rows(Machine.uncertainty, x, self.machine.covariance()) * self.label_units.scale[0]
+        return self._in_label_units(self._on_rows(Machine.uncertainty, x, with_covariance=True))
+
+    def _in_label_units(self, sizes: Array) -> Any:
+        sizes = sizes if is_traced(sizes) else np.asarray(sizes, float)
+        scale = self.label_units.scale[None, :]
+        return (sizes.reshape(len(sizes), scale.size) * scale).reshape(len(sizes), *self.outputs)
+
+    def in_kernel_units(self, x: Any) -> Array:
+        """Features as the machine takes them."""
+        return self.units(x if self.box is None else self.box.to_cube(x))
+
+    def check_finite(self) -> None:
+        weights = as_array(self.machine.weights)
+        require(
+            namespace(weights).isfinite(weights).all(),
+            "the kernel cannot be factorised in this precision; enable float64 in JAX, and check that a "
+            "kernel of your own is finite and positive semi-definite, and smooth if there are gradients",
+        )
 
     @property
     def weights(self) -> np.ndarray:
@@ -123,18 +176,33 @@ class LearnedModel:
         return dataclasses.replace(self, limits=np.array([lowest, highest]))
 
     @one_blas_thread()
-    def _on_rows(self, function: Callable[..., jax.Array], x: Any, *more: Any) -> Any:
+    def _on_rows(self, function: Callable[..., jax.Array], x: Any, *, with_covariance: bool = False) -> Any:
         """Concrete rows go in blocks of one size, which compile once and always round alike."""
+
+        def more(machine: Machine) -> tuple:
+            return (machine.covariance(),) if with_covariance else ()
+
+        def in_blocks_on_the_host(machine: Machine) -> list[jax.Array]:
+            machine, known, started = jax.device_put(machine), more(machine), []
+            for rows in map(self.in_kernel_units, in_blocks(x)):
+                for block in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
+                    started.append(function(machine, np.resize(block, (BLOCK_ROWS, rows.shape[1])), *known))
+            return started
+
         if in_trace() or is_traced(self, x):
-            return function(self.machine, self.units(x[:]), *more)
-        machine, started = jax.device_put(self.machine), []
-        for rows in map(self.units, in_blocks(x)):
-            for block in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
-                started.append(function(machine, np.resize(block, (BLOCK_ROWS, rows.shape[1])), *more))
-        return np.concatenate(started, dtype=float)[: len(x)]
+            rows = self.in_kernel_units(x[:])
+            return self.machine.run(lambda machine, rows: function(machine, rows, *more(machine)), rows)
+        # Results stay in float64 if the machine computes in it.
+        with (
+            float64()
+            if isinstance(self.machine, Precise) and not self.machine.rival
+            else contextlib.nullcontext()
+        ):
+            return np.concatenate(self.machine.run(in_blocks_on_the_host), dtype=float)[: len(x)]
 
     def __repr__(self) -> str:
         kind = f"{len(self.classes)} classes" if self.classes else "a quantity"
+        kind = f"{math.prod(self.outputs)} quantities" if self.outputs else kind
         return f"<LearnedModel of {kind}, from {self.encoding.width} columns>"
 
 
@@ -145,3 +213,28 @@ def _probabilities(machine: Machine, x: Array, n_classes: int) -> jax.Array:
     return matmul(
         machine.uncertainty(x, None), jax.nn.one_hot(machine.likelihood.classes.astype(int), n_classes)
     )
+
+
+@stage()
+def _gradients(machine: Machine, x: Array) -> jax.Array:
+    """`(rows, outputs, columns)`. A prediction depends on its own row alone, so all rows can move at once."""
+
+    def along(direction: jax.Array) -> jax.Array:
+        change = jax.jvp(machine.predict, (as_float(x),), (jnp.broadcast_to(direction, x.shape),))[1]
+        return change.reshape(len(x), -1)
+
+    return jnp.moveaxis(jax.lax.map(along, jnp.eye(x.shape[1])), 0, 2)
+
+
+@stage()
+def _noise(machine: Machine) -> jax.Array:
+    """For a label in the middle of the others."""
+    likelihood = dataclasses.replace(
+        machine.likelihood, calibration=jnp.ones_like(machine.likelihood.calibration)
+    )
+    return likelihood.uncertainty(0 * machine.weights[:1], jnp.full(1, machine.kernel.noise))
+
+
+def _users_function(machine: Machine) -> KernelFunction:
+    kernel: Any = machine.kernel.learned if isinstance(machine.kernel, Interpolating) else machine.kernel
+    return kernel.function

@@ -44,7 +44,7 @@ def fill_batch(
     labels = min(max_labels or count, count) if is_traced(pool.labelled) else int(pool.labelled.sum())
     sizes = Sizes.of(size, count, labels, priced=is_traced(budget) or math.isfinite(budget))
     if in_trace() or is_traced(key, machine, pool, budget):
-        whole = dataclasses.replace(pool, x=model.units(pool.x[:]))
+        whole = dataclasses.replace(pool, x=model.in_kernel_units(pool.x[:]))
         picks = pick(key, machine, whole, size, sizes, budget, search)
         return dataclasses.replace(picks, rows=picks.rows[:size], scores=picks.scores[:size])
 
@@ -71,7 +71,9 @@ def _gathered(model: LearnedModel, pool: Pool, rows: np.ndarray) -> Pool:
     padded = pad_rows(rows)
     real, doubt = np.arange(len(padded)) < len(rows), None if pool.doubt is None else pool.doubt[padded]
     # A block at a time, since units are worked out in float64.
-    x = np.concatenate([model.units(pool.x[block]) for block in np.split(padded, len(padded) // SMALL_POOL)])
+    x = np.concatenate(
+        [model.in_kernel_units(pool.x[block]) for block in np.split(padded, len(padded) // SMALL_POOL)]
+    )
     masked = pool.p[padded] * real, pool.labelled[padded] & real, pool.allowed[padded] & real
     return Pool(x, *masked, pool.prices[padded], pool.importance[padded], doubt)
 

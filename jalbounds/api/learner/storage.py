@@ -3,11 +3,14 @@
 import dataclasses
 import os
 
-from jalbounds.api.learner.migrations import model_to_version_3, with_usuals
+from jalbounds.api.learner.migrations import model_to_version_3, model_to_version_4, with_usuals
 from jalbounds.api.learner.model import LearnedModel
 from jalbounds.api.learner.units import Units
+from jalbounds.core.box import Box
 from jalbounds.core.checks import require
+from jalbounds.core.models.gradients import WithGradients
 from jalbounds.core.models.likelihoods import ClassLikelihood, QuantityLikelihood
+from jalbounds.core.models.values import ValuesLikelihood
 from jalbounds.data.features.schema import ENCODING
 from jalbounds.data.files.archive import (
     MODEL_NAME,
@@ -20,8 +23,10 @@ from jalbounds.data.files.archive import (
 from jalbounds.learning.effects import Effects
 from jalbounds.learning.features import FeatureMap, Points, Warp
 from jalbounds.learning.graph import Graph
-from jalbounds.learning.machine import Machine
+from jalbounds.learning.interpolating import Interpolating
+from jalbounds.learning.machine import Machine, Precise
 from jalbounds.learning.mixture import Mixture
+from jalbounds.learning.smooth import Smooth
 
 MODEL_SCHEMAS = (
     Schema(
@@ -34,8 +39,10 @@ MODEL_SCHEMAS = (
             "label_units": "label_units",
             "machine": "machine",
             "limits": "limits",
+            "outputs": "outputs",
+            "box": "box",
         },
-        migrations=((3, model_to_version_3),),
+        migrations=((3, model_to_version_3), (4, model_to_version_4)),
         repairs=((3, with_usuals),),
     ),
     Schema(Units, {"scale": "scale", "centre": "centre", "padding": "padding"}),
@@ -90,6 +97,12 @@ MODEL_SCHEMAS = (
     Schema(
         Effects, {"columns": "columns", "levels": "levels", "offsets": "offsets", "variances": "variances"}
     ),
+    Schema(Precise, {"high": "high", "low": "low"}),
+    Schema(Interpolating, {"params": "params", "least_noise": "least_noise", "inner": "inner"}),
+    Schema(Smooth, {"params": "params", "least_noise": "least_noise", "lower": "lower", "span": "span"}),
+    Schema(WithGradients, {"points": "points", "sloped": "sloped", "spans": "spans"}),
+    Schema(ValuesLikelihood, {key: key for key in ("calibration", "low", "span", "bend", "centre", "unit")}),
+    Schema(Box, {key: key for key in ("lower", "upper", "names", "log", "whole")}),
     *ENCODING,
 )
 MODEL = Format(MODEL_NAME, MODEL_VERSION, MODEL_SCHEMAS)
@@ -101,7 +114,10 @@ def save(model: LearnedModel, path: str | os.PathLike) -> None:
         "a model file holds no code, so it cannot hold your own kernel; store the model as you do any pytree",
     )
     require(model.weights.ndim == 2, "these are several models, as vmap gives them; save one at a time")
-    write_archive(path, model, MODEL)
+    machine = model.machine
+    if isinstance(machine, Precise) and machine.rival:
+        machine = Precise(machine.high, machine.low) if machine.wins else machine.rival
+    write_archive(path, dataclasses.replace(model, machine=machine), MODEL)
 
 
 def load(path: str | os.PathLike, *, encoder: str | os.PathLike | None = None) -> LearnedModel:

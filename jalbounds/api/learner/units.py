@@ -19,9 +19,9 @@ class Units:
     padding: int = static(default=0)
 
     @classmethod
-    def of(cls, x: np.ndarray, *, each_column: bool = True, padding: int = 0) -> "Units":
+    def of(cls, x: Array, *, each_column: bool = True, padding: int = 0) -> "Units":
         """The scale is a power of two and the centre is one of the values, so whole numbers stay exact."""
-        x = x.astype(float)
+        x = np.asarray(x, float)
         centre = np.quantile(x, 0.5, axis=0, method="lower")
         # Halves cannot overflow.
         reach = np.maximum(x.max(axis=0) / 2 - centre / 2, centre / 2 - x.min(axis=0) / 2)
@@ -45,5 +45,8 @@ class Units:
     def undo(self, moved: Array) -> Array:
         """For the values of a single column, or for rows without their padding."""
         if is_traced(self, moved):
-            return (moved + self.centre[0]) * self.scale[0]
+            centre, scale = (
+                part[0] if moved.ndim == 1 else part[None, :] for part in (self.centre, self.scale)
+            )
+            return (moved + centre) * scale
         return (np.asarray(moved, float) + np.asarray(self.centre, float)) * np.asarray(self.scale, float)

@@ -236,7 +236,7 @@ def _trend(now: Snapshot) -> str | None:
         return None
     truth = goal.keys(labels[rows])
     losses, _ = goal.metric.outcomes(truth, goal.keys(now.model.predict(rows)))
-    classes = truth if goal.metric.is_binary else None
+    classes = truth if now.estimate.classes else None
     return rising_error(rows, losses, np.isin(rows, audited), classes, now.population.dates)
 
 

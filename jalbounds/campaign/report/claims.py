@@ -70,7 +70,7 @@ def premises_of(now: Snapshot) -> list[Premise]:
         found += _of_reuse(now, audit, audit.reuse)
     if metric.is_by_class and state.classes:
         found.append(premises.NO_OTHER_CLASS(f"{len(state.classes)}, as you have stated"))
-    if metric.task.max_loss is None:
+    if metric.max_loss is None:
         found.append(_of_the_range(now, now.estimate.scale))
     return found
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 from jalbounds.campaign import costs
 from jalbounds.campaign.report.advice import advice_on
@@ -10,8 +11,9 @@ from jalbounds.campaign.report.claims import premises_of, subject_of
 from jalbounds.campaign.skill import constant_on_audit
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.certify import premises
-from jalbounds.certify.certificate import Certificate
+from jalbounds.certify.certificate import Certificate, Subject
 from jalbounds.certify.sentences import at_least, at_most, confidence_level, listed, plain_fields
+from jalbounds.core.tasks import CLASSIFICATION
 from jalbounds.core.terms.terms import Terms
 
 _AFFORDABLE_AUDIT, _FEWEST_FOR_A_CONSTANT = 300, 30
@@ -50,33 +52,50 @@ class Status:
     doubted: tuple[int, ...]
     """The rows whose training labels the other labels contradict most."""
     advice: str
+    tolerance: float | None = None
+    """The error beyond which a quantity counts as missed: yours, or the one that was certified for a box."""
     is_score: bool = dataclasses.field(default=False, repr=False)
     in_full: bool = dataclasses.field(default=False, repr=False)
     """Whether `str()` gives even a vacuous bound, and the assumptions before the end."""
+    _COUNTS: ClassVar[str] = (
+        "{training} of {rows} rows are labelled for training and {audit} for the audit; {open} are open "
+        "and {skipped} skipped."
+    )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""
         return plain_fields(self)
 
     def __str__(self) -> str:
-        lines = [
-            "{training} of {rows} rows are labelled for training and {audit} for the audit; {open} are open "
-            "and {skipped} skipped.".format_map(self.counts)
-        ]
+        lines = [self._COUNTS.format_map(self.counts)]
         estimate = "" if self.estimate is None else f"{self.estimate:.3g}"
         if self.in_full or not self.vacuous:
             chance = f"With probability {confidence_level(self.delta)} over the whole campaign,"
             opening = "The formula suggests that" if self.guarantee == "indicative" else chance
             side = f"at least {at_least(self.bound)}" if self.is_score else f"at most {at_most(self.bound)}"
             word = self.guarantee + ", vacuous" * self.vacuous
-            lines.append(f"{opening} {self.subject} is {side} ({word}). Its estimate is {estimate}.")
+            lines.append(
+                f"{opening} {self.subject} is {side} ({word})."
+                + f" Its estimate is {estimate}." * bool(estimate)
+            )
             lines += listed("It assumes:", self.assumptions) if self.ended or self.in_full else []
         elif estimate:
             lines.append(f"There is no useful bound yet. As an estimate, {self.subject} is {estimate}.")
         return "\n".join([*lines, self.advice])
 
 
-def status_of(campaign: Snapshot) -> Status:
+class Wording(NamedTuple):
+    """What is said of a kind of population."""
+
+    subject: Callable[[Snapshot], Subject]
+    premises: Callable[[Snapshot], list[premises.Premise]]
+    advice: Callable[[Snapshot, Status], str]
+
+
+_OF_A_TABLE = Wording(subject_of, premises_of, advice_on)
+
+
+def status_of(campaign: Snapshot, wording: Wording = _OF_A_TABLE) -> Status:
     """Call it on a snapshot that has advanced."""
     now = campaign.shown
     state, evidence, skill = now.state, now.evidence, now.skill
@@ -84,8 +103,8 @@ def status_of(campaign: Snapshot) -> Status:
     audited = evidence is not None and evidence.labels > 0 and not now.lacks_a_class()
     risk = evidence.bound if evidence and audited else 1.0
     risk = min(risk, now.limit) if skill else risk
-    assumed = premises_of(now) if audited else [premises.NO_AUDIT]
-    words = Certificate(Terms(risk, 0.0, 0.0, 0.0), tuple(assumed), {}, 1.0, subject_of(now)).in_words()
+    assumed = wording.premises(now) if audited else [premises.NO_AUDIT]
+    words = Certificate(Terms(risk, 0.0, 0.0, 0.0), tuple(assumed), {}, 1.0, wording.subject(now)).in_words()
     estimate = evidence.estimate if evidence and not math.isnan(evidence.estimate) else now.risk
     if state.by_hand and not (evidence and now.has_audit_labels):
         estimate = now.estimate.risk
@@ -110,11 +129,12 @@ def status_of(campaign: Snapshot) -> Status:
         ended=ended,
         doubted=tuple(now.estimate.doubted),
         advice="",
+        tolerance=goal.tolerance,
         is_score=goal.metric.is_score,
         in_full=state.by_hand and audited and now.has_audit_labels,
         **words,
     )
-    return dataclasses.replace(status, advice=advice_on(now, status))
+    return dataclasses.replace(status, advice=wording.advice(now, status))
 
 
 def _counts(now: Snapshot) -> dict[str, int]:
@@ -131,7 +151,7 @@ def _counts(now: Snapshot) -> dict[str, int]:
 def _has_rows_left(now: Snapshot) -> bool:
     state = now.state
     if now.ahead or state.audit is None:
-        return bool(now.ahead) or len(now.pickable) > 0
+        return bool(now.ahead) or now.trainable > 0
     # An audit that ends hands its rows over to training.
     may_end = state.by_hand or not (now.evidence and state.audit.goal == state.goal)
     return may_end and not now.answers.answered.all()
@@ -143,7 +163,9 @@ def _risk_of_a_constant(now: Snapshot) -> float:
     constant = constant_on_audit(audit, now.answers) if audit and now.evidence else None
     if constant and len(constant.gains) >= _FEWEST_FOR_A_CONSTANT:
         return min(constant.error / now.estimate.scale, 1.0)
-    return 1.0 if metric.is_score or not metric.is_binary else 1 - 1 / max(len(now.estimate.classes), 2)
+    return (
+        1.0 if metric.is_score or metric.task != CLASSIFICATION else 1 - 1 / max(len(now.estimate.classes), 2)
+    )
 
 
 def _more_labels(now: Snapshot) -> int | None:
@@ -156,7 +178,7 @@ def _more_labels(now: Snapshot) -> int | None:
         labels = float(plan.audit_labels(risk, evidence.nats - evidence.earned(now.limit)))
     if evidence and evidence.too_few and evidence.waits_for_unlabelled(now.limit):
         labels = evidence.too_few.rows - len(evidence.too_few.losses)
-    if not evidence and plan.learning and (lacking := costs.FEWEST_FOR_TRAINING - plan.trained) > 0:
+    if not evidence and now.trainer.learns and (lacking := now.trainer.fewest - plan.trained) > 0:
         first, risk = min(int(lacking), plan.trainable), min(risk, costs.ASSUMED_RISK * plan.limit)
         plan = dataclasses.replace(plan, trained=plan.trained + first)
     nats = costs.nats_needed(state.budget, state.delta)

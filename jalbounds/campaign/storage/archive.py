@@ -17,7 +17,7 @@ from jalbounds.campaign.storage.schema import from_stored, stored_keys, to_store
 from jalbounds.core.checks import require
 from jalbounds.data.arrays import TableLike, count_rows
 from jalbounds.data.features.encoding import Encoding
-from jalbounds.data.files.archive import Format, Schema, read_archive, write_archive
+from jalbounds.data.files.archive import Format, Schema, write_archive
 from jalbounds.data.groups.partition import Groups
 from jalbounds.data.labels.missing import Mark
 from jalbounds.data.labels.rules import rule_for
@@ -105,11 +105,10 @@ def _saved(model: Predictor, count: int) -> SavedModel:
     return SavedModel(None, model.identity, json.dumps(model.fitted_to), json.dumps(predicted))
 
 
-def read_campaign(
-    path: str | os.PathLike, X: TableLike | None
-) -> tuple[SavedCampaign, CampaignState, Answers]:
+def checked_campaign(
+    saved: SavedCampaign, path: str | os.PathLike, X: TableLike | None
+) -> tuple[CampaignState, Answers]:
     """Any `X` must hold the campaign's rows in their order, since labels go by position."""
-    saved = read_archive(path, CAMPAIGN)
     if X is not None:
         require(count_rows(X) == len(saved.x), f"X must be the campaign's own, with {len(saved.x)} rows")
         slack = 1e-3 * saved.x.std(axis=0, keepdims=True)
@@ -124,7 +123,7 @@ def read_campaign(
         state = from_stored(CampaignState, json.loads(saved.state))
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from None
-    return saved, state, Answers(np.array(json.loads(saved.labels), object), saved.skipped)
+    return state, Answers(np.array(json.loads(saved.labels), object), saved.skipped)
 
 
 def restored(saved: SavedModel | None, x: np.ndarray, trainer: Trainer) -> Predictor | None:

@@ -74,6 +74,7 @@ class Record:
     """None until `next` has been run."""
     positive: str | None = None
     max_loss: Positive | None = None
+    tolerance: Positive | None = None
     classes: list[str] | None = None
     distance: Literal["euclidean", "cosine"] = "euclidean"
     missing: list[str] | None = None

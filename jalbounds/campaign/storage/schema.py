@@ -26,13 +26,13 @@ def stored_keys(entries: str) -> dict[str, str]:
 
 _KEYS: dict[type, str] = {
     Record: """loop:name target rows fingerprints sketches ignored hidden task goal metric positive max_loss
-        classes distance missing worksheet encoder embeddings predictions unseen groups campaign
+        tolerance classes distance missing worksheet encoder embeddings predictions unseen groups campaign
         earlier_checks batches labels skipped replaced by_value thousands unsigned""",
     StoredGroups: "codes basis stated column drawn_by",
     StoredBatch: "design rows probability",
     CampaignState: """goal delta seed by_hand classes unseen reserve released asked first:first_answers budget
         audits estimate audit certified past notice""",
-    Goal: "metric:metric_name level positive task max_loss",
+    Goal: "metric:metric_name level positive task max_loss tolerance",
     AuditSample: "rows uniform given given_share drawn grouped_by trained",
     ModelEstimate: "model basis labels classes scale risk weight needed doubted",
     AuditState: """goal estimate sample share aim expected trust counts_given tests_unlabelled reuse reached
@@ -41,6 +41,7 @@ _KEYS: dict[type, str] = {
     PastAudit: "model labels losses expected",
 }
 SCHEMAS = {kind: stored_keys(entries) for kind, entries in _KEYS.items()}
+_ONLY_IF_SET = {"tolerance"}
 
 _hints = functools.cache(functools.partial(typing.get_type_hints, include_extras=True))
 
@@ -48,7 +49,8 @@ _hints = functools.cache(functools.partial(typing.get_type_hints, include_extras
 def to_stored(value: Any) -> Any:
     """A record, a state or a part of one, for `json.dumps`."""
     if type(value) in SCHEMAS:
-        return {key: to_stored(getattr(value, field)) for key, field in SCHEMAS[type(value)].items()}
+        stored = {key: to_stored(getattr(value, field)) for key, field in SCHEMAS[type(value)].items()}
+        return {key: one for key, one in stored.items() if one is not None or key not in _ONLY_IF_SET}
     is_nested = isinstance(value, list) and value and type(value[0]) in SCHEMAS
     return [to_stored(one) for one in value] if is_nested else value
 
@@ -66,6 +68,7 @@ def from_stored(kind: Any, stored: Any, key: str = "") -> Any:
         except msgspec.ValidationError as error:
             raise ValueError(f"`{key}`: {error}") from None
     fields, stored, hints = SCHEMAS[kind], from_stored(dict, stored, key), _hints(kind)
+    stored = dict.fromkeys(_ONLY_IF_SET & fields.keys()) | stored
     for fault, keys in ("unknown", stored.keys() - fields.keys()), ("missing", fields.keys() - stored.keys()):
         require(not keys, f"the key `{min(keys, default='')}` is {fault}")
     return kind(**{field: from_stored(hints[field], stored[key], key) for key, field in fields.items()})

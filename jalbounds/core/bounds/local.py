@@ -38,10 +38,11 @@ def local_terms(
 
 def label_terms(known: Covariance, seen: Observed, delta: Scalar = DELTA) -> Terms:
     """The terms that no query moves. Risk and complexity add up to the negative log evidence for a label."""
-    noise, weights, count = known.kernel.noise, known.solve(seen.targets), seen.real.sum()
-    residuals, m = noise * weights, jnp.maximum(count, 1)
+    noise, weights = jnp.reshape(known.kernel.noise_at(seen.points), (-1, 1)), known.solve(seen.targets)
+    residuals, count = noise * weights, seen.real.sum()
+    log_noise, m = jnp.sum(jnp.log(noise) * seen.real[:, None]), jnp.maximum(count, 1)
     norm = jnp.sum(weights * (seen.targets - residuals))
-    volume = 2 * jnp.log(jnp.diag(known.factor)).sum() - count * jnp.log(noise)
-    risk = jnp.sum(residuals**2) / (2 * noise * seen.free_outputs) + count * jnp.log(2 * jnp.pi * noise) / 2
+    volume = 2 * jnp.log(jnp.diag(known.factor)).sum() - log_noise
+    risk = (jnp.sum(residuals * weights) / seen.free_outputs + count * jnp.log(2 * jnp.pi) + log_noise) / 2
     complexity = (norm / 2 + known.kernel.penalty) / seen.free_outputs + volume / 2
     return Terms(risk / m, 0.0, complexity / m, jnp.log(1 / delta) / m)

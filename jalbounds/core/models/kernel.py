@@ -35,8 +35,13 @@ class LearnerKernel(abc.ABC):
 
     @property
     @abc.abstractmethod
+    def amplitude(self) -> jax.Array:
+        """Its usual variance."""
+
+    @property
     def jitter(self) -> jax.Array:
         """The part of the noise that `least_noise` adds."""
+        return self.least_noise * self.amplitude
 
     @property
     @abc.abstractmethod
@@ -56,6 +61,19 @@ class LearnerKernel(abc.ABC):
     @abc.abstractmethod
     def coordinates(self, x: Array) -> jax.Array:
         """Rows whose Euclidean distances say which are near each other, with a total variance of about 1."""
+
+    def noise_at(self, sites: Tree) -> jax.Array:
+        """The noise of each observation at these sites, or one for all."""
+        return self.noise
+
+    @property
+    def spans(self) -> Array:
+        """How far each input reaches. Only a kernel that takes gradients as labels needs it."""
+        raise NotImplementedError
+
+    def pair(self, left: jax.Array, right: jax.Array) -> jax.Array:
+        """The kernel between two single points, as its derivatives are taken."""
+        return self(left[None], right[None])[0, 0]
 
     def with_params(self, params: Params) -> Self:
         return dataclasses.replace(self, params=params)

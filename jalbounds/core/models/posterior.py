@@ -34,7 +34,7 @@ class Covariance:
     @classmethod
     def given(cls, kernel: LearnerKernel, sites: Tree, real: Array, *, exact: bool = False) -> "Covariance":
         """If the observations are `exact`, only the kernel's jitter stands for their noise."""
-        noise = kernel.jitter if exact else kernel.noise
+        noise = kernel.jitter if exact else kernel.noise_at(sites)
         return cls(kernel, sites, real, _factor(kernel(sites, sites), noise, real))
 
     @classmethod
@@ -44,7 +44,7 @@ class Covariance:
         fixed_gram, fixed = jax.lax.stop_gradient((gram, kernel))
 
         def noise(kernel: LearnerKernel) -> jax.Array:
-            return kernel.jitter if exact else kernel.noise
+            return kernel.jitter if exact else kernel.noise_at(sites)
 
         def fails(least: jax.Array) -> jax.Array:
             # Half the noise leaves a margin for other rounding in the factorisation that counts.

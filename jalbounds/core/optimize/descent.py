@@ -7,7 +7,9 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 
+from jalbounds.core.optimize.quasi_newton import quasi_newton
 from jalbounds.core.pytrees import Params, Scalar, Tree, pytree
 from jalbounds.core.queries.kinds import Query
 from jalbounds.core.terms.terms import Terms
@@ -105,6 +107,31 @@ def settle(
     key = jax.random.key(0)
     state = init(key, jax.tree.map(jnp.asarray, params), query, optimizer)
     return jax.lax.fori_loop(0, steps, lambda _, now: step(key, now, objective, query, optimizer)[0], state)
+
+
+def converge(
+    objective: Objective,
+    params: Params,
+    query: Query,
+    steps: Scalar,
+    least_gain: Scalar,
+    *,
+    logits: Tree = None,
+) -> State:
+    """As `settle`, by L-BFGS, until the last few steps gain less than `least_gain` on average."""
+    key, optimizer = jax.random.key(0), quasi_newton()
+
+    def descend(carry: tuple) -> tuple:
+        state, done, gain = carry
+        moved = step(key, state, objective, query, optimizer)[0]
+        gained = jnp.fmin(state.optimizer_state.value - moved.optimizer_state.value, 100 * least_gain)
+        return moved, done + 1, 0.7 * gain + 0.3 * gained
+
+    state = init(key, jax.tree.map(jnp.asarray, params), query, optimizer, logits=logits)
+    start = state, 0, jnp.asarray(100 * least_gain, float)
+    state = jax.lax.while_loop(lambda carry: (carry[1] < steps) & (carry[2] > least_gain), descend, start)[0]
+    lowest = ravel_pytree({"params": state.params, "query": state.logits})[1](state.optimizer_state.point)
+    return State(lowest["params"], lowest["query"], state.optimizer_state)
 
 
 def _gradient_mapping(project: Callable[[Params], Params], params: Params, gradient: Params) -> Params:

@@ -24,7 +24,7 @@ Fields = dict[str, Any]
 Migrations = tuple[tuple[int, Callable[[Fields], None]], ...]
 """Rising versions, each with what brings the fields of any earlier file to that version, in place."""
 
-MODEL_NAME, MODEL_VERSION = "jalbounds model", 3
+MODEL_NAME, MODEL_VERSION = "jalbounds model", 4
 """Files of other formats hold models too, and state this version beside their own."""
 
 
@@ -58,7 +58,7 @@ def write_archive(path: str | os.PathLike, value: object, form: Format) -> None:
     schemas = {schema.kind: schema for schema in form.schemas}
 
     def plain(part: Any) -> Any:
-        if dataclasses.is_dataclass(part):
+        if type(part) in schemas:
             return {key: getattr(part, field) for key, field in schemas[type(part)].keys.items()}
         arrays[name := f"array{len(arrays)}"] = np.asarray(part)
         return {"array": name}
@@ -69,11 +69,12 @@ def write_archive(path: str | os.PathLike, value: object, form: Format) -> None:
         np.savez_compressed(file.buffer, header=np.frombuffer(header.encode(), np.uint8), **arrays)
 
 
-def read_archive(path: str | os.PathLike, form: Format) -> Any:
-    """The outermost value. Only the classes that `form` lists are built."""
+def read_archive(path: str | os.PathLike, form: Format, *others: Format) -> Any:
+    """The outermost value of a file in any of these formats. Only the classes that it lists are built."""
     thing, arrays = form.name.split()[-1], _arrays(path, form.name)
     try:
         header = json.loads(arrays["header"].tobytes())
+        form = next((one for one in others if one.name == header["format"]), form)
         version = header["version"] if header["format"] == form.name else None
     except (KeyError, TypeError, ValueError, AttributeError):
         version = None
@@ -137,7 +138,9 @@ _hints = functools.cache(typing.get_type_hints)
 def _build(kind: Any, value: Any, schemas: tuple[Schema, ...], model_version: int) -> Any:
     """`value` as the type hint `kind` has it. Lists become tuples."""
     if isinstance(kind, types.UnionType):
-        kind = typing.get_args(kind)[0]
+        # Of several classes that are stored, the keys tell one. Older files hold only the first.
+        stored = [one for one in schemas if one.kind in typing.get_args(kind)]
+        kind = typing.get_args(kind)[0] if len(stored) < 2 or model_version < MODEL_VERSION else Any
     if isinstance(value, list):
         each = next(iter(typing.get_args(kind)), None)
         return tuple(_build(each, item, schemas, model_version) for item in value)

@@ -1,4 +1,4 @@
-"""Chosen runs of a noise-free simulator against random ones. Run `python -m benchmarks.simulator`.
+"""Chosen runs of a noise-free simulator against random ones. Run `python -m benchmarks.envelope`.
 
 The simulator gives the range of a projectile, v²·sin(2θ)/g metres, for speeds of 20 to 30 m/s and angles of
 15° to 75°. The pool is 2,000 such inputs, scaled to the unit square.
