@@ -109,5 +109,5 @@ class ValuesLikelihood(Likelihood):
         return other.targets(self.predict(scores))
 
 
-def _one_or_many(values: jax.Array) -> jax.Array:
-    return values[:, 0] if values.shape[1] == 1 else values
+def _one_or_many(values: Array) -> jax.Array:
+    return jnp.asarray(values[:, 0] if values.shape[1] == 1 else values)
