@@ -7,10 +7,22 @@ exits with an error if they do not, if any other case does, or if a form is vacu
 import sys
 from collections.abc import Iterator
 
-from benchmarks import coverage_campaigns, coverage_classes, coverage_models, coverage_networks
+from benchmarks import (
+    coverage_campaigns,
+    coverage_classes,
+    coverage_models,
+    coverage_networks,
+    coverage_surrogates,
+)
 from benchmarks.coverage_problems import DELTAS, Case, Outcome
 
-CASES = [*coverage_classes.CASES, *coverage_models.CASES, *coverage_networks.CASES, *coverage_campaigns.CASES]
+CASES = [
+    *coverage_classes.CASES,
+    *coverage_models.CASES,
+    *coverage_networks.CASES,
+    *coverage_campaigns.CASES,
+    *coverage_surrogates.CASES,
+]
 
 
 def run(cases: list[Case], trials: int) -> Iterator[tuple[Case, list[Outcome]]]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jalbounds.core.models.gradients import WithGradients, gradient_by_gradient, value_by_gradient
 from jalbounds.core.models.kernel import LearnerKernel
-from jalbounds.core.pytrees import Array, Params, Tree, pytree
+from jalbounds.core.pytrees import Array, Params, Scalar, Tree, pytree
 
 INTERPOLATING = "interpolating"
 """The key under which a model's `params` hold this kernel's."""
@@ -37,6 +37,9 @@ class Interpolating(LearnerKernel):
 
     def with_params(self, params: Params) -> Self:
         return super().with_params(params | {"kernel": self.inner.with_params(params["kernel"]).params})
+
+    def for_observations(self, count: Scalar) -> Self:
+        return dataclasses.replace(self, inner=self.inner.for_observations(count))
 
     def params_for(self, width: int) -> Params:
         return self.params | {"kernel": self.learned.params_for(width)}

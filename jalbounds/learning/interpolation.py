@@ -90,6 +90,7 @@ def conditioned(kernel: Interpolating, labels: LabelledRows, gradients: Gradient
 
 def _conditioned(kernel: Interpolating, labels: LabelledRows, gradients: Gradients | None) -> Fit:
     likelihood, seen = _observed(kernel, labels, gradients)
+    kernel = kernel.for_observations(seen.real.sum())
     known, count = Covariance.stable(kernel, seen.points, seen.real), len(labels.real)
     weights = known.solve(seen.targets)
     scores, variances = (part[:count] for part in known.left_out(seen.targets))
@@ -193,6 +194,7 @@ def _descended(
 def _objective(kernel: Interpolating, labels: LabelledRows, gradients: Gradients | None) -> Objective:
     """The local bound in `θ`. Several outputs are not bent, so their targets are worked out once."""
     likelihood, seen = _observed(kernel, labels, gradients)
+    kernel = kernel.for_observations(seen.real.sum())
     several = dataclasses.replace(seen, targets=_leading(_weighted(seen, likelihood)))
 
     def objective(params: Params, chances: None = None, key: jax.Array | None = None) -> Terms:
@@ -219,11 +221,10 @@ def _leading(targets: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def _minimum(start: Params, problem: tuple[Interpolating, LabelledRows, Gradients | None]) -> Params:
     seen = _observed(*problem)[1]
-    found = converge(
-        _objective(*problem), start, NoQuery(), _STEPS, _LEAST_GAIN / jnp.maximum(seen.real.sum(), 1)
-    )
     # Labels that are all alike say nothing of the kernel.
-    return jax.tree.map(functools.partial(jnp.where, seen.targets.any()), found.params, problem[0].params)
+    varies, least_gain = seen.targets.any(), _LEAST_GAIN / jnp.maximum(seen.real.sum(), 1)
+    found = converge(_objective(*problem), start, NoQuery(), _STEPS * varies, least_gain)
+    return jax.tree.map(functools.partial(jnp.where, varies), found.params, problem[0].params)
 
 
 @_minimum.defjvp

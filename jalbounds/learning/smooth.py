@@ -1,5 +1,6 @@
 """The kernel for a smooth function with little noise or none. It warps each input, and needs float64."""
 
+import dataclasses
 from typing import Self
 
 import jax
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.models.values import warp
 from jalbounds.core.numerics import as_float, matmul
-from jalbounds.core.pytrees import Array, Params, pytree
+from jalbounds.core.pytrees import Array, Params, Scalar, pytree
 
 PARTS = ("product", "radial", "additive", "linear", "constant")
 _WEIGHTS = (1.0, 0.3, 0.01, 0.1, 1.0)
+_RESIDUAL_RATE, _FADING = 15.0, 0.7
 _DEGREES_OF_FREEDOM = 3.0
 _NORMAL = {"amplitude": 2.0, "weights": 2.5, "scale": 1.0, "radial_scale": 0.7, "additive_scale": 0.7}
 _NORMAL |= {"share": 1.5, "shares": 2.5}
@@ -31,6 +33,9 @@ class Smooth(LearnerKernel):
     lower: Array
     span: Array
     """Each input's range. With a span of 0, an input is not used."""
+    residual: Scalar
+    """The weight of one more Matérn part, which is not learned. Without it, a few runs that the other parts
+    happen to fit exactly would make the model sure of itself."""
 
     @classmethod
     def for_rows(cls, x: Array) -> Self:
@@ -40,8 +45,15 @@ class Smooth(LearnerKernel):
         lower, span = as_float(lower), as_float(span + ~(span > 0).any())
         sizes = {"weights": (len(PARTS),)} | dict.fromkeys(_FOR_EACH_INPUT, (len(span),))
         return cls(
-            {name: jnp.zeros(sizes.get(name, ())) for name in _NORMAL | _STUDENT}, jnp.zeros(()), lower, span
+            {name: jnp.zeros(sizes.get(name, ())) for name in _NORMAL | _STUDENT},
+            jnp.zeros(()),
+            lower,
+            span,
+            jnp.ones(()),
         )
+
+    def for_observations(self, count: Scalar) -> Self:
+        return dataclasses.replace(self, residual=jnp.exp(-_FADING * count / jnp.sqrt(self._inputs)))
 
     def with_params(self, params: Params) -> Self:
         """Those for each input may leave out columns that are only padding."""
@@ -89,10 +101,12 @@ class Smooth(LearnerKernel):
         each = _root(9 * jnp.exp(2 * params["additive_scale"]) * squares)
         additive = jnp.sum((1 + each) * jnp.exp(-each) * self.shares[None, None], -1)
         linear = 12 * matmul(u * self.shares[None, :], v.T)
-        return self._mix(product, (1 + r + r**2 / 3) * jnp.exp(-r), additive, linear)
+        rest = _matern(_root(_RESIDUAL_RATE / self._inputs * squares.sum(-1)))
+        return self._mix(product, _matern(r), additive, linear) + self.residual * rest
 
     def diagonal(self, points: Array) -> jax.Array:
-        return self._mix(1.0, 1.0, self.shares.sum(), 12 * matmul(self._warped(points) ** 2, self.shares))
+        linear = 12 * matmul(self._warped(points) ** 2, self.shares)
+        return self._mix(1.0, 1.0, self.shares.sum(), linear) + self.residual
 
     def _mix(self, *parts: jax.Array | float) -> jax.Array:
         return sum((self._weights[at] * part for at, part in enumerate(parts)), self._weights[-1])
@@ -104,9 +118,12 @@ class Smooth(LearnerKernel):
     @property
     def _rates(self) -> jax.Array:
         """Each input's squared inverse length scale. With many inputs, each is taken to matter less."""
-        used = jnp.asarray(self.span > 0)
         logs = self.params["scale"] + self.params["scales"]
-        return 4 * jnp.sqrt(2 / jnp.maximum(used.sum(), 1)) * jnp.exp(2 * logs) * used
+        return 4 * jnp.sqrt(2 / self._inputs) * jnp.exp(2 * logs) * (self.span > 0)
+
+    @property
+    def _inputs(self) -> jax.Array:
+        return jnp.maximum(jnp.sum(self.span > 0), 1)
 
     def _warped(self, points: Array) -> jax.Array:
         """About −½ to ½."""
@@ -117,6 +134,10 @@ class Smooth(LearnerKernel):
 def padded_width(inputs: int) -> int:
     """Inputs are padded to a few widths, so that they compile rarely."""
     return -(-inputs // 4) * 4
+
+
+def _matern(r: jax.Array) -> jax.Array:
+    return (1 + r + r**2 / 3) * jnp.exp(-r)
 
 
 def _root(squares: jax.Array) -> jax.Array:

@@ -99,7 +99,7 @@ MODEL_SCHEMAS = (
     ),
     Schema(Precise, {"high": "high", "low": "low"}),
     Schema(Interpolating, {"params": "params", "least_noise": "least_noise", "inner": "inner"}),
-    Schema(Smooth, {"params": "params", "least_noise": "least_noise", "lower": "lower", "span": "span"}),
+    Schema(Smooth, {key: key for key in ("params", "least_noise", "lower", "span", "residual")}),
     Schema(WithGradients, {"points": "points", "sloped": "sloped", "spans": "spans"}),
     Schema(ValuesLikelihood, {key: key for key in ("calibration", "low", "span", "bend", "centre", "unit")}),
     Schema(Box, {key: key for key in ("lower", "upper", "names", "log", "whole")}),

@@ -23,7 +23,7 @@ from jalbounds.learning.placing import sobol, success_chances
 _SURVEYED = 512
 _LEARNING = 2.0
 """The share of misses is taken to fall as this power of the runs."""
-_HEAVY_TAILS = 1.3
+_HEAVY_TAILS = 1.15
 """A surrogate's largest errors are more frequent than its standard deviation says."""
 _FEWEST_RUNS, _RUNS_FOR_AN_INPUT = 20, 10
 

@@ -98,6 +98,10 @@ class LearnerKernel(abc.ABC):
         require(jax.tree.map(jnp.shape, params) == shapes, f"params must have the shapes {shapes}")
         return params
 
+    def for_observations(self, count: Scalar) -> Self:
+        """The kernel with which to interpolate so many."""
+        return self
+
     def for_covering(self, radius: Scalar) -> Self:
         """For picks that should cover the pool: a kernel that reaches about this far in `coordinates`."""
         return self

@@ -11,7 +11,7 @@ from jalbounds.core.numerics import safe_sqrt
 from jalbounds.core.pytrees import Array, Scalar, pytree
 
 # The kernel was fitted to every label, so it looks too good on those that are left out; the more so with few.
-_OPTIMISM, _OPTIMISM_OF_ONE = 1.15, 12.0
+_OPTIMISM, _OPTIMISM_OF_ONE = 1.4, 10.0
 _PRIOR_LABELS = 5
 _MARGIN = 0.05
 """The labels' range is widened by this share at each end, or the evidence would grow with any bend."""
@@ -66,7 +66,9 @@ class ValuesLikelihood(Likelihood):
         z, count = unwarp(bend, (y - low) / span), jnp.maximum(real.sum(), 1)
         centre = z[:1] + jnp.sum((z - z[:1]) * counted, 0, keepdims=True) / count
         unit = safe_sqrt(jnp.sum((z - centre) ** 2 * counted, 0, keepdims=True) / count)
-        unit = jnp.where(reach > 0, unit, 0.3 * ((slope > 0) | ~(reach > 0).any()))
+        # If nothing has varied, the doubt that something might fades with each label.
+        doubt = jnp.where((reach > 0).any(), 0.0, jnp.exp(1.0 - count))
+        unit = jnp.where(reach > 0, unit, 0.3 * jnp.where(slope > 0, 1.0, doubt))
         return cls(jnp.ones_like(low), low, span, bend, centre, unit)
 
     @property
