@@ -27,9 +27,9 @@ def first_budget(earlier_checks: int = 0) -> float:
     return 1 / (24 * (earlier_checks + 1)) if earlier_checks else 23 / 24
 
 
-def model_key(identity: str, max_loss: float | None) -> str:
-    """How an audit tells its models apart. Another largest loss makes another test of the same model."""
-    return digest(identity, max_loss)
+def model_key(identity: str, max_loss: float | None, tolerance: float | None = None) -> str:
+    """How an audit tells its models apart. Another largest loss or tolerance makes another test of one."""
+    return digest(identity, max_loss, *[tolerance] * bool(tolerance))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +106,7 @@ class AuditState:
 
     @property
     def model_key(self) -> str:
-        return model_key(self.estimate.model, self.goal.max_loss)
+        return model_key(self.estimate.model, self.goal.max_loss, self.goal.tolerance)
 
     @property
     def model_share(self) -> float:

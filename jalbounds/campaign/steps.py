@@ -125,7 +125,7 @@ def _retest(now: Snapshot) -> Snapshot:
     audit, model, goal = now.state.audit, now.model, now.state.goal
     assert audit and audit.reuse
     reuse = audit.reuse
-    if model and (key := model_key(model.identity, goal.max_loss)) not in reuse.models:
+    if model and (key := model_key(model.identity, goal.max_loss, goal.tolerance)) not in reuse.models:
         blind = [model.identity] * (now.trainer.is_users and not now.has_audit_labels)
         # A model that training has replaced before the audit's first answer was never tested.
         is_unread = now.state.first_answers.keys().isdisjoint(set(audit.rows) - set(audit.sample.given))

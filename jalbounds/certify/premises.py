@@ -242,9 +242,13 @@ OF_THE_BOX = _stated(
     "each audit point is drawn on its own, after the model is frozen",
 )
 TRUE_RUNS = _stated(
-    "each audit value is what one run gave at the point that was asked for, and no run was repeated for "
-    "a better one",
+    "each audit value is what one new run gave at the point that was asked for, and no run was repeated "
+    "for a better one",
     "a point cannot be skipped or moved, and a run that failed or was corrected is a miss",
+)
+ROUNDED_POINTS = _stated(
+    "the audit's points were told rounded, and that rounding made no difference to which runs missed",
+    "the rounding must be slight, and the error is the larger of those at the point as asked and as told",
 )
 NO_AUDIT = _unproved("no audit of this model has a label yet")
 NO_SHARE = _unproved("the audit's share of delta belongs to the campaign's own model")

@@ -37,9 +37,11 @@ def better_fit(
 
     Given `params`, the second keeps them. Work that cannot change the choice is skipped.
     """
-    kernel, (labels, may_win) = kernels[1], _without_copies(labels)
+    kernel, (labels, may_win, had_copies) = kernels[1], _without_copies(labels)
     if is_concrete(may_win) and not may_win:
         return plain
+    # Copies flatter `plain` too. Under a transformation, a second fit would double the program.
+    rival = fit(key, kernels[0], REGRESSION, labels) if is_concrete(had_copies) and had_copies else plain
     if params is None:
         few = _first_labels(key, labels)
         first = cond(may_win, lambda: first_params(key, kernel, few, None), lambda: kernel.params)
@@ -50,7 +52,7 @@ def better_fit(
             return plain
         params = cond(may_win, lambda: refined_params(key, first, kernel, labels, None), lambda: first)
     exact = conditioned(kernel.with_params(params), labels, None)
-    wins = may_win & _is_favoured(plain, exact, labels, 1.0)
+    wins = may_win & _is_favoured(rival, exact, labels, 1.0)
     if is_concrete(wins):
         return exact if wins else plain
     both: dict[str, Any] = {"rival": plain.machine, "wins": wins.astype(float)}
@@ -59,12 +61,12 @@ def better_fit(
 
 
 @stage()
-def _without_copies(labels: LabelledRows) -> tuple[LabelledRows, jax.Array]:
-    """A copy of a row would seem to prove that there is no noise. Also, whether the rest may be smooth."""
+def _without_copies(labels: LabelledRows) -> tuple[LabelledRows, jax.Array, jax.Array]:
+    """A copy would seem to prove that there is no noise. Also: may the rest be smooth, and were there any?"""
     real = _is_first(row_hashes(jnp.column_stack([labels.x, labels.y])), labels.real)
     count, values = real.sum(), _is_first(labels.y, real).sum()
     may_be_smooth = (values >= _FEWEST_LABELS) & (values >= _FEWEST_VALUES * count)
-    return dataclasses.replace(labels, real=real), may_be_smooth
+    return dataclasses.replace(labels, real=real), may_be_smooth, count < labels.real.sum()
 
 
 def _is_first(keys: Array, real: Array) -> jax.Array:

@@ -13,9 +13,9 @@ from jalbounds.core.pytrees import Array, Params, Scalar, Tree, pytree
 INTERPOLATING = "interpolating"
 """The key under which a model's `params` hold this kernel's."""
 _LEAST_NOISE = 1e-12
-_LOG_NOISE, FIRST_NOISE = -18.0, 11.0
+_LOG_NOISE, FIRST_NOISE = -18.0, 13.0
 """The centre of the noise's prior, and how far above it a descent starts. From below, it would not rise."""
-_SPREADS = {"noise": 8.0, "gradient_noise": 8.0, "bend": 1.5}
+_SPREADS = {"noise": 16.0, "gradient_noise": 16.0, "bend": 1.5}
 
 
 @pytree

@@ -65,7 +65,7 @@ def edited(old, new):
         (lambda: pickle.dumps({"a": 1}), "no .npz file"),
         (lambda: npz(x=np.ones(3)), "no header"),
         (lambda: npz(header=np.array([{}])), "no jalbounds model"),
-        (lambda: edited(b'"version": 1', b'"version": 4'), "format 4.*upgrade"),
+        (lambda: edited(b'"version": 1', b'"version": 5'), "format 5.*upgrade"),
         (lambda: edited(b'"weights"', b'"others"'), "damaged.*weights"),
     ],
 )

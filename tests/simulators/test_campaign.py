@@ -25,7 +25,7 @@ def finished(campaign, simulate=f):
 
 
 def misses(model, tolerance):
-    return np.mean(np.abs(model.predict(TEST) - f(TEST)) > tolerance)
+    return np.mean(np.abs(model.named(TEST) - f(TEST)) > tolerance)
 
 
 @pytest.fixture(scope="module")
@@ -155,6 +155,7 @@ def test_a_constant_simulator_is_certified():
     [
         (np.ones(3), None, "one label for each of the 2 rows"),
         (np.ones((2, 2)), None, r"the shape \(\) so far"),
+        (np.array([1j, 2]), None, "is complex"),
         (["a", "b"], None, "must hold numbers"),
         (np.ones(2), np.ones((2, 2)), "gradients must have the shape"),
     ],
@@ -188,3 +189,56 @@ def test_a_table_of_quantities_takes_a_tolerance_and_needs_no_largest_loss(tmp_p
 def test_options_that_do_not_go_together_are_named(X, options, cause):
     with pytest.raises(ValueError, match=cause):
         jb.Campaign(X, **options)
+
+
+def test_old_runs_that_are_told_again_answer_no_audit_point(auditing):
+    campaign, points = auditing
+    near = points.round(3)
+    campaign.tell(np.vstack([near, points]), np.append(f(near), f(points) + 1))
+    assert campaign.status().estimate == 1
+
+    x = np.column_stack([np.arange(1.0, 41), np.zeros((40, 2))])
+    campaign = jb.Campaign(jb.Box([1, 0, 0], [40, 0, 0], whole=True), goal=0.2, tolerance=1)
+    for _ in range(3):
+        campaign.tell(x, x[:, 0])
+        campaign.ask(10)
+    assert len(campaign.open) > 5 and campaign.status().counts["audit"] == 0
+
+
+def test_failures_that_come_last_do_not_move_to_the_end_of_the_audit(tmp_path):
+    x = np.column_stack([np.tile(np.arange(1.0, 8), 3), np.zeros((21, 2))])
+    campaign, rng = (
+        jb.Campaign(jb.Box([1, 0, 0], [7, 0, 0], whole=True), goal=0.1, tolerance=1),
+        np.random.default_rng(0),
+    )
+    campaign.tell(x, x[:, 0])
+    for _ in range(12):
+        points = campaign.ask(300, repeat=False)
+        campaign.save(tmp_path / "campaign.npz")
+        campaign, fails = jb.Campaign.load(tmp_path / "campaign.npz"), rng.random(len(points)) < 0.4
+        campaign.tell(points[~fails], points[~fails, 0])
+        campaign.tell(points[fails], np.nan)
+        assert 0 < len(points) == len(np.unique(points, axis=0)) and not campaign.status().stop
+
+
+def test_rounding_is_a_premise_and_too_much_of_it_is_explained(auditing):
+    campaign, points = auditing
+    with pytest.warns(UserWarning, match="too few digits"):
+        campaign.tell(points.round(1), f(points.round(1)))
+    assert len(campaign.open) > 25
+    campaign.tell(points.round(4).astype("float32"), f(points))
+    assert campaign.status().stop and any("rounded" in line for line in campaign.status().assumptions)
+
+
+def test_gradients_that_come_later_keep_the_certificate(auditing):
+    campaign, points = auditing
+    campaign.tell(points, f(points))
+    campaign.tell(points, f(points).round(6), np.ones((30, 3)))
+    assert campaign.status().stop and len(campaign.points) == 62
+
+
+def test_runs_near_each_other_are_all_kept():
+    campaign = jb.Campaign(jb.Box(0, 10))
+    for points, values in ([0.55], [np.nan]), ([0.5], [3]), ([0.51], [3]), ([5], [np.nan]), ([5, 5], [1, 2]):
+        campaign.tell(np.array(points)[:, None], values)
+    np.testing.assert_array_equal(campaign.labels, [np.nan, 3, 3, 1, 2])

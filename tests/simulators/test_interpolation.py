@@ -64,10 +64,20 @@ def test_too_few_runs_to_know_the_function_do_not_make_the_model_sure():
 
 
 @pytest.mark.parametrize("copies", [1, 2])
-def test_noisy_labels_are_not_interpolated_even_if_rows_are_copied(copies):
+def test_noisy_labels_keep_the_kernel_for_tables_even_if_rows_are_copied(copies):
     y = f(X) + 0.3 * np.random.default_rng(0).normal(size=len(X))
-    found = jb.learn(X.repeat(copies, 0), y.repeat(copies), task="regression")
-    assert np.std(found.predict(X) - y) > 0.15 and np.std(found.predict(X) - f(X)) < 0.2
+    assert "interpolating" not in jb.learn(X.repeat(copies, 0), y.repeat(copies), task="regression").params
+
+
+def test_the_noise_of_a_simulator_is_found():
+    y = f(X) + 0.1 * np.random.default_rng(0).normal(size=len(X))
+    found = jb.learn(X, y, within=jb.Box(np.zeros(3), np.ones(3)))
+    assert 0.06 < found.noise < 0.14 and np.std(found.predict(X) - f(X)) < 0.07
+
+
+def test_a_few_exact_runs_are_interpolated_though_each_is_repeated():
+    x = X[:24].repeat(4, axis=0)
+    assert "interpolating" in jb.learn(x, f(x), task="regression").params
 
 
 def test_a_saved_model_and_one_that_passed_through_jit_predict_the_same(model, tmp_path):

@@ -285,9 +285,10 @@ def _room(count: int, fewest: int) -> int:
 
 
 def _numbers(values: TableLike, name: str) -> Array:
-    if is_traced(values):
-        return as_float(values)
     try:
-        return np.array(to_numpy(values), float)
+        numbers: Any = jnp.asarray(values) if is_traced(values) else to_numpy(values)
+        if numbers.dtype.kind != "c":
+            return as_float(numbers) if is_traced(values) else np.array(numbers, float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers of one shape, with NaN where unknown ({error})") from None
+    raise ValueError(f"{name} is complex; give the real and the imaginary part as two outputs")

@@ -1,5 +1,6 @@
 """`Campaign(box)`: from a simulator to a certified surrogate."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -60,19 +61,24 @@ class BoxCampaign(Campaign):
     def ask(self, size: int = 10, *, repeat: bool = True) -> np.ndarray:
         """At most `size` points to run, as `(points, inputs)`; none once the goal is met.
 
-        Points that are still open come first. Without `repeat` all are new, as while others are running.
+        Points that are still open come first. Without `repeat` all are new, as while others are running;
+        there may then be none until some of those are told.
         """
         check_count("size", size)
         now = rule.end_mismatched_audit(self._advanced())
-        before, waiting = set(now.state.asked), [] if repeat else now.open
+        before, waiting = set(now.state.asked), set() if repeat else set(now.open) - runs_of(now).held_back
         now, rows = rule.ask(now, int(size) + len(waiting))
-        drawn = [row for row in now.state.asked if row < DRAWS and row not in before]
-        if drawn:
-            # With other runs to learn from, the same seed gives other draws. So none has been learned.
-            learned = digest(now.estimate.model, now.population.x[now.training])
-            now = now.replace(population=runs_of(now).with_draws(drawn, [now.state.seed, int(learned, 16)]))
-        self._now = now
-        return now.population.x[[row for row in rows if row not in waiting]]
+        new, population = [row for row in now.state.asked if row not in before], runs_of(now)
+        if drawn := [row for row in new if row < DRAWS]:
+            # With other runs to learn from, the same seed gives other draws.
+            learned = digest(now.estimate.model, population.x[now.training])
+            population = population.with_draws(drawn, [now.state.seed, int(learned, 16)])
+        population = dataclasses.replace(population, held_back=population.held_back | set(new))
+        open_ = list(dict.fromkeys(now.open_in_audit + now.open)) if rows else []
+        rows = [row for row in population.can_give_out(open_) if row not in waiting][:size]
+        held_back = population.held_back - set(rows)
+        self._now = now.replace(population=dataclasses.replace(population, held_back=held_back))
+        return population.x[rows]
 
     def tell(self, points: TableLike, values: Any, gradients: Any = None, *, replace: bool = False) -> None:
         """Take these runs, or none of them. They may come in any order, and need not have been asked for.
@@ -96,7 +102,8 @@ class BoxCampaign(Campaign):
     @property
     def open(self) -> np.ndarray:
         """The points that were asked for and have not been told."""
-        return self._now.population.x[self._now.open]
+        runs = runs_of(self._now)
+        return runs.x[[row for row in self._now.open if row not in runs.held_back]]
 
     @property
     def points(self) -> np.ndarray:

@@ -13,8 +13,6 @@ from jalbounds.certify.certificate import Subject
 from jalbounds.certify.sentences import at_most
 from jalbounds.core.bounds.sequential import ROUNDING
 
-_PREMISES = [premises.OF_THE_BOX, premises.TRUE_RUNS, premises.ONE_CAMPAIGN]
-
 
 class BoxStatus(Status):
     """In `counts`, `rows` are all runs that were asked for or told, and `skipped` are those that failed."""
@@ -26,7 +24,7 @@ class BoxStatus(Status):
 
 def box_status(campaign: Snapshot) -> Status:
     """Call it on a snapshot that has advanced."""
-    status = status_of(campaign, Wording(_subject, lambda now: _PREMISES, _advice))
+    status = status_of(campaign, Wording(_subject, _premises, _advice))
     counts = status.counts | {"rows": len(runs_of(campaign).runs) + len(campaign.open)}
     fields: dict[str, Any] = vars(status) | {
         "counts": counts,
@@ -65,6 +63,19 @@ def _subject(now: Snapshot) -> Subject:
     )
 
 
+def _premises(now: Snapshot) -> list[premises.Premise]:
+    runs = runs_of(now)
+    is_rounded = any(
+        (runs.runs[row].point != runs.x[row]).any() for row in now.state.audited if row in runs.runs
+    )
+    return [
+        premises.OF_THE_BOX,
+        premises.TRUE_RUNS,
+        *[premises.ROUNDED_POINTS] * is_rounded,
+        premises.ONE_CAMPAIGN,
+    ]
+
+
 def _advice(now: Snapshot, status: Status) -> str:
     return " ".join([_next_step(now, status), *_notes(now, status)])
 
@@ -78,6 +89,10 @@ def _next_step(now: Snapshot, status: Status) -> str:
         return f"You can stop: {goal.lower()} is met{'' if now.state.goal.tolerance else found}."
     if status.ended:
         return f"{goal} is not certified, and no more runs can be learned or audited."
+    if now.model is None and status.counts["skipped"]:
+        return (
+            f"All {status.counts['skipped']} runs so far have failed. Check the simulator, or narrow the box."
+        )
     if status.more_labels is not None:
         hope = ", if the model learns well" * (not now.evidence)
         return f"{goal} will take roughly {status.more_labels} more runs{hope}."

@@ -1,7 +1,6 @@
 """A box as a campaign's population. Its rows are the audits' draws, and then other points as they come."""
 
 import dataclasses
-import decimal
 
 import numpy as np
 
@@ -13,12 +12,10 @@ from jalbounds.learning.interpolation import MOST_OBSERVATIONS
 
 DRAWS = 10_000
 """So many rows are set aside for audits. Each gets its point only when it is asked for."""
-_MOST_ROUNDING = 0.01
-"""As a share of an input's range."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class Result:
     """What a simulator gave at a point."""
 
     point: np.ndarray
@@ -32,24 +29,23 @@ class Run:
     def has_failed(self) -> bool:
         return not self.values.size
 
-    def says_the_same(self, other: "Run") -> bool:
-        """But for the digits that a sheet may have dropped."""
-        return self.values.shape == other.values.shape and np.allclose(self.values, other.values, 1e-9, 0)
-
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class BoxRuns(Population):
     """`x` holds the points as they were asked for."""
 
     box: Box
-    runs: dict[int, Run]
+    runs: dict[int, Result]
     """By row, in the order in which they were told."""
     outputs: tuple[int, ...] | None
     """The shape of one run's values. None until a run has succeeded."""
+    held_back: frozenset[int] = frozenset()
+    """Open rows that are not given out yet. Were one point out twice, the order of its results would decide
+    which row each answers, and failures tend to come last."""
 
     @classmethod
     def of(
-        cls, box: Box, x: np.ndarray | None, runs: dict[int, Run], outputs: tuple[int, ...] | None
+        cls, box: Box, x: np.ndarray | None, runs: dict[int, Result], outputs: tuple[int, ...] | None
     ) -> "BoxRuns":
         x = np.zeros((DRAWS, box.width)) if x is None else x
         return cls(x, box_encoding(box), Groups.of_single_rows(len(x)), box=box, runs=runs, outputs=outputs)
@@ -60,7 +56,8 @@ class BoxRuns(Population):
 
     def with_points(self, points: np.ndarray) -> "BoxRuns":
         """At the next rows."""
-        return BoxRuns.of(self.box, np.vstack([self.x, points]), self.runs, self.outputs)
+        x = np.vstack([self.x, points])
+        return dataclasses.replace(self, x=x, groups=Groups.of_single_rows(len(x)))
 
     def with_draws(self, rows: list[int], key: list[int]) -> "BoxRuns":
         """Each of these rows gets a uniform point, independent of every other."""
@@ -69,18 +66,12 @@ class BoxRuns(Population):
             x[row] = self.box.from_cube(np.random.default_rng([*key, row]).random((1, self.box.width)))[0]
         return dataclasses.replace(self, x=x)
 
-    def recognised(self, point: np.ndarray, rows: list[int]) -> list[int]:
-        """Those of `rows` that `point` is, but for rounding; the nearest first."""
-        asked = self.x[rows]
-        apart = np.abs(self.box.to_cube(asked) - self.box.to_cube(point[None]))
-        # A point that was moved keeps its many digits, and one that was rounded does not.
-        last_digits = [
-            10.0 ** int(decimal.Decimal(repr(one)).normalize().as_tuple().exponent) for one in point.tolist()
-        ]
-        gap = np.abs(asked - point)
-        is_rounded = (gap < last_digits) & ~np.array(self.box.whole)
-        is_same = ((is_rounded | (gap <= 2e-7 * np.abs(asked))) & (apart <= _MOST_ROUNDING)).all(axis=1)
-        return [rows[at] for at in np.argsort(apart.sum(axis=1), kind="stable") if is_same[at]]
+    def can_give_out(self, open_: list[int]) -> list[int]:
+        """Of the open rows, one for each point: that which is out already, or else the first."""
+        first: dict[bytes, int] = {}
+        for row in sorted(open_, key=self.held_back.__contains__):
+            first.setdefault(self.x[row].tobytes(), row)
+        return [row for row in open_ if first[self.x[row].tobytes()] == row]
 
     def as_runs(self, rows: list[int]) -> Runs:
         """Of these rows, with NaN for a run that failed."""

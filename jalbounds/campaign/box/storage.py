@@ -9,7 +9,7 @@ import numpy as np
 from jalbounds.api.learner.model import LearnedModel
 from jalbounds.api.learner.storage import MODEL_SCHEMAS
 from jalbounds.campaign.answers import Answers
-from jalbounds.campaign.box.runs import BoxRuns, Run
+from jalbounds.campaign.box.runs import BoxRuns, Result
 from jalbounds.campaign.box.surrogate import as_predictor, planned, runs_of
 from jalbounds.campaign.population import row_mask
 from jalbounds.campaign.snapshot import Snapshot
@@ -27,6 +27,7 @@ class SavedRuns:
     """In JSON."""
     box: Box
     x: np.ndarray
+    held_back: tuple[int, ...]
     outputs: tuple[int, ...] | None
     output_names: tuple[str, ...] | None
     model: LearnedModel | None
@@ -38,7 +39,8 @@ class SavedRuns:
     gradients: np.ndarray | None
 
 
-_KEYS = "state box x outputs output_names model certified:certified_model rows labels points values gradients"
+_KEYS = """state box x held_back outputs output_names model certified:certified_model rows labels points
+    values gradients"""
 BOX_CAMPAIGN = Format("jalbounds box campaign", 1, (Schema(SavedRuns, stored_keys(_KEYS)), *MODEL_SCHEMAS))
 
 
@@ -48,8 +50,8 @@ def write_runs(path: str | os.PathLike, now: Snapshot, output_names: tuple[str, 
     rows = list(population.runs)
     runs, models = population.as_runs(rows), (one and one.model for one in (now.model, now.certified_model))
     told = np.array(rows, int), now.answers.labels[rows].astype(float), runs.x, runs.y, runs.gradients
-    about = json.dumps(to_stored(now.state)), population.box, population.x, population.outputs, output_names
-    write_archive(path, SavedRuns(*about, *models, *told), BOX_CAMPAIGN)  # type: ignore[arg-type, call-arg]
+    about = json.dumps(to_stored(now.state)), population.box, population.x, sorted(population.held_back)
+    write_archive(path, SavedRuns(*about, population.outputs, output_names, *models, *told), BOX_CAMPAIGN)  # type: ignore[arg-type, call-arg]
 
 
 def restored_runs(saved: SavedRuns, path: str | os.PathLike) -> Snapshot:
@@ -63,8 +65,9 @@ def restored_runs(saved: SavedRuns, path: str | os.PathLike) -> Snapshot:
         slopes = (
             None if saved.gradients is None or np.isnan(saved.gradients[at]).all() else saved.gradients[at]
         )
-        runs[row] = Run(saved.points[at], saved.values[at][: 0 if failed[at] else None], slopes)
+        runs[row] = Result(saved.points[at], saved.values[at][: 0 if failed[at] else None], slopes)
     answers = Answers(labels, row_mask(saved.rows[failed], len(saved.x)))
     model, certified = (one and as_predictor(one) for one in (saved.model, saved.certified_model))
-    now = Snapshot(state, BoxRuns.of(saved.box, saved.x, runs, saved.outputs), answers)
+    population = BoxRuns.of(saved.box, saved.x, runs, saved.outputs)
+    now = Snapshot(state, dataclasses.replace(population, held_back=frozenset(saved.held_back)), answers)
     return planned(now.replace(model=model, certified_model=certified))

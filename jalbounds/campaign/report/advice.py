@@ -147,9 +147,10 @@ def _on_the_audit(now: Snapshot, status: "Status") -> Iterator[str]:
             "changed. Put that back to keep its audit, which ends once more rows are asked for."
         )
     elif state.audit and state.audit.goal.level and state.audit.goal != state.goal and not status.ended:
+        at = f" at a tolerance of {state.audit.goal.tolerance:g}" if state.audit.goal.tolerance else ""
         yield (
-            f"The audit for the goal of {state.audit.goal.level:g} is kept until more rows are asked for, "
-            "so you can still go back to that goal."
+            f"The audit for the goal of {state.audit.goal.level:g}{at} is kept until more rows are asked "
+            "for, so you can still go back to that goal."
         )
     elif state.notice and not (evidence and evidence.labels):
         yield state.notice
