@@ -1,6 +1,7 @@
-"""How long do `learn` and `predict` take? Run `python -m benchmarks.learning`.
+"""How long do `learn` and `predict` take? Run `python -m benchmarks.learning [simulators]`.
 
-The rows have 32 features and three classes. Each job runs twice on different rows; the first time compiles.
+A table has 32 features and three classes, and a simulator ten inputs.
+Each job runs twice on different rows; the first time compiles.
 """
 
 import resource
@@ -11,7 +12,10 @@ import numpy as np
 
 import jalbounds as jb
 from benchmarks.datasets import clusters
+from benchmarks.functions import NINE
 from benchmarks.report import print_header, print_machine, print_row
+
+SIMULATOR = NINE["wing weight"]
 
 
 def timed(name: str, work, *inputs: tuple):
@@ -29,8 +33,31 @@ def table(rows: int, labels: int, seed: int) -> tuple:
     return x, np.where(np.arange(rows) < labels, x[:, :3].argmax(axis=1), np.nan), "classification"
 
 
+def runs(count: int, seed: int) -> tuple:
+    x = np.random.default_rng(seed).random((count, 10))
+    return x, SIMULATOR(x)
+
+
+def time_simulators() -> None:
+    box, grid = jb.Box(np.zeros(10), np.ones(10)), np.linspace(0, 1, 10_000)
+    for name, count, work in (
+        ("placing 10 points after 100 runs", 100, lambda x, y: jb.select(x, y, 10, within=box).points),
+        (
+            "200 fields of 10,000 values",
+            200,
+            lambda x, y: jb.learn(x, y[:, None] * np.sin(5 * x[:, :1] * grid)),
+        ),
+        ("200 runs with gradients", 200, lambda x, y: jb.learn(x, y, gradients=SIMULATOR.gradients(x))),
+        ("2,000 runs", 2000, lambda x, y: jb.learn(x, y, task="regression")),
+    ):
+        timed(name, work, runs(count, 0), runs(count, 1))
+
+
 def main() -> None:
     print_header("job", "first", "once compiled", "peak memory so far")
+    if sys.argv[1:] == ["simulators"]:
+        time_simulators()
+        return print_machine()
     for rows, labels in ((2000, 100), (10_000, 10_000)):
         name = f"`learn`, {rows:,} rows, {labels:,} labels"
         model = timed(name, jb.learn, table(rows, labels, 0), table(rows, labels, 1))

@@ -25,6 +25,7 @@ from jalbounds.api.learner.placing import place_runs
 FUNCTIONS = NINE | HARD | HELD_OUT
 OURS, PEER, KRIGING, SOBOL, GREEDY = "jalbounds", "scikit-learn", "SMT", "Sobol points", "greedy picks"
 START, RUNS, WITH_GRADIENTS, WIDE = 10, 100, 30, "4 of 20 inputs"
+CAMPAIGN, GOAL, TOLERANCE, CERTIFIED = "campaign", 0.1, 0.02, ("Friedman", "Franke", "a kink", "5% noise")
 
 Predict = Callable[[np.ndarray], np.ndarray]
 
@@ -103,9 +104,23 @@ def on_surface(path: pathlib.Path, way: str, seed: int) -> list[list[float]]:
     return found
 
 
+def on_campaign(function: Function, seed: int) -> list[list[float]]:
+    """The runs until it stops, or 300; whether it has; and the true share of misses."""
+    rng, box = np.random.default_rng(seed), jb.Box(np.zeros(function.inputs), np.ones(function.inputs))
+    truth = function(test := rng.random((4000, function.inputs)))
+    tolerance, noise = TOLERANCE * np.ptp(truth), function.noise * truth.std()
+    campaign = jb.Campaign(box, goal=GOAL, tolerance=tolerance, seed=seed)
+    while len(campaign.points) < 300 and len(points := campaign.ask(10)):
+        campaign.tell(points, function(points) + noise * rng.normal(size=len(points)))
+    errors = np.abs(campaign.model.predict(test) - truth - noise * rng.normal(size=len(test)))
+    return [[len(campaign.points), campaign.status().stop, np.mean(errors > tolerance)]]
+
+
 def measure(folder: pathlib.Path | None, job: tuple[str, str, int, int]) -> tuple[tuple, list[list[float]]]:
     warnings.simplefilter("ignore")
     name, way, batch, seed = job
+    if way == CAMPAIGN:
+        return job, on_campaign(FUNCTIONS[name], seed)
     if name in FUNCTIONS:
         return job, on_function(FUNCTIONS[name], way, batch, seed)
     assert folder
@@ -164,6 +179,17 @@ def report(done: dict, surfaces: list[str]) -> None:
             for name in names
         ]
         print_row([title, f"{np.mean(shares):.3f}", f"{min(shares):.3f}"])
+    print_header(
+        f"a goal of {GOAL} at {TOLERANCE:.0%} of the range", "runs", "stops", "largest true share at a stop"
+    )
+    for name in CERTIFIED:
+        runs, stops, shares = np.reshape(
+            [found for job, found in done.items() if job[:2] == (name, CAMPAIGN)], (-1, 3)
+        ).T
+        listed = ", ".join(f"{count:.0f}" for count in sorted(runs))
+        print_row(
+            [name, listed, f"{stops.sum():.0f} of {len(stops)}", f"{(shares * stops).max(initial=0):.3f}"]
+        )
 
 
 def main() -> None:
@@ -180,6 +206,7 @@ def main() -> None:
         (NINE, (OURS, PEER, KRIGING), 0),
         ([*NINE, WIDE], (SOBOL, GREEDY), 10),
         ([*NINE, WIDE], (OURS, SOBOL, GREEDY), 50),
+        (CERTIFIED, (CAMPAIGN,), 10),
     ]
     lines = options.log.read_text().splitlines() if options.log and options.log.exists() else []
     done = {tuple(job): found for job, found in map(json.loads, lines)}
