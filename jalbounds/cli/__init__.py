@@ -26,14 +26,20 @@ from jalbounds.cli.query import query
 
 
 def _on_table(command: Callable[..., None]) -> Callable[..., None]:
-    """No file that the command makes is more open than its table."""
+    """No file that the command makes is more open than its table. Opening that may show it to be a box."""
 
     @functools.wraps(command)
     def limited(**options: Any) -> None:
+        from jalbounds.cli.opening import RangesGiven
         from jalbounds.data.files.access import limited_to
 
         with limited_to(options["file"]):
-            command(**options)
+            try:
+                command(**options)
+            except RangesGiven:
+                from jalbounds.cli.box import on_a_box
+
+                on_a_box(command.__name__.rstrip("_"), options)
 
     return limited
 

@@ -31,6 +31,13 @@ def next_(
         float | None,
         typer.Option(callback=options.positive, help="The error to stay below, or the score to reach."),
     ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            callback=options.positive,
+            help="The error in a quantity that you accept. --goal is then the share that may be off by more.",
+        ),
+    ] = None,
     metric: Annotated[
         str | None,
         typer.Option(
@@ -73,6 +80,9 @@ def next_(
 ) -> None:
     """Take the sheet's labels, say how things stand, and write the next rows unless the goal is met.
 
+    For a simulator, FILE has the columns name, lower and upper, and a row for each input. The sheet then
+    holds points to run, and --target names the outputs, with commas between.
+
     The loop remembers every option but --sheet, --batch and --replace.
     """
     from jalbounds.campaign import rule
@@ -89,6 +99,7 @@ def next_(
         task=task,
         goal=goal,
         max_loss=max_loss,
+        tolerance=tolerance,
         missing=missing,
         ignore=ignore,
         predictions=predictions,

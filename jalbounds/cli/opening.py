@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from jalbounds.campaign.answers import stated_classes
+from jalbounds.campaign.box.loop import has_box_loop
 from jalbounds.campaign.sheets.answers import check_readings
+from jalbounds.campaign.sheets.ranges import holds_ranges, why_no_ranges
 from jalbounds.campaign.storage.file import RecordFile, locked
 from jalbounds.campaign.storage.record import Record
 from jalbounds.campaign.table.groups import search_again, state_groups
@@ -18,12 +20,16 @@ from jalbounds.campaign.table.loop import AUDIT_LABEL, Loop
 from jalbounds.campaign.table.migration import finish_migration
 from jalbounds.campaign.table.predictions import class_columns
 from jalbounds.campaign.table.session import why_void
-from jalbounds.certify.metrics import Goal, metrics_named
+from jalbounds.certify.metrics import Goal, MissRate, metrics_named
 from jalbounds.core.checks import require, warn
 from jalbounds.core.tasks import CLASSIFICATION, REGRESSION
 from jalbounds.data.cells import as_text
 from jalbounds.data.files.read import read_table
 from jalbounds.data.files.table import Table, name_key
+
+
+class RangesGiven(ValueError):
+    """The file describes a box, and has no rows to label."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Options:
     task: str | None = None
     goal: float | None = None
     max_loss: float | None = None
+    tolerance: float | None = None
     distance: str | None = None
     missing: list[str] | None = None
     ignore: Sequence[str] | None = None
@@ -63,12 +70,16 @@ def open_loop(
     path: Path, target: str | None, place: Path | None, stated: Options, *, may_begin: bool = False
 ) -> Loop:
     """Read a table, with its loop if it has one. Nothing is written."""
+    if has_box_loop(path, place) and (place or not _record_path(path, None).exists()):
+        raise RangesGiven(path)
     file = RecordFile(_record_path(path, place))
     record, old = file.load()
     if place and record is None and not may_begin:
         raise ValueError(f"there is no loop at {place}")
     target = target or (record.target if record else None)
     table = read_table(path, target, worksheet=stated.worksheet or (record.worksheet if record else None))
+    if record is None and holds_ranges(table, target, stated.worksheet):
+        raise RangesGiven(path)
     if target is None:
         raise ValueError(
             f"{path} has no labelling loop yet; name the column of labels with --target, "
@@ -78,7 +89,7 @@ def open_loop(
         position = table.find(target)
     except ValueError as error:
         hint = ". If no row has a label yet, add an empty column for them" * (may_begin and record is None)
-        raise ValueError(f"{error}{hint}") from None
+        raise ValueError(f"{error}{hint}{why_no_ranges(table) if hint else ''}") from None
     if record and table.find(record.target) != position:
         if may_begin or place:
             raise ValueError(
@@ -146,11 +157,29 @@ def _with_metric(record: Record, stated: Options) -> Record:
     if (stated.metric is None and record.metric is None) or record.goal is None:
         return record
     metric = str(stated.metric or record.metric or "error")
-    if metric != (record.metric or metric) and not stated.goal:
+    # A tolerance and a largest loss exclude each other, and naming another metric drops the tolerance.
+    tolerance = stated.tolerance or (record.tolerance if metric == MissRate.name else None)
+    max_loss = stated.max_loss if tolerance else record.max_loss
+    if stated.tolerance and not (record.tolerance or stated.goal):
+        raise ValueError(
+            "with --tolerance the goal is the share of rows that may miss it; state a new --goal"
+        )
+    if metric != (record.metric or metric) and not (stated.goal or stated.tolerance):
         raise ValueError(f"a goal for {record.metric} is none for {metric}; state a new --goal")
+    if stated.tolerance and not stated.metric:
+        metric = MissRate.name
     kept = record.positive if metrics_named(metric)[0].has_positive else None
-    goal = Goal.of(metric, record.goal, stated.positive or kept, record.task, record.max_loss)
-    return dataclasses.replace(record, metric=goal.metric_name, positive=goal.positive, task=goal.task)
+    goal = Goal.of(
+        metric, record.goal, stated.positive or kept, record.task, max_loss, tolerance
+    ).for_a_table()
+    return dataclasses.replace(
+        record,
+        metric=goal.metric_name,
+        positive=goal.positive,
+        task=goal.task,
+        max_loss=max_loss,
+        tolerance=tolerance,
+    )
 
 
 def _with_sources(record: Record, stated: Options, table: Table) -> Record:

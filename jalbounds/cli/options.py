@@ -80,7 +80,8 @@ MaxLoss = Annotated[
     ),
 ]
 RecordPath = Annotated[
-    Path | None, typer.Option("--loop", help="The loop's record. By default FILE.jalbounds.json.")
+    Path | None,
+    typer.Option("--loop", help="The loop's record. By default FILE.jalbounds.json, or .npz for ranges."),
 ]
 Goal = Annotated[
     float | None,

@@ -43,7 +43,7 @@ def write_predictions(
         (CONFIDENCE, _confidence(model, x, table)),
     ]
     added += [(ODD, marks)] if (marks != "").any() else []
-    _write(path, kept + added, table.separator)
+    write_columns(path, kept + added, table.separator)
 
 
 def export(loop: Loop, path: Path, model: Predictor | None) -> None:
@@ -79,7 +79,7 @@ def export(loop: Loop, path: Path, model: Predictor | None) -> None:
         if model.model:
             confidence = _confidence(model.model, loop.features.values, table)
         columns += [(CONFIDENCE, confidence), (EITHER, np.where(loop.labelled, labels, predictions))]
-    _write(path, columns, table.separator)
+    write_columns(path, columns, table.separator)
 
 
 def _confidence(model: LearnedModel, x: np.ndarray, table: Table) -> np.ndarray:
@@ -98,7 +98,7 @@ def _predicted(task: str | None, predictions: np.ndarray, table: Table) -> np.nd
     return np.array([rule.with_mark(text, table.decimal_mark) for text in texts], TEXT)[codes]
 
 
-def _write(path: Path, columns: list[tuple[str, np.ndarray]], separator: str) -> None:
+def write_columns(path: Path, columns: list[tuple[str, np.ndarray]], separator: str) -> None:
     blocks = (
         zip(*(as_text(cells[start : start + _BLOCK_ROWS]).tolist() for _, cells in columns), strict=True)
         for start in range(0, len(columns[0][1]), _BLOCK_ROWS)

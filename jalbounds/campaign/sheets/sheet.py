@@ -107,6 +107,10 @@ def issue_sheet(loop: Loop, path: Path, rows: Sequence[int], seen: bytes | None)
         write_workbook(path, [header, *body], loop.rule.classes(loop.labels[loop.labelled]), seen)
     else:
         write_csv(path, [header, *body], table.separator, seen)
+    warn_if_open(path)
+
+
+def warn_if_open(path: Path) -> None:
     if any(path.with_name(name).exists() for name in (f"~${path.name}", f".~lock.{path.name}#")):
         warn(f"{path} is open in a spreadsheet; open it again for the new rows. Any labels you save count")
 

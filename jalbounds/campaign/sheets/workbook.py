@@ -16,25 +16,38 @@ _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def write_workbook(
-    path: Path, rows: Sequence[Sequence[str]], classes: Sequence[str], seen: bytes | None
+    path: Path,
+    rows: Sequence[Sequence[str]],
+    classes: Sequence[str],
+    seen: bytes | None,
+    *,
+    first_output: int | None = None,
 ) -> None:
-    """`rows` begin with the header. Their second column is for the labels, and offers the `classes`."""
+    """`rows` begin with the header. Their second column is for the labels, and offers the `classes`.
+
+    In a sheet of runs all cells are numbers, and the columns from the position `first_output` are to fill in.
+    """
     import openpyxl
     from openpyxl.styles import Alignment, Font, PatternFill
     from openpyxl.worksheet.datavalidation import DataValidation
 
     book = openpyxl.Workbook()
     sheet, wrapped = book.active, Alignment(wrap_text=True, vertical="top")
-    sheet.title, sheet.freeze_panes = "labels", "A2"
+    sheet.title, sheet.freeze_panes = "labels" if first_output is None else "runs", "A2"
+    to_fill = [2] if first_output is None else range(first_output + 1, len(rows[0]) + 1)
     for column, texts in enumerate(zip(*rows, strict=True), 1):
         for line, text in enumerate(texts, 1):
-            _put(cell := sheet.cell(line, column), text, as_text=line == 1 or column == 2)
-            cell.alignment = wrapped
+            (cell := sheet.cell(line, column)).alignment = wrapped
+            if first_output is None or line == 1:
+                _put(cell, text, as_text=line == 1 or column == 2)
+            elif text:
+                # Of a float, openpyxl would write only 16 digits.
+                cell.value, cell.data_type = text, "n"
+            if line > 1 and column in to_fill:
+                cell.fill = PatternFill("solid", fgColor="FFF9DB")
         (title := sheet.cell(1, column)).font = Font(bold=True)
         longest = max(map(len, [*texts, *(classes if column == 2 else ())]))
         sheet.column_dimensions[title.column_letter].width = min(max(longest + 2, _NARROWEST), _WIDEST)
-    for line in range(2, len(rows) + 1):
-        sheet.cell(line, 2).fill = PatternFill("solid", fgColor="FFF9DB")
     if classes:
         # On a worksheet of their own: a list in the rule itself can have no comma, and only 255 characters.
         offered = book.create_sheet("classes")

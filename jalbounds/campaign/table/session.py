@@ -37,7 +37,7 @@ def goal_of(loop: Loop, task: str | None = None) -> Goal:
     record, task = loop.record, loop.task or task
     if record.metric:
         positive = record.positive and label_key(record.positive)
-        return Goal.of(record.metric, record.goal, positive, task, record.max_loss)
+        return Goal.of(record.metric, record.goal, positive, task, record.max_loss, record.tolerance)
     # A goal may be stated before any label shows the task, and must not keep labels from being taken.
     if void := why_void(loop, task):
         warn(f"the goal cannot be used: {void}")

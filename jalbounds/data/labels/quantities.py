@@ -16,7 +16,12 @@ def parse_quantity(text: str) -> Numeral | None:
 
 
 def settle_marks(
-    quantities: Mapping[str, Numeral], marks: Collection[str | None], locate: Locate, *, thousands: bool
+    quantities: Mapping[str, Numeral],
+    marks: Collection[str | None],
+    locate: Locate,
+    *,
+    thousands: bool,
+    otherwise: str = ", or pass --task classification if it is a class",
 ) -> dict[str, float]:
     """Each text's value, once a doubtful mark is known to have only one reading.
 
@@ -33,7 +38,7 @@ def settle_marks(
                 decimal = f"{quantity.value:.4f}".replace(".", "," if marks == {","} else ".")
                 raise ValueError(
                     f"{locate(text)} has {text!r}, which could be {values[text]} or {quantity.value:g}; "
-                    f"write {values[text]} or {decimal}, or pass --task classification if it is a class"
+                    f"write {values[text]} or {decimal}{otherwise}"
                 )
     return values
 
