@@ -3,7 +3,8 @@
 from jalbounds.api.learner.fitting import Learner
 from jalbounds.api.learner.inputs import Seed, read_targets, shared, traced_rows
 from jalbounds.api.learner.model import LearnedModel
-from jalbounds.api.learner.runs import fit_runs, has_several_outputs, read_runs
+from jalbounds.api.learner.runs import has_several_outputs, read_runs
+from jalbounds.api.learner.surrogates import fit_runs
 from jalbounds.core.box import Box
 from jalbounds.core.checks import checked, is_traced, require
 from jalbounds.core.pytrees import Params

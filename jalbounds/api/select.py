@@ -16,11 +16,11 @@ from jalbounds.api.learner.placing import place_runs
 from jalbounds.api.learner.runs import (
     Runs,
     box_encoding,
-    fit_runs,
     has_several_outputs,
     read_points,
     read_runs,
 )
+from jalbounds.api.learner.surrogates import fit_runs
 from jalbounds.api.local import as_local_bound
 from jalbounds.certify.certificate import Bound
 from jalbounds.core.box import Box
@@ -67,7 +67,7 @@ class Selection:
     before: Bound | None = None
     after: Bound | None = None
     """The terms of the bound that was descended, without the batch and with it. They are `indicative`."""
-    points: np.ndarray | None = None
+    points: Array | None = None
     """`(batch_size, inputs)`, if they were placed `within` a box. `indices` and `q` are then empty."""
 
 
@@ -185,6 +185,9 @@ def select(
             return Selection(batch[0], batch[1], batch[2], name, _design(targets.labelled), before, after)
         x, doubt = _doubts(x, name, probabilities, predictions, seed)
         learner = Learner.of(x, name, seed, each_column=each_column, kernel=kernel)
+        if predictions is not None:
+            # The picks then serve the user's model, and should not rest on how smooth ours finds the labels.
+            learner = dataclasses.replace(learner, interpolating=None)
         model, fitted, _ = learner.fit(x, targets, max_labels=max_labels)
         pool = Pool.uniform(x, targets.labelled, allowed, prices, doubt)
         picks = fill_batch(model, pool, int(batch_size), seed, limit, max_labels)
@@ -234,9 +237,10 @@ def _placed_within(
     points, shifts = place_runs(
         model, int(batch_size), seed, xp.vstack([runs.x, to_come]), failed, is_running
     )
-    none: Any = np.zeros(0, int)
-    picks = Picks(none, (shifts[:-1] - shifts[1:]) / shifts[0], np.zeros(0), shifts[0], shifts[-1])  # type: ignore[arg-type]
-    return dataclasses.replace(_selection(picks, fitted.terms, REGRESSION.name, runs.labelled), points=points)  # type: ignore[arg-type]
+    scores = (shifts[:-1] - shifts[1:]) / shifts[0]
+    parts: tuple[Any, ...] = np.zeros(0, int), scores, np.zeros(0), shifts[0], shifts[-1]
+    found = _selection(Picks(*parts), fitted.terms, REGRESSION.name, runs.labelled)
+    return dataclasses.replace(found, points=points)
 
 
 def _check_for_runs(unused: dict[str, Any], **defaults: tuple[str | None, str]) -> None:

@@ -74,7 +74,9 @@ class _Program:
 
 def _call(function: Callable[..., T], *arguments: Tree) -> T:
     # Inside the context, a Python number would count as float64.
-    kinds = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jax.typeof(leaf).dtype), arguments)
+    kinds = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), jax.typeof(leaf).dtype), arguments
+    )
     with float64():
         jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*kinds)
     found = _primitive.bind(*jax.tree.leaves(arguments), program=_Program(jaxpr))

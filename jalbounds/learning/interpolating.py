@@ -12,7 +12,7 @@ from jalbounds.core.pytrees import Array, Params, Scalar, Tree, pytree
 
 INTERPOLATING = "interpolating"
 """The key under which a model's `params` hold this kernel's."""
-_LEAST_NOISE = 1e-12
+_LEAST_NOISE, _LOG_NOISE_IN_CELLS = 1e-12, -3.0
 _LOG_NOISE, FIRST_NOISE = -18.0, 13.0
 """The centre of the noise's prior, and how far above it a descent starts. From below, it would not rise."""
 _SPREADS = {"noise": 16.0, "gradient_noise": 16.0, "bend": 1.5}
@@ -40,6 +40,12 @@ class Interpolating(LearnerKernel):
 
     def for_observations(self, count: Scalar) -> Self:
         return dataclasses.replace(self, inner=self.inner.for_observations(count))
+
+    def for_large_batch(self) -> Self:
+        """With some noise, since a cell's picks would otherwise seem to leave no variance after a few."""
+        noise = jnp.maximum(self.params["noise"], _LOG_NOISE_IN_CELLS - _LOG_NOISE)
+        params = self.params | {"noise": noise, "kernel": self.learned.for_large_batch().params}
+        return dataclasses.replace(self, params=params)
 
     def params_for(self, width: int) -> Params:
         return self.params | {"kernel": self.learned.params_for(width)}

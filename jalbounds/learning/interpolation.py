@@ -223,7 +223,7 @@ def _minimum(start: Params, problem: tuple[Interpolating, LabelledRows, Gradient
     seen = _observed(*problem)[1]
     # Labels that are all alike say nothing of the kernel.
     varies, least_gain = seen.targets.any(), _LEAST_GAIN / jnp.maximum(seen.real.sum(), 1)
-    found = converge(_objective(*problem), start, NoQuery(), _STEPS * varies, least_gain)
+    found = converge(_objective(*problem), start, NoQuery(), jnp.where(varies, _STEPS, 0), least_gain)
     return jax.tree.map(functools.partial(jnp.where, varies), found.params, problem[0].params)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from jalbounds.core.checks import as_array, check_count, check_length, check_points, is_traced, require
 from jalbounds.core.numerics import as_float, replicated
+from jalbounds.core.pytrees import Array
 from jalbounds.core.tasks import CLASSIFICATION, as_task
 from jalbounds.data.arrays import TableLike
 from jalbounds.data.digests import digest
@@ -71,13 +72,19 @@ def read_targets(
         targets = as_targets(y, rows, stated, missing_label)
         targets = targets if n_classes is None else _with_all_classes(targets, n_classes)
     require(n_classes is None or bool(targets.classes), f"n_classes does not go with {stated}; leave it out")
-    if max_labels is None:
-        require(not is_traced(targets.labelled), "traced labels need a static size: pass max_labels")
-    else:
-        check_count("max_labels", max_labels)
-        count = targets.labelled.sum()
-        require(count <= max_labels, lambda: f"{count} rows are labelled, but max_labels is {max_labels}")
+    require(
+        max_labels is not None or not is_traced(targets.labelled),
+        "traced labels need a static size: pass max_labels",
+    )
+    check_max_labels(targets.labelled, max_labels)
     return targets
+
+
+def check_max_labels(labelled: Array, max_labels: int | None) -> None:
+    if max_labels is not None:
+        check_count("max_labels", max_labels)
+        count = labelled.sum()
+        require(count <= max_labels, lambda: f"{count} rows are labelled, but max_labels is {max_labels}")
 
 
 def _traced_targets(

@@ -1,4 +1,4 @@
-"""Hand a simulator's runs to the learner: labels of several outputs, gradients, and inputs from a box."""
+"""Read a simulator's runs: labels of several outputs, gradients, and inputs from a box."""
 
 import dataclasses
 import math
@@ -7,14 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.api.learner.inputs import Seed, as_key, shared, traced_rows
-from jalbounds.api.learner.model import LearnedModel
-from jalbounds.api.learner.threads import one_blas_thread
-from jalbounds.api.learner.units import Units
+from jalbounds.api.learner.inputs import shared, traced_rows
 from jalbounds.core.box import Box
-from jalbounds.core.checks import as_array, check_count, is_traced, namespace, require, warn
-from jalbounds.core.numerics import as_float, bucket, support
-from jalbounds.core.pytrees import Array, Params
+from jalbounds.core.checks import as_array, is_traced, namespace, require
+from jalbounds.core.numerics import as_float
+from jalbounds.core.pytrees import Array
 from jalbounds.core.tasks import REGRESSION
 from jalbounds.data.arrays import TableLike, to_numpy
 from jalbounds.data.features.codes import Code
@@ -23,22 +20,6 @@ from jalbounds.data.features.numbered import is_numbered
 from jalbounds.data.frames import frame_names, position_names
 from jalbounds.data.labels.missing import Mark
 from jalbounds.data.reader import read_features
-from jalbounds.learning.interpolating import INTERPOLATING, Interpolating
-from jalbounds.learning.interpolation import (
-    FEW_OUTPUTS,
-    FIRST_LABELS,
-    Gradients,
-    check_inputs,
-    check_observations,
-    conditioned,
-    first_params,
-    refined_params,
-)
-from jalbounds.learning.machine import Fit, LabelledRows
-from jalbounds.learning.smooth import Smooth, padded_width
-from jalbounds.learning.user_kernel import KernelFunction, as_pytree, user_kernel_for
-
-_FEWEST_SLOPED = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,8 +84,10 @@ class Runs:
 
 def has_several_outputs(y: TableLike | None, task: str | None) -> bool:
     """Several columns of whole numbers may be classes, so only a stated task makes them quantities."""
-    shape = getattr(y, "shape", None) or (len(y), *np.shape(y[0])) if y is not None and len(y) else ()
-    if math.prod(shape[1:]) < 2 or task not in (None, REGRESSION.name):
+    if y is None or task not in (None, REGRESSION.name):
+        return False
+    first = y[:1] if isinstance(y, list | tuple) else y
+    if math.prod((first if hasattr(first, "shape") else to_numpy(first)).shape[1:]) < 2:
         return False
     if task or is_traced(y):
         return task is not None
@@ -133,11 +116,8 @@ def read_runs(
 
 
 def box_encoding(box: Box) -> Encoding:
-    return shared(
-        Encoding(
-            box.width, box.names, tuple(Code(name, np.nan) for name in box.names or position_names(box.width))
-        )
-    )
+    codes = tuple(Code(name, np.nan) for name in box.names or position_names(box.width))
+    return shared(Encoding(box.width, box.names, codes))
 
 
 def read_points(box: Box, X: TableLike | None, name: str = "X") -> Array:
@@ -161,127 +141,6 @@ def read_points(box: Box, X: TableLike | None, name: str = "X") -> Array:
 
     require(~faulty.any(), fault)
     return x
-
-
-@one_blas_thread()
-def fit_runs(
-    runs: Runs,
-    encoding: Encoding,
-    seed: Seed,
-    *,
-    box: Box | None = None,
-    kernel: KernelFunction | None = None,
-    max_labels: int | None = None,
-    params: Params = None,
-) -> tuple[LearnedModel, Fit]:
-    """The interpolating learner's model. With a `box`, it may have no label yet."""
-    width, key = runs.x.shape[1], as_key(seed)
-    check_inputs(width)
-    x = runs.x if box is None else box.to_cube(runs.x)
-    # Each input of padding would add a derivative to every gradient.
-    padding = 0 if kernel or runs.gradients is not None else padded_width(width) - width
-    units = dataclasses.replace(
-        Units.none(width) if box or kernel or is_traced(x) else Units.of(x), padding=padding
-    )
-    is_plain = is_traced(runs.y) or not runs.labelled.any()
-    outputs = runs.y.shape[1]
-    label_units = (
-        Units.none(outputs)
-        if is_plain
-        else Units.of(runs.y[runs.labelled], each_column=outputs <= FEW_OUTPUTS)
-    )
-    stretch = np.ones(runs.x.shape) * units.scale[None, :] if box is None else box.stretch(runs.x)
-    labels, gradients = _padded(runs, units(x), label_units, stretch, max_labels)
-    prior = Interpolating.around(_inner(kernel, units(x), box, padding))
-    if params is not None:
-        require(
-            isinstance(params, dict) and INTERPOLATING in params,
-            "these params are those of another kind of model",
-        )
-        params = prior.checked_params(params[INTERPOLATING], width)
-    else:
-        params = refined_params(key, first_params(key, prior, labels, gradients), prior, labels, gradients)
-    found = conditioned(prior.with_params(params), labels, gradients)
-    model = LearnedModel(
-        REGRESSION.name, (), encoding, units, label_units, found.machine, outputs=runs.outputs, box=box
-    )
-    model.check_finite()
-    return model, found
-
-
-def _inner(kernel: KernelFunction | None, x: Array, box: Box | None, padding: int) -> Any:
-    """The kernel at its prior, for the range of the rows or for the unit cube."""
-    if box is not None:
-        far = 1.0 * (box.upper > box.lower)
-        x = namespace(far).pad(namespace(far).stack([0 * far, far]), [(0, 0), (0, padding)])
-    if kernel is None:
-        return Smooth.for_rows(x)
-    return user_kernel_for(as_pytree(kernel, x.shape[1]), as_float(x), np.ones(len(x), bool))
-
-
-def _padded(
-    runs: Runs, x: Array, label_units: Units, stretch: Array, max_labels: int | None
-) -> tuple[LabelledRows, Gradients | None]:
-    """The rows that have a value or a gradient. `x` is in the kernel's units."""
-    labelled, slopes = runs.labelled, runs.gradients
-    known = None if slopes is None else _known(slopes)
-    used = labelled if known is None else labelled | known.any(axis=(1, 2))
-    if max_labels is not None:
-        check_count("max_labels", max_labels)
-        require(
-            used.sum() <= max_labels,
-            lambda: f"{used.sum()} rows are labelled, but max_labels is {max_labels}",
-        )
-    count = min(max_labels or len(x), len(x)) if is_traced(used) else int(used.sum())
-    sloped = 0 if known is None else count if is_traced(used) else int(known.any(axis=(1, 2)).sum())
-    check_observations(count, sloped, x.shape[1])
-    xp = namespace(x, runs.y, slopes, used)
-    if not len(x):
-        x, runs = xp.zeros((1, x.shape[1])), dataclasses.replace(runs, y=np.zeros((1, runs.y.shape[1])))
-        labelled = used = np.zeros(1, bool)
-    rows, real = support(used, count if is_traced(used) else _room(count, FIRST_LABELS))
-    has_value = xp.asarray(labelled)[rows] & real
-    y = label_units(
-        xp.where(
-            has_value[:, None], xp.asarray(runs.y)[rows], label_units.undo(np.zeros((1, runs.y.shape[1])))
-        )
-    )
-    labels = LabelledRows(xp.asarray(x)[rows], y, has_value)
-    if slopes is None or known is None or not sloped:
-        return labels, None
-    known = xp.asarray(known)[rows] & real[:, None, None]
-    places, is_place = support(
-        known.any(axis=(1, 2)), count if is_traced(used) else _room(sloped, _FEWEST_SLOPED)
-    )
-    known, own = known[places] & is_place[:, None, None], rows[places]
-    values = xp.where(known, xp.asarray(slopes)[own], 0.0) * xp.asarray(stretch)[own][:, None, :]
-    values = (values / label_units.scale[None, :, None]).astype(jnp.result_type(float))
-    return labels, Gradients(places, values.swapaxes(1, 2), known.swapaxes(1, 2))
-
-
-def _known(gradients: Array) -> Array:
-    """A mask of the derivatives, with one entry for all outputs where that can be."""
-    known = as_array(namespace(gradients).isfinite(gradients))
-    common = as_array(known.all(axis=1, keepdims=True))  # type: ignore[arg-type]
-    if not is_traced(known) and (known == common).all():
-        return common
-    if known.shape[1] <= FEW_OUTPUTS:
-        return known
-    if not is_traced(known):
-        warn(
-            f"with more than {FEW_OUTPUTS} outputs, a derivative is used only if it is known for all of them"
-        )
-    return common
-
-
-def _room(count: int, fewest: int) -> int:
-    """A power of two, or beyond 8 times `fewest` a multiple of that, since the cost is cubic."""
-    step = max(fewest, bucket(count) // 8)
-    return (
-        min(bucket(count, fewest), -(-max(count, 1) // step) * step)
-        if count > 4 * fewest
-        else bucket(count, fewest)
-    )
 
 
 def _numbers(values: TableLike, name: str) -> Array:

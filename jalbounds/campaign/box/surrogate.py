@@ -11,7 +11,8 @@ import numpy as np
 
 from jalbounds.api.learner.model import LearnedModel
 from jalbounds.api.learner.placing import other_runs, place_runs
-from jalbounds.api.learner.runs import Runs, fit_runs
+from jalbounds.api.learner.runs import Runs
+from jalbounds.api.learner.surrogates import fit_runs
 from jalbounds.campaign.answers import Answers
 from jalbounds.campaign.box.runs import BoxRuns
 from jalbounds.campaign.models import Predictor, Trainer, identity_of
