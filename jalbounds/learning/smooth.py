@@ -14,7 +14,8 @@ from jalbounds.core.pytrees import Array, Params, Scalar, pytree
 
 PARTS = ("product", "radial", "additive", "linear", "constant")
 _WEIGHTS = (1.0, 0.3, 0.01, 0.1, 1.0)
-_RESIDUAL_RATE, _FADING, _LOCAL_RATE = 15.0, 0.7, 100.0
+_RESIDUAL_RATE, _FADING = 15.0, 0.7
+_LARGE_BATCH = 200
 _DEGREES_OF_FREEDOM = 3.0
 _NORMAL = {"amplitude": 2.0, "weights": 2.5, "scale": 1.0, "radial_scale": 0.7, "additive_scale": 0.7}
 _NORMAL |= {"share": 1.5, "shares": 2.5}
@@ -57,9 +58,11 @@ class Smooth(LearnerKernel):
         return dataclasses.replace(self, residual=jnp.exp(-_FADING * count / jnp.sqrt(self._inputs)))
 
     def for_large_batch(self) -> Self:
+        """The radial part alone, reaching about as far as from one of the batch's rows to the next."""
+        rate = 2 * _LARGE_BATCH ** (2 * jnp.sum(self.shares**2))
         radial = jnp.where(np.isin(PARTS, "radial"), -jnp.log(jnp.array(_WEIGHTS)), -jnp.inf)
         local = {"amplitude": jnp.zeros(()), "weights": radial, "radial_scales": jnp.zeros(len(self.span))}
-        local["radial_scale"] = jnp.log(_LOCAL_RATE / jnp.maximum(self._rates.sum(), 1e-30)) / 2
+        local["radial_scale"] = jnp.log(rate / jnp.maximum(self._rates.sum(), 1e-30)) / 2
         return dataclasses.replace(self, params=self.params | local)
 
     def with_params(self, params: Params) -> Self:
