@@ -215,7 +215,8 @@ def main() -> None:
         for names, ways, batch in plan
         for way in ways
         for name in names
-        for seed in range(options.seeds)
+        # A few of a surface's energies are outliers, so its error varies more with the split.
+        for seed in range(options.seeds * (3 if name in surfaces else 1))
         if way not in options.leave_out and (name, way, batch, seed) not in done
     ]
     os.environ["OMP_NUM_THREADS"] = "1"
