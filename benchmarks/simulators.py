@@ -143,7 +143,7 @@ def mean(values: np.ndarray) -> str:
         np.exp(values.mean()),
         np.sqrt(values.var(axis=1, ddof=1).sum() / values.shape[1]) / len(values),
     )
-    digits = max(3, 1 - int(np.floor(np.log10(found))))
+    digits = max(3, 2 - int(np.floor(np.log10(found))))
     return f"{found:.{digits}f} ± {found * error:.{digits}f}"
 
 

@@ -18,6 +18,7 @@ from jalbounds.campaign.box.runs import BoxRuns
 from jalbounds.campaign.models import Predictor, Trainer, identity_of
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import ModelEstimate
+from jalbounds.core.models.values import OPTIMISM
 from jalbounds.learning.interpolation import MOST_OBSERVATIONS
 from jalbounds.learning.placing import sobol, success_chances
 
@@ -50,7 +51,7 @@ def train(now: Snapshot) -> Snapshot:
     if not len(now.training):
         return planned(now.replace(model=None).with_state(estimate=None))
     model = as_predictor(_fitted(now))
-    risk = _share_of_misses(now, model.model, np.asarray(model.model.deviations(_surveyed(now))))
+    risk = _share_of_misses(now, model.model, _deviations(model.model, _surveyed(now)))
     estimate = ModelEstimate(model.identity, now.basis, len(now.training), [], 1.0, risk, 1.0, 1.0, [])
     return planned(now.replace(model=model).with_state(estimate=estimate))
 
@@ -67,7 +68,7 @@ def planned(now: Snapshot) -> Snapshot:
 def least_risk(now: Snapshot) -> float:
     """An estimate of the misses that no surrogate avoids."""
     assert now.model
-    return _share_of_misses(now, now.model.model, now.model.model.noise[None] / _HEAVY_TAILS)
+    return _share_of_misses(now, now.model.model, now.model.model.noise[None])
 
 
 def failing_share(now: Snapshot, model: LearnedModel) -> float:
@@ -116,8 +117,14 @@ def _surveyed(now: Snapshot) -> np.ndarray:
     return np.asarray(box.from_cube(sobol(_SURVEYED, box.width)))
 
 
+def _deviations(model: LearnedModel, points: np.ndarray) -> np.ndarray:
+    """The model widens its standard deviation for what it may have missed. Its noise needs no such margin."""
+    own = np.maximum(model.deviations(points) ** 2 - (OPTIMISM * model.noise) ** 2, 0.0)
+    return np.sqrt(_HEAVY_TAILS**2 * own + model.noise**2)
+
+
 def _share_of_misses(now: Snapshot, model: LearnedModel, deviations: np.ndarray) -> float:
     """If each point's worst output has a normal error with the largest of its `deviations`."""
-    largest = _HEAVY_TAILS * deviations.reshape(len(deviations), -1).max(axis=1)
+    largest = deviations.reshape(len(deviations), -1).max(axis=1)
     missed, failing = float(now.state.goal.metric.expected_losses(largest).mean()), failing_share(now, model)
     return min(failing + (1 - failing) * missed, 1.0)

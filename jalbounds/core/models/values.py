@@ -11,7 +11,7 @@ from jalbounds.core.numerics import safe_sqrt
 from jalbounds.core.pytrees import Array, Scalar, pytree
 
 # The kernel was fitted to every label, so it looks too good on those that are left out; the more so with few.
-_OPTIMISM, _OPTIMISM_OF_ONE = 1.4, 10.0
+OPTIMISM, _OPTIMISM_OF_ONE = 1.4, 10.0
 _PRIOR_LABELS = 5
 _MARGIN = 0.05
 """The labels' range is widened by this share at each end, or the evidence would grow with any bend."""
@@ -100,7 +100,7 @@ class ValuesLikelihood(Likelihood):
         squares = (scores - self.targets(y)) ** 2 / variance[:, None]
         total, count = jnp.sum(squares, 0, keepdims=True, where=real[:, None]), real.sum()
         factor = jnp.sqrt((total + _PRIOR_LABELS) / (count + _PRIOR_LABELS))
-        return dataclasses.replace(self, calibration=(_OPTIMISM + _OPTIMISM_OF_ONE / (count + 5)) * factor)
+        return dataclasses.replace(self, calibration=(OPTIMISM + _OPTIMISM_OF_ONE / (count + 5)) * factor)
 
     def surprise(self, scores: Array, variance: Array, y: Array, real: Array) -> jax.Array:
         """Above 1 where a label is three standard deviations off."""
