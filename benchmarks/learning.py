@@ -4,6 +4,7 @@ A table has 32 features and three classes, and a simulator ten inputs.
 Each job runs twice on different rows; the first time compiles.
 """
 
+import multiprocessing
 import resource
 import sys
 import time
@@ -38,25 +39,26 @@ def runs(count: int, seed: int) -> tuple:
     return x, SIMULATOR(x)
 
 
-def time_simulators() -> None:
-    box, grid = jb.Box(np.zeros(10), np.ones(10)), np.linspace(0, 1, 10_000)
-    for name, count, work in (
-        ("placing 10 points after 100 runs", 100, lambda x, y: jb.select(x, y, 10, within=box).points),
-        (
-            "200 fields of 10,000 values",
-            200,
-            lambda x, y: jb.learn(x, y[:, None] * np.sin(5 * x[:, :1] * grid)),
-        ),
-        ("200 runs with gradients", 200, lambda x, y: jb.learn(x, y, gradients=SIMULATOR.gradients(x))),
-        ("2,000 runs", 2000, lambda x, y: jb.learn(x, y, task="regression")),
-    ):
-        timed(name, work, runs(count, 0), runs(count, 1))
+BOX, GRID = jb.Box(np.zeros(10), np.ones(10)), np.linspace(0, 1, 10_000)
+ON_RUNS = {
+    "placing 10 points after 100 runs": (100, lambda x, y: jb.select(x, y, 10, within=BOX).points),
+    "200 fields of 10,000 values": (200, lambda x, y: jb.learn(x, y[:, None] * np.sin(5 * x[:, :1] * GRID))),
+    "200 runs with gradients": (200, lambda x, y: jb.learn(x, y, gradients=SIMULATOR.gradients(x))),
+    "2,000 runs": (2000, lambda x, y: jb.learn(x, y, task="regression")),
+}
+
+
+def time_on_runs(name: str) -> None:
+    count, work = ON_RUNS[name]
+    timed(name, work, runs(count, 0), runs(count, 1))
 
 
 def main() -> None:
     print_header("job", "first", "once compiled", "peak memory so far")
     if sys.argv[1:] == ["simulators"]:
-        time_simulators()
+        # A process for each, so that each has its own peak.
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as worker:
+            worker.map(time_on_runs, ON_RUNS, 1)
         return print_machine()
     for rows, labels in ((2000, 100), (10_000, 10_000)):
         name = f"`learn`, {rows:,} rows, {labels:,} labels"

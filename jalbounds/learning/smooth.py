@@ -9,7 +9,7 @@ import numpy as np
 
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.models.values import warp
-from jalbounds.core.numerics import as_float, matmul
+from jalbounds.core.numerics import as_float, map_blocks, matmul
 from jalbounds.core.pytrees import Array, Params, Scalar, pytree
 
 PARTS = ("product", "radial", "additive", "linear", "constant")
@@ -102,6 +102,10 @@ class Smooth(LearnerKernel):
         return jnp.sqrt(12 * self.shares)[None, :] * self._warped(self.points(x))
 
     def __call__(self, left: Array, right: Array) -> jax.Array:
+        """In blocks, since each part holds a number for every pair and input."""
+        return map_blocks(lambda rows: self._between(rows, right), left)
+
+    def _between(self, left: Array, right: Array) -> jax.Array:
         u, v, params = self._warped(left), self._warped(right), self.params
         squares, share = (u[:, None] - v[None]) ** 2, jax.nn.sigmoid(params["share"] + params["shares"])
         rates = (self._rates / share / 2)[None, None]
