@@ -75,6 +75,9 @@ def _equal(population: BoxRuns, point: np.ndarray, rows: list[int]) -> list[int]
 
 def _rounded(population: BoxRuns, point: np.ndarray, rows: list[int]) -> list[int]:
     """Those of `rows` that `point` is, but for a slight rounding; the nearest first."""
+    rows = np.compress(_has_fewer_digits(population, point, population.x[rows]), rows).tolist()
+    if not rows:
+        return []
     box, asked = population.box, population.x[rows]
     apart = np.abs(box.to_cube(asked) - box.to_cube(point[None]))
     is_continuous = ~np.array(box.whole) & (box.upper > box.lower)
@@ -82,7 +85,6 @@ def _rounded(population: BoxRuns, point: np.ndarray, rows: list[int]) -> list[in
     is_near &= (2 * apart[:, is_continuous]).prod(axis=1) <= max(_LARGEST_CELL, ~is_continuous.any())
     is_near &= (is_continuous | (np.abs(asked - point) <= _MOST_ROUNDING * np.abs(asked))).all(axis=1)
     near = np.flatnonzero(is_near)
-    near = near[_has_fewer_digits(population, point, asked[near])] if len(near) else near
     return [rows[at] for at in near[np.argsort(apart[near].sum(axis=1), kind="stable")]]
 
 
