@@ -130,6 +130,13 @@ def row_hashes(x: Array) -> Array:
     return scramble(words + columns[None, :]).sum(1, dtype=np.uint32)
 
 
+def first_of_equals(keys: Array, ranks: Array) -> jax.Array:
+    """A mask of one entry for each different key: the earliest of those with the lowest rank."""
+    order = jnp.lexsort((ranks, jax.lax.stop_gradient(keys)))
+    differs = (keys[order] != jnp.roll(keys[order], 1)).at[0].set(True)
+    return jnp.zeros(len(keys), bool).at[order].set(differs)
+
+
 def take(values: Array, positions: Array) -> Array:
     """`values[positions]`, in NumPy if both are concrete."""
     return namespace(values, positions).asarray(values)[positions]

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 
 from jalbounds.core.checks import is_concrete
 from jalbounds.core.models.kernel import LearnerKernel
-from jalbounds.core.numerics import row_hashes, rows_of, top_rows
-from jalbounds.core.pytrees import Array, Params, Scalar
+from jalbounds.core.numerics import first_of_equals, row_hashes, rows_of, top_rows
+from jalbounds.core.pytrees import Params, Scalar
 from jalbounds.core.staging import cond, stage
 from jalbounds.core.tasks import REGRESSION
 from jalbounds.learning.fitting import fit
@@ -40,8 +40,6 @@ def better_fit(
     kernel, (labels, may_win, had_copies) = kernels[1], _without_copies(labels)
     if is_concrete(may_win) and not may_win:
         return plain
-    # Copies flatter `plain` too. Under a transformation, a second fit would double the program.
-    rival = fit(key, kernels[0], REGRESSION, labels) if is_concrete(had_copies) and had_copies else plain
     if params is None:
         few = _first_labels(key, labels)
         first = cond(may_win, lambda: first_params(key, kernel, few, None), lambda: kernel.params)
@@ -52,6 +50,8 @@ def better_fit(
             return plain
         params = cond(may_win, lambda: refined_params(key, first, kernel, labels, None), lambda: first)
     exact = conditioned(kernel.with_params(params), labels, None)
+    # Copies flatter `plain` too. Under a transformation, a second fit would double the program.
+    rival = fit(key, kernels[0], REGRESSION, labels) if is_concrete(had_copies) and had_copies else plain
     wins = may_win & _is_favoured(rival, exact, labels, 1.0)
     if is_concrete(wins):
         return exact if wins else plain
@@ -63,17 +63,10 @@ def better_fit(
 @stage()
 def _without_copies(labels: LabelledRows) -> tuple[LabelledRows, jax.Array, jax.Array]:
     """A copy would seem to prove that there is no noise. Also: may the rest be smooth, and were there any?"""
-    real = _is_first(row_hashes(jnp.column_stack([labels.x, labels.y])), labels.real)
-    count, values = real.sum(), _is_first(labels.y, real).sum()
+    real = first_of_equals(row_hashes(jnp.column_stack([labels.x, labels.y])), ~labels.real) & labels.real
+    count, values = real.sum(), jnp.sum(first_of_equals(labels.y, ~real) & real)
     may_be_smooth = (values >= _FEWEST_LABELS) & (values >= _FEWEST_VALUES * count)
     return dataclasses.replace(labels, real=real), may_be_smooth, count < labels.real.sum()
-
-
-def _is_first(keys: Array, real: Array) -> jax.Array:
-    """Which real entries differ from all real ones before them."""
-    order = jnp.lexsort((~real, jax.lax.stop_gradient(keys)))
-    differs = (keys[order] != jnp.roll(keys[order], 1)).at[0].set(True)
-    return jnp.zeros(len(real), bool).at[order].set(differs) & real
 
 
 @stage()

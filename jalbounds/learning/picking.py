@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from jalbounds.core.checks import in_trace, is_traced
-from jalbounds.core.numerics import row_hashes
+from jalbounds.core.numerics import first_of_equals, row_hashes
 from jalbounds.core.optimize.descent import settle
 from jalbounds.core.pytrees import Array, Scalar, pytree
 from jalbounds.core.queries.chances import Chances
@@ -121,9 +121,7 @@ def _eligible(x: Array, prices: Array, allowed: Array, taken: Array, budget: Sca
     """The cheapest copy of each affordable row that no site equals; once there are none, every such row."""
     eligible, hashes = jnp.asarray(allowed & ~taken & (prices <= budget)), row_hashes(x)
     # Among equal rows, one that is taken comes first, and then the cheapest that is eligible.
-    order = jnp.lexsort((jnp.where(taken, -1, jnp.where(eligible, prices, jnp.inf)), hashes))
-    is_first = (hashes[order] != jnp.roll(hashes[order], 1)).at[0].set(True)
-    novel = eligible & jnp.zeros_like(eligible).at[order].set(is_first)
+    novel = eligible & first_of_equals(hashes, jnp.where(taken, -1, jnp.where(eligible, prices, jnp.inf)))
     return jnp.where(novel.any(), novel, eligible)
 
 

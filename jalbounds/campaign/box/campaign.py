@@ -66,7 +66,7 @@ class BoxCampaign(Campaign):
         """
         check_count("size", size)
         now = rule.end_mismatched_audit(self._advanced())
-        before, waiting = set(now.state.asked), set() if repeat else set(now.open) - runs_of(now).held_back
+        before, waiting = set(now.state.asked), set() if repeat else set(runs_of(now).given_out(now.open))
         now, rows = rule.ask(now, int(size) + len(waiting))
         new, population = [row for row in now.state.asked if row not in before], runs_of(now)
         if drawn := [row for row in new if row < DRAWS]:
@@ -103,7 +103,7 @@ class BoxCampaign(Campaign):
     def open(self) -> np.ndarray:
         """The points that were asked for and have not been told."""
         runs = runs_of(self._now)
-        return runs.x[[row for row in self._now.open if row not in runs.held_back]]
+        return runs.x[runs.given_out(self._now.open)]
 
     @property
     def points(self) -> np.ndarray:

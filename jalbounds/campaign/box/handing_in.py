@@ -8,6 +8,7 @@ import numpy as np
 from jalbounds.campaign.box.loop import BoxLoop
 from jalbounds.campaign.box.matching import matched
 from jalbounds.campaign.box.runs import Result
+from jalbounds.campaign.sheets.answers import took
 from jalbounds.campaign.sheets.numbers import FAILED, row_name
 from jalbounds.campaign.sheets.runs import RunSheet
 from jalbounds.core.checks import require
@@ -33,12 +34,11 @@ class RunsTaken:
             "already on record": self.repeated,
             "replaced": self.replaced,
         }
-        more = "".join(f", {count} {what}" for what, count in extras.items() if count)
         elsewhere = (
             f" {self.elsewhere} run(s) are at no point that was asked for, and were taken as made elsewhere: "
             "they only train, and a point that was moved stays open."
         )
-        return f"Took {self.new} new run(s){more}.{elsewhere * bool(self.elsewhere)}"
+        return took(self.new, "run", extras) + elsewhere * bool(self.elsewhere)
 
 
 def take_runs(loop: BoxLoop, sheet: RunSheet, taken: RunsTaken, *, replace: bool) -> None:
@@ -90,7 +90,7 @@ def _distinct_runs(sheet: RunSheet) -> dict[int, Result]:
 
 def _matched(loop: BoxLoop, runs: Iterable[Result]) -> tuple[dict[int, Result], list[Result]]:
     """What telling these runs with `replace` would do."""
-    open_ = [row for row in loop.now.open if row not in loop.population.held_back]
+    open_ = loop.population.given_out(loop.now.open)
     return matched(loop.population, list(runs), loop.now.state.asked, open_, replace=True)
 
 

@@ -66,6 +66,10 @@ class BoxRuns(Population):
             x[row] = self.box.from_cube(np.random.default_rng([*key, row]).random((1, self.box.width)))[0]
         return dataclasses.replace(self, x=x)
 
+    def given_out(self, open_: list[int]) -> list[int]:
+        """Of the open rows, those whose points the user has."""
+        return [row for row in open_ if row not in self.held_back]
+
     def can_give_out(self, open_: list[int]) -> list[int]:
         """Of the open rows, one for each point: that which is out already, or else the first."""
         first: dict[bytes, int] = {}

@@ -13,8 +13,8 @@ from jalbounds.campaign.box.runs import BoxRuns, Result
 from jalbounds.campaign.box.surrogate import as_predictor, planned, runs_of
 from jalbounds.campaign.population import row_mask
 from jalbounds.campaign.snapshot import Snapshot
-from jalbounds.campaign.state import CampaignState
-from jalbounds.campaign.storage.schema import from_stored, stored_keys, to_stored
+from jalbounds.campaign.storage.archive import read_state
+from jalbounds.campaign.storage.schema import stored_keys, to_stored
 from jalbounds.core.box import Box
 from jalbounds.data.files.archive import Format, Schema, write_archive
 
@@ -55,10 +55,7 @@ def write_runs(path: str | os.PathLike, now: Snapshot, output_names: tuple[str, 
 
 
 def restored_runs(saved: SavedRuns, path: str | os.PathLike) -> Snapshot:
-    try:
-        state = from_stored(CampaignState, json.loads(saved.state))
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
+    state = read_state(saved.state, path)
     failed, labels, runs = np.isnan(saved.labels), np.full(len(saved.x), None), {}
     labels[saved.rows[~failed]] = saved.labels[~failed].tolist()
     for at, row in enumerate(saved.rows.tolist()):

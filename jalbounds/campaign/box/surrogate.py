@@ -15,7 +15,7 @@ from jalbounds.api.learner.runs import Runs
 from jalbounds.api.learner.surrogates import fit_runs
 from jalbounds.campaign.answers import Answers
 from jalbounds.campaign.box.runs import BoxRuns
-from jalbounds.campaign.models import Predictor, Trainer, identity_of
+from jalbounds.campaign.models import Predictor, Trainer
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import ModelEstimate
 from jalbounds.core.models.values import OPTIMISM
@@ -43,8 +43,9 @@ def runs_of(now: Snapshot) -> BoxRuns:
 
 
 def as_predictor(model: LearnedModel) -> Predictor:
-    identity = identity_of(model)
-    return Predictor(model, f"the model {identity[:8]}", identity, lambda rows: np.zeros(len(rows)))
+    return dataclasses.replace(
+        Predictor.of_learner(model, np.zeros(0)), predict=lambda rows: np.zeros(len(rows))
+    )
 
 
 def train(now: Snapshot) -> Snapshot:

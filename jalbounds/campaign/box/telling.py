@@ -23,7 +23,7 @@ def told(now: Snapshot, points: TableLike, values: Any, gradients: Any, *, repla
     """Each run answers one open row if it can. Any other is a new row, unless it is on record already."""
     population = runs_of(now)
     runs, outputs = _read(population, points, values, gradients)
-    open_ = [row for row in now.open if row not in population.held_back]
+    open_ = population.given_out(now.open)
     answered, new = matched(population, runs, now.state.asked, open_, replace=replace)
     known, audits = population.runs, filter(None, (now.state.audit, now.state.certified))
     audited = {row for audit in audits for row in audit.rows}

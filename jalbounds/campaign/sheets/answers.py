@@ -28,8 +28,13 @@ class Receipt:
 
     def __str__(self) -> str:
         extras = {"already on record": self.repeated, "replaced": self.replaced, "skipped": self.skipped}
-        more = "".join(f", {count} {what}" for what, count in extras.items() if count)
-        return f"Took {self.new} new label(s){more}."
+        return took(self.new, "label", extras)
+
+
+def took(new: int, thing: str, extras: dict[str, int]) -> str:
+    """A receipt's sentence. A count of 0 among the `extras` is left out."""
+    more = "".join(f", {count} {what}" for what, count in extras.items() if count)
+    return f"Took {new} new {thing}(s){more}."
 
 
 def take_answers(loop: Loop, paths: Sequence[Path], *, replace: bool, other_loop: bool) -> Receipt:

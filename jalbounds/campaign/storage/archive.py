@@ -119,11 +119,16 @@ def checked_campaign(
             f"X must be the campaign's own, in the same order, but {differs.sum()} of its rows differ, such "
             f"as row {differs.argmax()}",
         )
+    answers = Answers(np.array(json.loads(saved.labels), object), saved.skipped)
+    return read_state(saved.state, path), answers
+
+
+def read_state(text: str, path: str | os.PathLike) -> CampaignState:
+    """From the JSON that the file at `path` holds."""
     try:
-        state = from_stored(CampaignState, json.loads(saved.state))
+        return from_stored(CampaignState, json.loads(text))
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from None
-    return state, Answers(np.array(json.loads(saved.labels), object), saved.skipped)
 
 
 def restored(saved: SavedModel | None, x: np.ndarray, trainer: Trainer) -> Predictor | None:
