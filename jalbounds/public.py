@@ -14,6 +14,7 @@ from jalbounds.api.local import local_bound
 from jalbounds.api.pac_bayes import adaptive_pac_bayes, majority_vote, pac_bayes
 from jalbounds.api.replay import replay
 from jalbounds.api.select import Selection, select
+from jalbounds.api.source import source_bound
 from jalbounds.api.weighted import weighted_pac_bayes
 from jalbounds.campaign.campaign import Campaign
 from jalbounds.campaign.report.status import Status

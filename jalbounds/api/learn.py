@@ -1,9 +1,10 @@
 """`learn`: a model from few labels."""
 
 from jalbounds.api.learner.fitting import Learner
-from jalbounds.api.learner.inputs import Seed, read_targets, shared, traced_rows
+from jalbounds.api.learner.inputs import Seed, shared, traced_rows
 from jalbounds.api.learner.model import LearnedModel
 from jalbounds.api.learner.runs import has_several_outputs, read_runs
+from jalbounds.api.learner.sources import read_with_source
 from jalbounds.api.learner.surrogates import fit_runs
 from jalbounds.core.box import Box
 from jalbounds.core.checks import checked, is_traced, require
@@ -20,7 +21,7 @@ _NO_LABEL = "no row is labelled, so there is nothing to learn; select picks the 
 @checked
 def learn(
     X: TableLike,
-    y: TableLike,
+    y: TableLike | None,
     task: str | None = None,
     seed: Seed = 0,
     *,
@@ -32,6 +33,7 @@ def learn(
     params: Params = None,
     gradients: TableLike | None = None,
     within: Box | None = None,
+    source: tuple[TableLike, TableLike] | None = None,
 ) -> LearnedModel:
     """Fit a kernel machine by descending the local bound. Rows without a label help too, for classes.
 
@@ -54,6 +56,8 @@ def learn(
         gradients: the derivatives of `y` by the columns of `X`: the shape of `y`, and then one entry for each
             column. NaN where unknown.
         within: the `Box` that the rows are runs from, so that its ranges and log scales are used.
+        source: `(X_old, y_old)`, labelled rows from another population. The labels in `y` show how far to
+            trust them. `y` may then be None.
     Returns: a `LearnedModel`, with `predict`, `predict_proba` or `predict_std`, `importances` and `save`.
     Raises: ValueError if no row has a label, a cell is infinite, or no column can serve as a feature. If the
         fault is in traced input, the model predicts NaN.
@@ -64,6 +68,7 @@ def learn(
     ['low', 'high']
     """
     if gradients is not None or within is not None or has_several_outputs(y, task):
+        require(source is None, "source does not go with a box, gradients or several outputs; leave it out")
         is_plain = task in (None, REGRESSION.name) and n_classes is None
         require(is_plain, "gradients and a box go with quantities, and not with classes")
         encoding, runs = read_runs(X, y, gradients, within, missing_label)
@@ -71,7 +76,8 @@ def learn(
         options = {"box": within, "kernel": kernel, "max_labels": max_labels, "params": params}
         return fit_runs(runs, encoding, seed, **options)[0]
     encoding, x = traced_rows(X) if is_traced(X) else read_features(X, encoder=encoder)
-    targets = read_targets(y, len(x), task, missing_label, n_classes, max_labels)
-    require(targets.labelled.any(), _NO_LABEL)
-    learner = Learner.of(x, targets.task, seed, each_column=encoding.each_column, kernel=kernel)
+    targets, old = read_with_source(y, len(x), source, encoding, task, missing_label, n_classes, max_labels)
+    require(old is not None or targets.labelled.any(), _NO_LABEL)
+    require(old is None or params is None, "params do not go with a source; leave them out")
+    learner = Learner.of(x, targets.task, seed, each_column=encoding.each_column, kernel=kernel, source=old)
     return learner.fit(x, targets, shared(encoding), max_labels=max_labels, params=params)[0]

@@ -90,7 +90,7 @@ def local_bound(
 def _terms(machine: Machine, x: Array, y: Array, sites: Array, real: Array, *rest: Any) -> Terms:
     """Of the machine, only the kernel and the likelihood count."""
     kernel, likelihood = machine.kernel, machine.likelihood
-    targets = likelihood.targets(jnp.where(real, y[sites], 0.0)) * real[:, None]
+    targets = (likelihood.targets(jnp.where(real, y[sites], 0.0)) - kernel.mean(x[sites])) * real[:, None]
     seen = Observed(kernel.points(x[sites]), real, targets, likelihood.free_outputs)
     return local_terms(kernel, likelihood, seen, x, *rest)
 

@@ -20,6 +20,7 @@ from jalbounds.api.learner.runs import (
     read_points,
     read_runs,
 )
+from jalbounds.api.learner.sources import read_with_source
 from jalbounds.api.learner.surrogates import fit_runs
 from jalbounds.api.local import as_local_bound
 from jalbounds.certify.certificate import Bound
@@ -95,6 +96,7 @@ def select(
     within: Box | None = None,
     gradients: TableLike | None = None,
     running: TableLike | None = None,
+    source: tuple[TableLike, TableLike] | None = None,
 ) -> Selection:
     """Pick `batch_size` unlabelled rows, by descending the bound of `learn` from equal chances for all.
 
@@ -116,7 +118,7 @@ def select(
         missing_label: one more value that means no label, such as -1; NaN to say that there is none.
         bound: `"local"`, or `"paper"` for the paper's bound over a linear class, as in `joint`. That one
             takes no costs and no model of yours.
-        encoder, n_classes, max_labels, kernel, gradients: as in `learn`.
+        encoder, n_classes, max_labels, kernel, gradients, source: as in `learn`.
         within: a `Box`, to place `points` anywhere in it. `X` and `y` then hold the runs so far, with NaN for
             one that failed, or are None.
         running: points of the box whose values are still to come. The batch keeps away from them.
@@ -131,7 +133,7 @@ def select(
     are_runs = within is not None or gradients is not None or has_several_outputs(y, task)
     if are_runs:
         others = {"probabilities": probabilities, "predictions": predictions, "embeddings": embeddings}
-        others |= {"n_classes": n_classes, "standardise": standardise, "encoder": encoder}
+        others |= {"n_classes": n_classes, "standardise": standardise, "encoder": encoder, "source": source}
         others |= {"skip": skip, "costs": costs, "budget": budget} if within is not None else {}
         _check_for_runs(
             others, task=(task, REGRESSION.name), metric=(metric, "euclidean"), bound=(bound, "local")
@@ -153,6 +155,11 @@ def select(
         or not (in_trace() or is_traced(X, y, seed, skip, predictions)),
         "predictions and the paper's bound cannot be traced; pass probabilities, or use jb.joint",
     )
+    as_given = embeddings is None and predictions is None
+    require(
+        source is None or (as_given and (metric, bound) == ("euclidean", "local")),
+        "a source does not go with embeddings, predictions, the cosine metric or the paper's bound",
+    )
     if standardise is None:
         standardise = embeddings is None and metric == "euclidean"
     if task is None and probabilities is not None:
@@ -160,8 +167,16 @@ def select(
 
     @checked
     def run() -> Selection:
-        x, each_column = _rows(X, embeddings, encoder, metric, standardise)
-        targets = read_targets(y, len(x), task, missing_label, n_classes, max_labels)
+        if source is None:
+            x, each_column = _rows(X, embeddings, encoder, metric, standardise)
+            targets, old = read_targets(y, len(x), task, missing_label, n_classes, max_labels), None
+        else:
+            encoding, x = traced_rows(X) if is_traced(X) else read_features(X, encoder=encoder, gaps=False)
+            each_column, stated = (
+                standardise and encoding.each_column,
+                (task, missing_label, n_classes, max_labels),
+            )
+            targets, old = read_with_source(y, len(x), source, encoding, *stated)
         cold = not is_traced(targets.labelled) and not targets.labelled.any()
         if task is None and n_classes is None and predictions is not None and cold:
             predicted = as_labels(predictions).ravel()
@@ -176,7 +191,7 @@ def select(
         as_learn = (
             standardise and metric == "euclidean" and not cold and predictions is None and bound == "local"
         )
-        if kernel is None and not as_learn:
+        if kernel is None and old is None and not as_learn:
             x, each_column = _placed(x, metric, each_column=each_column, keep_groups=cold)
         if bound == "paper":
             from jalbounds.api.paper_batch import paper_batch
@@ -184,7 +199,7 @@ def select(
             *batch, before, after = paper_batch(x[:], targets, allowed, int(batch_size), int(seed))
             return Selection(batch[0], batch[1], batch[2], name, _design(targets.labelled), before, after)
         x, doubt = _doubts(x, name, probabilities, predictions, seed)
-        learner = Learner.of(x, name, seed, each_column=each_column, kernel=kernel)
+        learner = Learner.of(x, name, seed, each_column=each_column, kernel=kernel, source=old)
         if predictions is not None:
             # The picks then serve the user's model, and should not rest on how smooth ours finds the labels.
             learner = dataclasses.replace(learner, interpolating=None)

@@ -2,17 +2,21 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jalbounds.api.pac_bayes import KL_ROUNDING, ROUNDING
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import POPULATION, Bound, Certificate, Subject
 from jalbounds.core import checks
+from jalbounds.core.bounds.audit import audit_bound
 from jalbounds.core.bounds.weighted import PoissonSample, weighted_bound, with_sampled_losses
-from jalbounds.core.checks import as_array, checked, namespace, require, widen
+from jalbounds.core.checks import as_array, checked, is_concrete, namespace, require, widen
 from jalbounds.core.numerics import as_float, clip_rounding
 from jalbounds.core.pytrees import ArrayLike, Scalar
+from jalbounds.core.terms.terms import Terms
 
 _exact, _sampled = jax.jit(weighted_bound), jax.jit(with_sampled_losses)
+_SUM_ROUNDING = 1e-6
 
 
 @checked
@@ -30,6 +34,7 @@ def weighted_pac_bayes(
     design: str | None = None,
     delta: Scalar = 0.05,
     posterior_draws: Scalar | None = None,
+    exact: bool = False,
 ) -> Bound:
     """Σ ℓ/a / N + Σ ℓ·(−log(1 − λ/a) − λ/a)/(Nλ) + (C + log(1/δ))/(Nλ), summed over the rows asked.
 
@@ -48,6 +53,8 @@ def weighted_pac_bayes(
             for, as in a minibatch; the result is then `indicative`, as it is if `asked` is no mask.
         design, delta: `"coins"` to declare such a sample of i.i.d. rows; and the chance of failure.
         posterior_draws: with `kl`, of how many models `losses` are the mean, unless they are exact.
+        exact: declares that all rows had one chance, and that the model was fixed before the sample. For
+            losses of 0 or 1, the result is then the binomial bound, which is tighter and has no gradient.
     Returns: a `Bound`, which is differentiable in all of its numbers.
     Raises: ValueError for an argument outside its range, or unless one of `kl` and `log_ratio` is given.
 
@@ -73,7 +80,15 @@ def weighted_pac_bayes(
     losses, delta = clip_rounding(losses, 0, 1), widen(delta)
 
     spent, subject = {"sample": delta}, Subject(model="the randomised model", scope=POPULATION)
-    if kl is None:
+    if exact:
+        is_plain = is_concrete(losses, rows, log_ratio, delta) and really_drawn and log_ratio == 0
+        require(is_plain, "exact needs log_ratio=0, masks as asked and counts, and nothing traced")
+        require(
+            np.ptp(rows.chances) == 0 and read.any(), "exact needs equal chances, and a row that was asked"
+        )
+        terms, premise = _binomial(np.asarray(losses)[read], float(delta)), premises.FIXED_MODEL
+        subject = subject._replace(model="the model")
+    elif kl is None:
         nats = as_array(log_ratio)  # type: ignore[arg-type]
         require(namespace(nats).isfinite(nats), lambda: f"log_ratio must be finite, got {nats}")
         terms, premise = _exact(losses, rows, as_float(nats), delta), premises.DRAWN_ONCE
@@ -92,6 +107,12 @@ def weighted_pac_bayes(
     )
     assumed = premises.IID_ROWS, drawn, premises.UNSEEN_PASS, premise
     return Certificate(terms, assumed, spent, 1.0, subject).as_bound()
+
+
+def _binomial(losses: np.ndarray, delta: float) -> Terms:
+    """Rounded up by more than float32 can lose in the sum of the terms."""
+    risk = float(losses.mean())
+    return Terms(risk, 0.0, 0.0, audit_bound(losses, delta=delta, method="binomial") - risk + _SUM_ROUNDING)
 
 
 def _as_sample(

@@ -17,6 +17,7 @@ from jalbounds.campaign.population import Population, row_mask
 from jalbounds.campaign.report.status import Status, status_of
 from jalbounds.campaign.samples import set_aside
 from jalbounds.campaign.snapshot import Snapshot
+from jalbounds.campaign.source import CampaignSource, labels_of, read_source
 from jalbounds.campaign.state import CampaignState
 from jalbounds.campaign.storage.archive import (
     CAMPAIGN,
@@ -41,6 +42,7 @@ from jalbounds.data.labels.rules import infer_task, rule_for
 from jalbounds.data.labels.tags import several_classes_message
 from jalbounds.data.labels.targets import as_labels, as_targets
 from jalbounds.data.reader import read_features
+from jalbounds.data.source import check_spelling
 
 _MOST_TRIED_ROWS = 1000
 
@@ -64,6 +66,8 @@ class Campaign:
         classes: every class that can occur. Without it, a balanced error covers those that labels show.
         groups: rows that belong together, such as a patient's visits: an entry for each row, a column's name,
             or False for none. By default a repeated identifier, copies and near copies are found.
+        source: `(X_old, y_old)`, labelled rows from another population. They train the learner, as far as new
+            labels bear them out, and never count in an audit.
         task: `"classification"` or `"regression"`; by default from the goal and the first labels.
         max_loss: the largest possible absolute error, without which no regression is certified.
         estimator: a scikit-learn estimator for `X`, to steer the picks and be certified.
@@ -101,6 +105,7 @@ class Campaign:
         tolerance: float | None = None,
         classes: Sequence[Any] | None = None,
         groups: TableLike | str | bool | None = None,
+        source: tuple[TableLike, TableLike] | None = None,
         task: str | None = None,
         max_loss: float | None = None,
         estimator: Any = None,
@@ -121,7 +126,9 @@ class Campaign:
         require(not listed or positive in (None, *listed), f"positive, {positive!r}, is none of the classes")
         rows, self._missing_label = count_rows(X), missing_label
         labels = as_targets(y, rows, wanted.task, missing_label, whole=CLASSIFICATION).labels
-        wanted = _with_task(wanted, labels)
+        require(source is None or estimator is None, "a source trains the learner, so leave out estimator")
+        old_labels = labels_of(source, missing_label)
+        wanted = _with_task(wanted, np.append(labels, old_labels))
         answers = Answers(_in_classes(labels, labels, wanted.task, listed), np.zeros(rows, bool))
         table, seed = parsed(X), seed_or_fresh(seed)
         found = groups_of(table, groups)
@@ -132,9 +139,13 @@ class Campaign:
         state = CampaignState(
             wanted, float(delta), seed, classes=listed, unseen=bool(unseen), reserve=reserve
         )
-        now = Snapshot(
-            state, Population(np.asarray(x[:]), encoding, found, row_dates(columns_of(table) or ())), answers
-        )
+        population = Population(np.asarray(x[:]), encoding, found, row_dates(columns_of(table) or ()))
+        if source is not None:
+            rule_for(wanted.task).encode(old_labels[np.not_equal(old_labels, np.array(None))])
+            old, shared = read_source(source[0], old_labels, X, population.x, encoding, found)
+            kept = CampaignSource.of(old, population.x[~found.kept_with(reserve.rows)], encoding)
+            population = dataclasses.replace(population, source=kept, shared=shared.tolist())
+        now = Snapshot(state, population, answers)
         now = now.replace(trainer=_trainer(estimator, X, now))
         if isinstance(now.trainer, Fixed):
             now = now.with_state(goal=_with_task(wanted, now.trainer.predictor.predict(np.arange(rows))))
@@ -246,7 +257,9 @@ class Campaign:
             if saved.groups is None
             else saved.groups
         )
-        now = Snapshot(state, Population(saved.x, saved.encoding, groups, saved.dates), answers)
+        require(estimator is None or not saved.source, f"{path} has a source, which trains the learner alone")
+        old = saved.source.restored() if saved.source else ()
+        now = Snapshot(state, Population(saved.x, saved.encoding, groups, saved.dates, *old), answers)
         trainer = _trainer(estimator, X, now)
         model, certified = (restored(one, saved.x, trainer) for one in (saved.model, saved.certified_model))
         same = saved.model is None or (model and model.identity == saved.model.identity)
@@ -257,6 +270,8 @@ class Campaign:
 
     def _change(self, now: Snapshot) -> None:
         """Training waits until a result is wanted."""
+        if now.population.source and now.state.goal.task == CLASSIFICATION.name:
+            check_spelling(now.answers.labels, now.population.source.read().labels)
         self._now, self._has_advanced = steps.note_answers(now), False
 
     def _advanced(self) -> Snapshot:

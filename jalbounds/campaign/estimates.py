@@ -6,6 +6,7 @@ import numpy as np
 
 from jalbounds.api.learner.fitting import LeftOut, fit_model
 from jalbounds.api.learner.model import LearnedModel
+from jalbounds.api.learner.sources import together
 from jalbounds.campaign import costs
 from jalbounds.campaign.models import Predictor
 from jalbounds.campaign.snapshot import Snapshot
@@ -23,13 +24,17 @@ Fit = tuple[LearnedModel, LeftOut]
 def fit(now: Snapshot) -> tuple[Predictor | None, Fit | None]:
     """The model to certify; and the learner's, from which the risk of a user's model is estimated too."""
     rows, population, learned, own = now.training, now.population, None, None
-    if len(rows) and (now.trainer.learns or not now.state.by_hand):
-        targets = as_targets(now.training_labels, len(now.pool), now.state.goal.task, np.nan)
+    if (len(rows) or population.source) and (now.trainer.learns or not now.state.by_hand):
+        labels, task = now.training_labels, now.state.goal.task
+        if population.source:
+            targets, old = together(labels, population.source.read(), task)
+        else:
+            targets, old = as_targets(labels, len(labels), task, np.nan), None
         model, left_out = fit_model(
-            population.encoding, population.features(now.pool), targets, now.state.seed
+            population.encoding, population.features(now.pool), targets, now.state.seed, old
         )
         if not model.classes:
-            seen = targets.y[targets.labelled]
+            seen = np.append(targets.y[targets.labelled], old.targets.y if old else [])
             model = model.clipped(float(seen.min()), float(seen.max()))
         learned, own = (model, left_out), Predictor.of_learner(model, population.x)
     return now.trainer.fit(rows, now.answers.labels[rows], own), learned
@@ -67,7 +72,7 @@ def _posterior_risk(now: Snapshot, model: Predictor, learned: Fit, scale: float)
     (learner, left_out), goal, x = learned, now.state.goal, now.population.x
     rest, known = np.setdiff1d(now.pool, now.training), now.training[left_out.rows]
     sample = some(rest, _MOST_ROWS, np.random.default_rng(0))
-    each_known, each_other = len(now.training) / len(known), len(rest) / max(len(sample), 1)
+    each_known, each_other = len(now.training) / max(len(known), 1), len(rest) / max(len(sample), 1)
     if not learner.classes:
         total = each_known * goal.metric.outcomes(left_out.errors, np.zeros(1))[0].sum()
         if len(sample):
@@ -79,7 +84,7 @@ def _posterior_risk(now: Snapshot, model: Predictor, learned: Fit, scale: float)
     own, predicted = goal.keys(learner.classes), goal.keys(model.predict(sample) if len(sample) else [])
     places = {key: place for place, key in enumerate(dict.fromkeys([*own, *predicted]))}
     counts = np.zeros((len(places), len(places)))
-    truth = np.array([places[key] for key in goal.keys(now.answers.labels[known])])
+    truth = np.array([places[key] for key in goal.keys(now.answers.labels[known])], int)
     np.add.at(counts, (truth, left_out.predictions), each_known)  # type: ignore[arg-type]
     if len(sample):
         by_prediction = np.zeros((len(places), len(own)))

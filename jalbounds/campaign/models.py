@@ -13,6 +13,7 @@ from jalbounds.core.checks import require
 from jalbounds.data.arrays import TableLike, count_rows
 from jalbounds.data.digests import digest
 from jalbounds.data.labels.classes import exact_array
+from jalbounds.learning.transfer import Transferred
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,11 @@ class Predictor:
 
 def identity_of(model: LearnedModel) -> str:
     """The digest by which an audit knows the learner's model."""
+    kernel = model.machine.kernel
+    if isinstance(kernel, Transferred):
+        return digest(
+            model.weights, np.asarray(kernel.source.machine.weights), np.asarray(kernel.params["trust"])
+        )
     return digest(model.weights)
 
 

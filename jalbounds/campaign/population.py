@@ -1,9 +1,11 @@
 """What a campaign can ask labels for, and what its certificates are about."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
+from jalbounds.campaign.source import CampaignSource
 from jalbounds.data.features.encoding import Encoding
 from jalbounds.data.groups.partition import Groups
 
@@ -17,6 +19,14 @@ class Population:
     """What made the features `x`. No row that is set aside has shaped it."""
     groups: Groups
     dates: np.ndarray | None = None
+    source: CampaignSource | None = None
+    shared: Sequence[int] = ()
+    """The rows that a source holds too."""
+
+    @property
+    def in_source(self) -> np.ndarray:
+        """A mask of the `shared` rows and of all others in their groups."""
+        return self.groups.with_any_of(self.shared)
 
     def __len__(self) -> int:
         return len(self.x)

@@ -14,6 +14,7 @@ from jalbounds.campaign.population import Population, row_mask
 from jalbounds.campaign.skill import Skill, skill_of
 from jalbounds.campaign.state import CampaignState, ModelEstimate
 from jalbounds.certify.metrics import Goal
+from jalbounds.data.digests import digest
 
 _COMPARED_ROWS = 200
 
@@ -65,7 +66,8 @@ class Snapshot:
 
     @property
     def basis(self) -> str:
-        return self.state.basis(self.training, self.answers.labels)
+        own, source = self.state.basis(self.training, self.answers.labels), self.population.source
+        return digest(own, source.summary.identity) if source else own
 
     @functools.cached_property
     def pickable(self) -> np.ndarray:
@@ -96,7 +98,8 @@ class Snapshot:
     def counted(self) -> np.ndarray:
         """A mask of the rows that can count in an audit."""
         sample, count = self.state.sample, len(self.population)
-        counted = np.ones(count, bool) if sample.is_late else self.population.groups.countable
+        unseen = self.population.groups.countable & ~self.population.in_source
+        counted = np.ones(count, bool) if sample.is_late else unseen
         return counted if self.counts_given else counted & ~row_mask(sample.given, count)
 
     @property

@@ -94,6 +94,9 @@ def select_rows(now: Snapshot, size: int, **options: Any) -> Selection:
         "task": now.state.goal.task,
         "standardise": None if population.encoding.each_column else False,
     }
+    if population.source:
+        source = population.source.read()
+        options["source"] = source.x, source.labels
     x = population.features(now.pool)
     return select(x, now.training_labels, size, skip=skip, missing_label=np.nan, **options)
 

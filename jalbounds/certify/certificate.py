@@ -24,6 +24,8 @@ class Subject(NamedTuple):
 POPULATION = "the population that the pool was drawn from"
 SINGLE_ROWS = "new rows like those of the table's that share their group with no other"
 """The scope of a bound whose rows were set aside before the groups were known."""
+NOT_IN_SOURCE = ", without the rows that the source holds too"
+"""Ends the scope of a bound whose audit passed over such rows."""
 
 
 def population(grouped_by: str) -> str:

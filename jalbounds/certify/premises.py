@@ -135,6 +135,11 @@ DRAWN_ONCE = _stated(
     "the model was drawn once from the posterior, and not again for a better number",
     "`train_certified` draws once, and a checkpoint keeps that draw",
 )
+FIXED_MODEL = _stated(
+    "the model was fixed without the rows of the pass, and their number owes nothing to their labels",
+    "`train_certified` splits the pool first, and trains on none of them. For a pass of your own, the result "
+    "lists it",
+)
 ONE_RUN = _stated("this run was not chosen among others, such as other keys or networks, for its bound")
 ONE_NUMBER_OF_DRAWS = _stated("posterior_draws was not chosen among others for its bound")
 UNSEEN_POOL = _stated("the model's init and score, and any scaling of the rows, owe nothing to this pool")
@@ -146,6 +151,17 @@ SAME_ARITHMETIC = _stated(
     "the pass uses your device and precision, and names them",
 )
 OWN_LABELS = _stated("a row's label does not depend on the model, or on which other rows were asked for")
+
+# A source.
+OTHER_SOURCE = _stated(
+    "the source owes nothing to the rows that certify: it holds none of them, and no row of their groups",
+    "a row with a copy or a near copy in the source never certifies. Other ties only you can know, so the "
+    "result lists it",
+)
+UNKNOWN_SMOOTHNESS = _unproved("nobody knows how far the labels of two rows can differ for their distance")
+LEARNED_SITES = _unproved(
+    "the features, the distance and the sites' weights are learned from the same labels"
+)
 
 # A user's table.
 FIXED_FEATURES = _stated("the features and the seed were fixed before the labels were seen")

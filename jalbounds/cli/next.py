@@ -56,6 +56,7 @@ def next_(
         ),
     ] = None,
     group: options.Group = None,
+    source: options.Source = None,
     batch: Annotated[int, typer.Option(min=1, help="The most rows in a sheet.")] = 20,
     max_loss: options.MaxLoss = None,
     encoder: Annotated[
@@ -91,6 +92,7 @@ def next_(
     from jalbounds.campaign.table.directing import hand_over
     from jalbounds.campaign.table.predictions import stated_predictions
     from jalbounds.campaign.table.session import goal_of, open_campaign, save_campaign
+    from jalbounds.campaign.table.source import source_of
     from jalbounds.cli.opening import Options, changing_loop
     from jalbounds.cli.report import report_on
     from jalbounds.core.checks import require
@@ -109,6 +111,7 @@ def next_(
         metric=metric or "",
         positive=positive,
         group=group,
+        source=source,
         classes=classes,
     )
     with changing_loop(file, target, record, stated, may_begin=True) as loop:
@@ -130,7 +133,7 @@ def next_(
         require(state.by_hand or delta in (None, state.delta), "--delta cannot change once `next` has begun")
         if loop.in_loop and sheet.exists():
             # Taking labels saves the options too, so those that name other files must prove good first.
-            _ = (encoder or embeddings) and loop.features
+            _ = (encoder or embeddings) and loop.features, source and source_of(loop)
             receipt = take_answers(loop, [sheet], replace=replace, other_loop=False)
         seen = replaceable_sheet(loop, sheet) if begins else None
         with progress("Training, and picking rows"):

@@ -20,6 +20,7 @@ from jalbounds.campaign.table.loop import AUDIT_LABEL, Loop
 from jalbounds.campaign.table.migration import finish_migration
 from jalbounds.campaign.table.predictions import class_columns
 from jalbounds.campaign.table.session import why_void
+from jalbounds.campaign.table.source import state_source
 from jalbounds.certify.metrics import Goal, MissRate, metrics_named
 from jalbounds.core.checks import require, warn
 from jalbounds.core.tasks import CLASSIFICATION, REGRESSION
@@ -48,6 +49,7 @@ class Options:
     worksheet: str | None = None
     encoder: str | None = None
     embeddings: str | None = None
+    source: str | None = None
     """For these and `predictions`, an empty text takes the loop back to its default."""
     metric: str | None = None
     """From `next` alone, which also certifies any `predictions`. An empty text keeps that on record."""
@@ -99,7 +101,7 @@ def open_loop(
     in_loop, name = record is not None, table.names[position]
     record = record or Record(name if len(table.positions(name)) == 1 else str(position), len(table))
     were_classes, features_were = record.task == CLASSIFICATION.name, (record.ignored, record.embeddings)
-    record = _with_sources(_with_metric(_restated(record, stated), stated), stated, table)
+    record = _with_files(_with_metric(_restated(record, stated), stated), stated, table)
     ignore, predictions = list(stated.ignore or ()), stated.predictions
     if predictions and table.positions(predictions):
         beside = class_columns(table, as_text(table.columns[table.find(predictions)]))
@@ -114,6 +116,8 @@ def open_loop(
         state_groups(loop, stated.group)
     elif record.groups and features_were != (record.ignored, record.embeddings):
         search_again(loop)
+    if stated.source is not None:
+        state_source(loop)
     if were_classes and loop.has_quantities:
         cells = {row: f"row {row} of the loop's record" for row in record.labels}
         check_readings(loop, record.labels, cells, table.decimal_mark)
@@ -182,17 +186,18 @@ def _with_metric(record: Record, stated: Options) -> Record:
     )
 
 
-def _with_sources(record: Record, stated: Options, table: Table) -> Record:
+def _with_files(record: Record, stated: Options, table: Table) -> Record:
     """Files are named from the table's folder, so that they can move together."""
 
     def relative(name: str) -> str:
         return os.path.relpath(os.path.abspath(name), table.path.parent.resolve()) if name else name
 
-    source, encoder = stated.predictions if stated.metric is not None else None, stated.encoder
+    given, encoder = stated.predictions if stated.metric is not None else None, stated.encoder
     changes: dict[str, Any] = {
         "encoder": os.path.abspath(encoder) if encoder and os.path.isdir(encoder) else encoder,
         "embeddings": stated.embeddings and relative(stated.embeddings),
-        "predictions": relative(source) if source and not table.positions(source) else source,
+        "predictions": relative(given) if given and not table.positions(given) else given,
+        "source": stated.source and relative(stated.source),
     }
     changes = {key: value or None for key, value in changes.items() if value is not None}
     return dataclasses.replace(record, **changes)

@@ -51,6 +51,13 @@ Worksheet = Annotated[
 Embeddings = Annotated[
     str | None, typer.Option(metavar="FILE", help="Your own embeddings, one for each row, in place of text.")
 ]
+Source = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE",
+        help='Labelled rows of another population, in the same columns; "" for none. A loop remembers it.',
+    ),
+]
 Replace = Annotated[bool, typer.Option("--replace", help="Let a sheet correct labels that are on record.")]
 Target = Annotated[
     str | None,

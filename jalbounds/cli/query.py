@@ -53,6 +53,7 @@ def query(
         ),
     ] = None,
     group: options.Group = None,
+    source: options.Source = None,
     task: options.Task = None,
     missing: options.Missing = None,
     ignore: options.Ignore = None,
@@ -77,6 +78,7 @@ def query(
         ignore=ignore,
         worksheet=worksheet,
         group=group,
+        source=source,
     )
     with (
         changing_loop(file, target, record, stated, may_begin=True)

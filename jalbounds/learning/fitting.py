@@ -75,8 +75,11 @@ def _fit(
     task: Task,
 ) -> Fit:
     """The kernel's part of the model, for targets less these `offsets`."""
-    likelihood = task.likelihood(labels.y, labels.real)
-    targets = (likelihood.targets(labels.y) - (0.0 if offsets is None else offsets)) * labels.real[:, None]
+    likelihood = kernel.likelihood_for(task, labels.y, labels.real)
+    kernel = kernel if params is None else kernel.with_params(params)
+    wanted = likelihood.targets(labels.y) - (0.0 if offsets is None else offsets)
+    means = map_blocks(lambda x: kernel.mean(x) + jnp.zeros((len(x), wanted.shape[1])), labels.x)
+    targets = (wanted - means) * labels.real[:, None]
 
     def observed(most: int) -> tuple[jax.Array, Observed]:
         rows = _subsample(key, likelihood.strata(labels.y), labels.real, most)
@@ -85,13 +88,14 @@ def _fit(
 
     rows, seen = observed(MOST_CENTRES)
     if params is None:
-        params = _descend(kernel, seen if len(rows) <= _MOST_FOR_KERNEL else observed(_MOST_FOR_KERNEL)[1])
-    kernel = kernel.with_params(params)
+        few = seen if len(rows) <= _MOST_FOR_KERNEL else observed(_MOST_FOR_KERNEL)[1]
+        kernel = kernel.with_params(_descend(kernel, few))
     known = Covariance.stable(kernel, seen.points, seen.real)
     weights = (
         known.solve(seen.targets) if len(rows) == len(targets) else _of_all_labels(known, labels, targets)
     )
     scores, variances = known.left_out(seen.targets)
+    scores += means[rows]
     likelihood = likelihood.calibrated(scores, variances, labels.y[rows], seen.real)
     machine = Machine(known.kernel, likelihood, seen.points, seen.real.astype(float), weights)
     return Fit(machine, label_terms(known, seen), rows, scores, variances)

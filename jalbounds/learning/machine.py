@@ -20,7 +20,7 @@ from jalbounds.learning.effects import Effects
 
 @pytree
 class Machine:
-    """Its scores at a row are `kernel(row, centres) @ weights`, plus the `effects`.
+    """Its scores at a row are `kernel(row, centres) @ weights`, plus the kernel's mean and the `effects`.
 
     All its leaves are floats, so that `jax.grad` can differentiate with respect to the whole machine.
     """
@@ -64,10 +64,11 @@ class Machine:
     def scores(self, x: Array, points: Tree = None) -> jax.Array:
         """`(rows, outputs)`. The rows' `points` may be given, if they are at hand."""
         points = self.kernel.points(x) if points is None else points
-        return self.kernel_scores(points) + (0.0 if self.effects is None else self.effects(x))
+        offsets = self.kernel.mean(x) + (0.0 if self.effects is None else self.effects(x))
+        return self.kernel_scores(points) + offsets
 
     def kernel_scores(self, points: Tree) -> jax.Array:
-        """The scores without the effects."""
+        """The scores without the mean and the effects."""
         return matmul(self.kernel(points, self.centres), self.weights)
 
     @stage()

@@ -16,9 +16,9 @@ from jalbounds.core.models.gibbs import gaussian_kl
 from jalbounds.core.models.hypothesis import Model
 from jalbounds.core.models.network import Network, label_margins
 from jalbounds.core.models.noisy import GaussianPrior
-from jalbounds.core.optimize.descent import State, init, settle, step
+from jalbounds.core.optimize.descent import Objective, State, init, settle, step
 from jalbounds.core.pytrees import Array, Params, Scalar, Tree, pytree
-from jalbounds.core.queries.kinds import NoQuery
+from jalbounds.core.queries.kinds import NoQuery, Query
 from jalbounds.core.queries.rule import RowChances, Rule
 from jalbounds.core.terms.terms import Terms
 
@@ -47,7 +47,9 @@ class Training(State):
 
 
 @pytree
-class _WithStatistics(Terms):
+class WithStatistics(Terms):
+    """The terms of a step, and the network's state after it."""
+
     statistics: Tree
 
 
@@ -59,6 +61,14 @@ def adamw_for(steps: int) -> optax.GradientTransformation:
     )
 
 
+def jittered(key: jax.Array, x: jax.Array, jitter: Array | None) -> jax.Array:
+    """`jitter` is the standard deviation of the noise to add to each value of a row."""
+    if jitter is None:
+        return x
+    noise = jax.random.uniform(key, x.shape, minval=-(3**0.5), maxval=3**0.5)
+    return x + (noise * jitter[None]).astype(x.dtype)
+
+
 @functools.partial(jax.jit, static_argnames="optimizer")
 def prior_step(
     key: jax.Array,
@@ -67,25 +77,32 @@ def prior_step(
     network: Network,
     jitter: Array | None,
     optimizer: optax.GradientTransformation,
-) -> Training:
-    """Descend the log loss. No bound rests on these rows, so the other terms are 0.
-
-    `jitter` is the standard deviation of the noise to add to each value of a row.
-    """
+) -> tuple[Training, Terms]:
+    """Descend the log loss. No bound rests on these rows, so the other terms are 0."""
 
     def objective(weights: Params, _: None, key: jax.Array) -> Terms:
-        x, (noise_key, key) = batch.x, jax.random.split(key)
-        if jitter is not None:
-            noise = jax.random.uniform(noise_key, x.shape, minval=-(3**0.5), maxval=3**0.5)
-            x += (noise * jitter[None]).astype(x.dtype)
+        noise_key, key = jax.random.split(key)
         current = dataclasses.replace(network, weights=weights, statistics=state.statistics)
-        scores, statistics = current.in_training(x, key)
+        scores, statistics = current.in_training(jittered(noise_key, batch.x, jitter), key)
         losses = optax.softmax_cross_entropy_with_integer_labels(scores, batch.labels)
-        return _WithStatistics(losses.mean(), 0.0, 0.0, 0.0, statistics)
+        return WithStatistics(losses.mean(), 0.0, 0.0, 0.0, statistics)
 
-    moved, terms = step(jax.random.fold_in(key, batch.step), state, objective, NoQuery(), optimizer)
-    assert isinstance(terms, _WithStatistics)
-    return dataclasses.replace(moved, statistics=terms.statistics, loss=state.loss + terms.total)
+    return training_step(jax.random.fold_in(key, batch.step), state, objective, NoQuery(), optimizer)
+
+
+def training_step(
+    key: jax.Array,
+    state: Training,
+    objective: Objective,
+    query: Query,
+    optimizer: optax.GradientTransformation,
+) -> tuple[Training, Terms]:
+    """`step`, for an objective that returns `WithStatistics`."""
+    moved, terms = step(key, state, objective, query, optimizer)
+    assert isinstance(terms, WithStatistics)
+    return dataclasses.replace(
+        moved, statistics=terms.statistics, loss=state.loss + terms.total
+    ), terms.plus()
 
 
 @functools.partial(jax.jit, static_argnames="learned")

@@ -89,12 +89,12 @@ def test_the_steps_lower_for_accelerators_with_no_callback(monkeypatch):
     for module, name in ((prior, "prior_step"), (certifying, "fit_rule"), (certifying, "posterior_step")):
         step = getattr(module, name)
         monkeypatch.setattr(
-            module, name, lambda *given, step=step: calls.update({step: given}) or step(*given)
+            module, name, lambda *a, step=step, **named: calls.update({step: (a, named)}) or step(*a, **named)
         )
     certified()
     assert len(calls) == 3
-    for step, given in calls.items():
-        text = jax.export.export(step, platforms=("tpu", "cuda"))(*given).mlir_module()
+    for step, (given, named) in calls.items():
+        text = jax.export.export(step, platforms=("tpu", "cuda"))(*given, **named).mlir_module()
         assert "stablehlo.add" in text and not re.search(
             r"custom_call @\w*callback|stablehlo\.(send|recv)", text
         )
@@ -107,7 +107,9 @@ def test_a_memory_map_and_four_devices_give_the_same_run(tmp_path, monkeypatch):
     mesh = jax.make_mesh((4,), ("rows",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu"))
     shards, step = set(), prior.prior_step
     monkeypatch.setattr(
-        prior, "prior_step", lambda *a: shards.add(a[2].x.addressable_shards[0].data.shape) or step(*a)
+        prior,
+        "prior_step",
+        lambda *a, **named: shards.add(a[2].x.addressable_shards[0].data.shape) or step(*a, **named),
     )
     assert_same(certified(x=jax.device_put(X, jax.NamedSharding(mesh, jax.P("rows")))), run, atol=1e-4)
     assert shards == {(8, 2, 2)}
@@ -122,7 +124,7 @@ def test_labels_of_pure_noise_give_a_vacuous_bound():
 def test_a_split_keeps_the_rows_apart_and_the_budget(seed):
     rng = np.random.default_rng(seed)
     rows, budget = (int(10 ** rng.uniform(0.7, 5)) for _ in range(2))
-    split = Split.of(Groups.of_single_rows(rows), budget, rng)
+    split = Split.of(Groups.of_single_rows(rows), np.zeros(rows, bool), budget, rng)
     assert sorted([*split.training, *split.certifying]) == list(range(rows))
     assert split.prior_labels + split.certifying_labels == min(rows, budget)
     assert split.prior_labels <= len(split.training) and 0 < split.certifying_labels <= len(split.certifying)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jalbounds as jb
-from jalbounds.api.networks import certifying, prior, scoring
+from jalbounds.api.networks import certifying, prior, scoring, training
 from tests.networks.problem import MODEL, Interrupted, Oracle, X, assert_same, certified, plain_run, score
 
 STORED = Path(__file__).parent / "format-1"
@@ -28,14 +28,14 @@ def test_a_run_that_stopped_in_label_resumes(call, tmp_path):
 def test_a_run_that_stopped_in_training_goes_on_from_that_step(tmp_path, monkeypatch):
     wanted, taken, step = plain_run(), [], prior.prior_step
 
-    def stops_once(key, state, batch, *rest):
+    def stops_once(key, state, batch, **rest):
         taken.append(batch.step)
         if len(taken) == 50 + 125:
             raise Interrupted
-        return step(key, state, batch, *rest)
+        return step(key, state, batch, **rest)
 
     monkeypatch.setattr(prior, "prior_step", stops_once)
-    monkeypatch.setattr(prior, "_SECONDS_BETWEEN_SAVES", -1)
+    monkeypatch.setattr(training, "_SECONDS_BETWEEN_SAVES", -1)
     with pytest.raises(Interrupted):
         certified(oracle := Oracle(), checkpoint=tmp_path)
     assert_same(certified(oracle, checkpoint=tmp_path), wanted)

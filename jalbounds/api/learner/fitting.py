@@ -1,6 +1,7 @@
 """Hand a pool and its labels to the pure learner, in its units and padded to a few sizes."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,12 +11,13 @@ import numpy as np
 from jalbounds.api.learner.inputs import Seed, as_key, plain_encoding
 from jalbounds.api.learner.model import LearnedModel
 from jalbounds.api.learner.picking import pad_rows
+from jalbounds.api.learner.sources import SourceTargets
 from jalbounds.api.learner.threads import one_blas_thread
 from jalbounds.api.learner.units import Units
-from jalbounds.core.checks import is_traced
+from jalbounds.core.checks import is_traced, namespace
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.numerics import bucket, support
-from jalbounds.core.pytrees import Array, Params
+from jalbounds.core.pytrees import Array, Params, T
 from jalbounds.core.tasks import Task, as_task
 from jalbounds.data.arrays import some
 from jalbounds.data.digests import digest
@@ -29,15 +31,16 @@ from jalbounds.learning.features import MOST_ANCHORS
 from jalbounds.learning.fitting import fit, left_out
 from jalbounds.learning.interpolating import INTERPOLATING, Interpolating
 from jalbounds.learning.interpolation import MOST_OBSERVATIONS, conditioned
-from jalbounds.learning.machine import Fit, LabelledRows
+from jalbounds.learning.machine import Fit, LabelledRows, Precise
 from jalbounds.learning.mixture import Mixture, mixture_for
 from jalbounds.learning.shortlist import FEWEST_SITES
 from jalbounds.learning.smooth import Smooth, padded_width
+from jalbounds.learning.transfer import SourceModel, Transferred, source_model, trusted
 from jalbounds.learning.user_kernel import KernelFunction, as_pytree, user_kernel_for
 
 _FEW_LEVELS, _MOST_SMOOTH_COLUMNS = 32, 32
-_latest: dict[str, Mixture] = {}
-"""The last pool's kernel, since a loop of rounds learns on the same pool again and again."""
+_latest: dict[str, tuple[str, Any]] = {}
+"""The last result of each kind and a digest of its input, since each round learns on the same pool."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,33 +66,50 @@ class Learner:
     kernel: LearnerKernel
     interpolating: Interpolating | None = None
     """The kernel that competes with it, if the labels could be a smooth function of the columns."""
+    source: "SourceLearner | None" = None
 
     @classmethod
     @one_blas_thread()
     def of(
-        cls, x: Any, task: str | Task, seed: Seed, *, each_column: bool, kernel: KernelFunction | None = None
+        cls,
+        x: Any,
+        task: str | Task,
+        seed: Seed,
+        *,
+        each_column: bool,
+        kernel: KernelFunction | None = None,
+        source: SourceTargets | None = None,
     ) -> "Learner":
         """For the pool `x`. Unless `each_column` has a unit of its own, the columns keep their ratios."""
         task, key, width = as_task(task), as_key(seed), x.shape[1]
-        units, usable = Units.none(width), np.ones(width, bool)
-        sample = (
-            x if is_traced(x) else x[some(np.arange(len(x)), MOST_SAMPLED_ROWS, np.random.default_rng(0))]
-        )
-        if kernel is not None:
-            own = user_kernel_for(as_pytree(kernel, width), *_padded(units(sample)))
-            return cls(task, key, units, own, Interpolating.around(own) if task.may_be_exact else None)
-        if not is_traced(x):
+        units, usable, sample = Units.none(width), np.ones(width, bool), _sample(x)
+        both = sample if source is None else namespace(x, source.x).vstack([sample, _sample(source.x)])
+        if kernel is None and not is_traced(both):
             padding = min(bucket(width), -(-width // 64) * 64) - width
-            usable = np.pad(~is_numbered(sample), (0, padding))
+            usable = np.pad(~is_numbered(both), (0, padding))
             sample = clip_outliers(sample, each_column=each_column)
-            units = Units.of(sample, each_column=each_column, padding=padding)
+            both = sample if source is None else clip_outliers(both, each_column=each_column)
+            units = Units.of(both, each_column=each_column, padding=padding)
+
+        def kernel_for(name: str, rows: Array, real: Array) -> LearnerKernel:
+            if kernel is not None:
+                return user_kernel_for(as_pytree(kernel, width), rows, real)
+            # The key matters only where anchors are drawn.
+            given = rows, real, usable, np.array(each_column), task
+            return _remembered(
+                name, lambda: mixture_for(key, *given), key if len(rows) > MOST_ANCHORS else None, *given
+            )
+
         rows, real = _padded(units(sample))
-        mixture = _mixture(key, rows, real, usable, np.array(each_column), task)
-        if not (task.may_be_exact and width <= _MOST_SMOOTH_COLUMNS and usable[:width].all()):
-            return cls(task, key, units, mixture)
-        return cls(
-            task, key, units, mixture, Interpolating.around(Smooth.for_rows(rows[:, : padded_width(width)]))
-        )
+        own, interpolating, old = kernel_for("pool", rows, real), None, None
+        if task.may_be_exact and kernel is not None:
+            interpolating = Interpolating.around(own)
+        elif task.may_be_exact and width <= _MOST_SMOOTH_COLUMNS and usable[:width].all():
+            interpolating = Interpolating.around(Smooth.for_rows(rows[:, : padded_width(width)]))
+        if source is not None:
+            learner = cls(task, key, units, kernel_for("both", *_padded(units(_sample(both)))))
+            old = SourceLearner(learner, source, rows, real, usable)
+        return cls(task, key, units, own, interpolating, old)
 
     @one_blas_thread()
     def fit(
@@ -103,12 +123,15 @@ class Learner:
         label_units: Units | None = None,
     ) -> tuple[LearnedModel, Fit, LabelledRows]:
         """The model of the labelled rows of `x`. Given `params`, the kernel keeps them."""
-        label_units = label_units or _label_units(targets)
+        label_units = label_units or _label_units(self.source.labels.targets if self.source else targets)
         labels, categories = self.labelled_rows(x, targets, label_units, max_labels)
         # Spare outputs cost little, and spare a compilation for each class that appears.
         count = len(targets.classes)
         task = self.task.with_classes(max(count, 1) if is_traced(targets.y) else bucket(count))
-        found = self._fit(task, labels, categories, params, x.shape[1])
+        if self.source:
+            found = self._fit_with(self.source.model(task, label_units), task, labels, x.shape[1])
+        else:
+            found = self._fit(task, labels, categories, params, x.shape[1])
         parts = encoding or plain_encoding(x.shape[1]), self.units, label_units, found.machine
         model = LearnedModel(self.task.name, targets.classes, *parts)
         model.check_finite()
@@ -132,6 +155,18 @@ class Learner:
             else found
         )
 
+    def _fit_with(self, source: SourceModel, task: Task, labels: LabelledRows, width: int) -> Fit:
+        """Exact labels can be worth more without the source, since only then are they interpolated."""
+        kernel = trusted(self.key, Transferred.of(self.kernel, source), labels)
+        found = fit(self.key, kernel, task, labels, params=kernel.params)
+        if is_traced(found) or self.interpolating is None or not kernel.differs:
+            return found
+        plain = self._fit(task, labels, None, None, width)
+        is_exact = isinstance(plain.machine, Precise)
+        return (
+            plain if is_exact and _left_out_error(plain, labels) < _left_out_error(found, labels) else found
+        )
+
     def labelled_rows(
         self, x: Any, targets: Targets, label_units: Units, max_labels: int | None
     ) -> tuple[LabelledRows, np.ndarray | None]:
@@ -150,9 +185,34 @@ class Learner:
         return LabelledRows(points, y[rows] * real, real), _category_columns(seen) if has_effects else None
 
 
-def fit_model(encoding: Encoding, x: Matrix, targets: Targets, seed: int) -> tuple[LearnedModel, LeftOut]:
+@dataclasses.dataclass(frozen=True)
+class SourceLearner:
+    """A source's labels, their learner, and what `source_model` needs of the pool."""
+
+    learner: Learner
+    labels: SourceTargets
+    pool: Array
+    real: Array
+    usable: Array
+
+    def model(self, task: Task, label_units: Units) -> SourceModel:
+        key, kernel, old = self.learner.key, self.learner.kernel, self.labels
+        labels, categories = self.learner.labelled_rows(old.x, old.targets, label_units, None)
+        pool = self.pool, self.real, self.usable
+
+        def compute() -> SourceModel:
+            return source_model(
+                key, fit(key, kernel, task, labels, categories=categories).machine, labels, *pool
+            )
+
+        return _remembered("source", compute, key, kernel, task, labels, categories, *pool)
+
+
+def fit_model(
+    encoding: Encoding, x: Matrix, targets: Targets, seed: int, source: SourceTargets | None = None
+) -> tuple[LearnedModel, LeftOut]:
     """The model of a pool's labels, and how it foretells each of them from the others."""
-    learner = Learner.of(x, targets.task, seed, each_column=encoding.each_column)
+    learner = Learner.of(x, targets.task, seed, each_column=encoding.each_column, source=source)
     model, found, labels = learner.fit(x, targets, encoding)
     parts = jax.device_get((found.rows, *left_out(found, labels)))
     rows, predictions, doubts = (part[labels.real[parts[0]]] for part in parts)
@@ -169,16 +229,25 @@ def _padded(x: Array) -> tuple[Array, np.ndarray]:
     return x[padded], np.arange(len(padded)) < len(x)
 
 
-def _mixture(key: jax.Array, *given: Any) -> Mixture:
-    """`mixture_for`, or its last result. The key matters only where anchors are drawn."""
+def _left_out_error(found: Fit, labels: LabelledRows) -> float:
+    rows = np.asarray(found.rows)
+    return float(np.abs(left_out(found, labels)[0] - labels.y[rows])[labels.real[rows]].mean())
+
+
+def _sample(x: Any) -> Any:
+    return x if is_traced(x) else x[some(np.arange(len(x)), MOST_SAMPLED_ROWS, np.random.default_rng(0))]
+
+
+def _remembered(kind: str, compute: Callable[[], T], key: jax.Array | None, *given: Any) -> T:
+    """`compute()`, or its last result of this `kind` if the `key` and all that is `given` are the same."""
     if is_traced(key, given):
-        return mixture_for(key, *given)
-    name = digest(*given, np.asarray(jax.random.key_data(key)) if len(given[0]) > MOST_ANCHORS else None)
-    kernel = _latest.get(name) or mixture_for(key, *given)
-    if not is_traced(kernel):
-        _latest.clear()
-        _latest[name] = kernel
-    return kernel
+        return compute()
+    leaves, structure = jax.tree.flatten((None if key is None else jax.random.key_data(key), given))
+    name = digest(structure, *(np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves))
+    found = _latest[kind][1] if _latest.get(kind, ("",))[0] == name else compute()
+    if not is_traced(found):
+        _latest[kind] = name, found
+    return found
 
 
 def _label_units(targets: Targets) -> Units:

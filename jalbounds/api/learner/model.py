@@ -26,6 +26,7 @@ from jalbounds.data.labels.classes import exact_array
 from jalbounds.data.large import Matrix, in_blocks
 from jalbounds.learning.interpolating import INTERPOLATING, Interpolating
 from jalbounds.learning.machine import Machine, Precise
+from jalbounds.learning.transfer import Transferred
 from jalbounds.learning.user_kernel import KernelFunction, UserKernel
 
 _STATIC = {"static": True}
@@ -106,6 +107,12 @@ class LearnedModel:
         return self.machine.run(_users_function) if is_users else None
 
     @property
+    def trust(self) -> float:
+        """The weight of a source's model in this one: about 1 if its labels hold here, and 0 with none."""
+        kernel = self.machine.kernel
+        return float(kernel.params["trust"].sum()) if isinstance(kernel, Transferred) else 0.0
+
+    @property
     def noise(self) -> np.ndarray:
         """The standard deviation of a quantity's noise, as it was learned: all but 0 for exact labels."""
         require(not self.classes, "classes have no standard deviation; predict_proba gives their uncertainty")
@@ -168,7 +175,7 @@ class LearnedModel:
 
     @property
     def weights(self) -> np.ndarray:
-        """The centres' weights. A stored audit knows its model by a digest of them."""
+        """The centres' weights."""
         return np.asarray(self.machine.weights)
 
     def clipped(self, lowest: float, highest: float) -> "LearnedModel":
@@ -236,5 +243,7 @@ def _noise(machine: Machine) -> jax.Array:
 
 
 def _users_function(machine: Machine) -> KernelFunction:
-    kernel: Any = machine.kernel.learned if isinstance(machine.kernel, Interpolating) else machine.kernel
+    kernel: Any = (
+        machine.kernel.learned if isinstance(machine.kernel, Interpolating | Transferred) else machine.kernel
+    )
     return kernel.function

@@ -27,6 +27,7 @@ from jalbounds.learning.interpolating import Interpolating
 from jalbounds.learning.machine import Machine, Precise
 from jalbounds.learning.mixture import Mixture
 from jalbounds.learning.smooth import Smooth
+from jalbounds.learning.transfer import SourceModel, TransferPoints, Transferred
 
 MODEL_SCHEMAS = (
     Schema(
@@ -102,6 +103,12 @@ MODEL_SCHEMAS = (
     Schema(Smooth, {key: key for key in ("params", "least_noise", "lower", "span", "residual")}),
     Schema(WithGradients, {"points": "points", "sloped": "sloped", "spans": "spans"}),
     Schema(ValuesLikelihood, {key: key for key in ("calibration", "low", "span", "bend", "centre", "unit")}),
+    Schema(
+        Transferred,
+        {key: key for key in ("params", "least_noise", "inner", "source", "likelihood", "differs")},
+    ),
+    Schema(SourceModel, {key: key for key in ("machine", "sites", "whitening", "scale", "offset")}),
+    Schema(TransferPoints, {key: key for key in ("own", "source", "explained")}),
     Schema(Box, {key: key for key in ("lower", "upper", "names", "log", "whole")}),
     *ENCODING,
 )

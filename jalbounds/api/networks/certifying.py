@@ -28,13 +28,25 @@ _POSTERIOR_EPOCHS, _FEWEST_POSTERIOR_STEPS, _MOST_POSTERIOR_STEPS = 16, 100, 400
 _draw = jax.jit(GaussianPrior.draw)
 
 
-def sampling_design(run: Run, prior: TrainedPrior, split: Split, delta: float, learned: bool) -> Stage:
+def sampling_design(run: Run, prior: TrainedPrior, split: Split, delta: float, chances: str) -> Stage:
     """All that the theorem needs fixed beforehand, and which rows are asked for. A resumed run keeps both."""
     network, probed = prior.network, split.training[:_PROBES]
     now = {"probes": probe(run, network, probed), **conditions(network)}
-    design = run.checkpoint.once("design", lambda: now | _new_design(run, prior, split, delta, learned))
+
+    def new() -> Stage:
+        if chances == "exact":
+            return _every_row(len(split.certifying))
+        return _new_design(run, prior, split, delta, chances == "learned")
+
+    design = run.checkpoint.once("design", lambda: now | new())
     confirm_probes(run, network, probed, design)
     return design
+
+
+def _every_row(rows: int) -> Stage:
+    every = np.ones(rows, bool)
+    unused = {"bet": 0.5, "centre": 0.0, "predicted_losses": np.zeros(rows)}
+    return {"chances": np.ones(rows), "asked": every, "reached": every, **unused}
 
 
 def _new_design(run: Run, prior: TrainedPrior, split: Split, delta: float, learned: bool) -> Stage:
@@ -82,6 +94,18 @@ def draw_network(run: Run, network: Network, rows: np.ndarray, design: Stage, de
     drawn = {"log_ratio": log_ratio, "kl": gaussian_kl(offset), **conditions(network)}
     drawn["losses"] = zero_one_losses(run, network.with_weights(weights), rows, asked)
     return drawn | as_stage("weights", weights) | as_stage("offset", offset)
+
+
+def keep_network(run: Run, network: Network, rows: np.ndarray, design: Stage) -> Stage:
+    """As `draw_network`, for a posterior that is the prior's mean itself."""
+    losses = zero_one_losses(run, network, rows, design["asked"])
+    return {
+        "log_ratio": 0.0,
+        "kl": 0.0,
+        "losses": losses,
+        **conditions(network),
+        **as_stage("weights", network.weights),
+    }
 
 
 def mean_losses(

@@ -89,7 +89,7 @@ def open_checkpoint(folder: str | os.PathLike | None, identity: dict[str, str]) 
     try:
         sync_folder(path.parent.parent)
         found = read_archive(path, CHECKPOINT) if path.exists() else Checkpoint(identity, {})
-        if changed := [name for name, value in identity.items() if found.identity.get(name) != value]:
+        if changed := [name for name, value in identity.items() if found.identity.get(name, "None") != value]:
             raise ValueError(
                 f"the checkpoint {folder} is of a run with another {' and '.join(changed)}; "
                 "pass what that run had, or name another folder"

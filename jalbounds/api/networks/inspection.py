@@ -57,6 +57,8 @@ def unsaturated(run: Run, network: Network, rows: np.ndarray, labels: np.ndarray
 
     Rounding leaves such a row no gradient. A fresh network does this on rows with large values.
     """
+    if not network.probabilities_in_training:
+        return network
     batch, key = next(run.pool.minibatches(rows, labels, 0, 0, 1)), run.key("inspection")
     smaller = network
     for _ in range(_MOST_SHRINKS):

@@ -1,6 +1,7 @@
-"""The prior's next rows: those that the local bound picks in the network's features, by its doubts."""
+"""The prior's next rows: those that a bound picks among the rows that the network doubts most."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jalbounds.core.models.network import Network
 from jalbounds.progress import progress
 
 _MOST_SURVEYED, _SURVEYED_A_PICK = 2**16, 16
-_DOUBTED_A_PICK, _FEWEST_DOUBTED = 4, 256
+DOUBTED_A_PICK, _FEWEST_DOUBTED = 4, 256
 _MOST_SITES = 512
 
 
@@ -25,34 +26,40 @@ def pick(
     labelled: np.ndarray,
     size: int,
     rng: np.random.Generator,
-    picked: bool,
+    best: Callable[[np.ndarray, int], np.ndarray] | None,
 ) -> Stage:
     """`size` more of `rows`, with the network's margin on each and the class that it predicts.
 
-    A few are random, to show how often the network errs where it is sure. Unless `picked`, all are.
+    `best` chooses so many from rows that are given, the most doubted first. A few are random, to show how
+    often the network errs where it is sure. Without `best`, all are.
     """
     with progress(f"Picking {size} rows"):
-        most = max(_MOST_SURVEYED, _SURVEYED_A_PICK * size)
-        surveyed = rng.permutation(np.setdiff1d(rows, labelled))[:most]
-        scores = run.scores(network, surveyed)
-        # A row that cannot be scored would look doubtful, and then spoil the training.
-        if (finite := np.isfinite(scores).all(axis=1)).sum() >= size:
-            surveyed, scores = surveyed[finite], scores[finite]
+        surveyed, scores = survey(run, network, rows, labelled, size, rng)
         gaps = margins.top_margins(scores)
-        chosen = np.arange(math.isqrt(size) if picked and size < len(surveyed) else size)
-        if wanted := size - len(chosen):
+        chosen = np.arange(math.isqrt(size) if best and size < len(surveyed) else size)
+        if best and (wanted := size - len(chosen)):
             doubted = len(chosen) + np.argsort(gaps[len(chosen) :], kind="stable")
-            doubted = doubted[: max(_DOUBTED_A_PICK * wanted, _FEWEST_DOUBTED)]
-            best = _by_the_local_bound(run, network, surveyed[doubted], labelled[-_MOST_SITES:], wanted, rng)
-            chosen = np.append(chosen, doubted[best])
+            chosen = np.append(chosen, doubted[best(surveyed[doubted], wanted)])
     relative = margins.relative_margins(gaps[chosen], gaps)
     return {"rows": surveyed[chosen], "margins": relative, "predicted": scores[chosen].argmax(axis=1)}
 
 
-def _by_the_local_bound(
-    run: Run, network: Network, candidates: np.ndarray, sites: np.ndarray, size: int, rng: np.random.Generator
+def survey(
+    run: Run, network: Network, rows: np.ndarray, labelled: np.ndarray, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Enough of the unlabelled `rows` to pick `size` from, in random order, and their scores."""
+    surveyed = rng.permutation(np.setdiff1d(rows, labelled))[: max(_MOST_SURVEYED, _SURVEYED_A_PICK * size)]
+    scores = run.scores(network, surveyed)
+    # A row that cannot be scored would look doubtful, and then spoil the training.
+    finite = np.isfinite(scores).all(axis=1)
+    return (surveyed[finite], scores[finite]) if finite.sum() >= size else (surveyed, scores)
+
+
+def by_the_local_bound(
+    run: Run, network: Network, labelled: np.ndarray, rng: np.random.Generator, doubted: np.ndarray, size: int
 ) -> np.ndarray:
-    """Positions in `candidates`, given the labelled `sites`."""
+    """Positions in `doubted`, by `select` in the network's features."""
+    candidates, sites = doubted[: max(DOUBTED_A_PICK * size, _FEWEST_DOUBTED)], labelled[-_MOST_SITES:]
     placed = run.pool.everywhere(network)
     probabilities, features = run.pool.map(lambda x: _view(placed, x), np.append(candidates, sites))
     if not np.isfinite(features).all():

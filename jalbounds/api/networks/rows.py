@@ -29,11 +29,15 @@ class HostRows:
     """How a batch's rows are spread. None leaves them on the default device."""
 
     @classmethod
-    def of(cls, x: np.ndarray, batch_size: int, sharding: jax.NamedSharding | None) -> "HostRows":
-        require(x.ndim >= 1 and x.size > 0, f"x must have shape (rows, ...), and not be empty, got {x.shape}")
+    def of(
+        cls, x: np.ndarray, batch_size: int, sharding: jax.NamedSharding | None, name: str = "x"
+    ) -> "HostRows":
+        require(
+            x.ndim >= 1 and x.size > 0, f"{name} must have shape (rows, ...), and not be empty, got {x.shape}"
+        )
         numbers = x.dtype == bool or jnp.issubdtype(x.dtype, jnp.number)
         advice = "encode any text, and convert a frame of mixed types with .astype(float)"
-        require(numbers, f"x must be an array of numbers, got {x.dtype}; {advice}")
+        require(numbers, f"{name} must be an array of numbers, got {x.dtype}; {advice}")
         if sharding is None:
             return cls(x, batch_size, None)
         require(isinstance(sharding, jax.NamedSharding), "sharding must be a jax.NamedSharding of the rows")
@@ -41,13 +45,13 @@ class HostRows:
         rows = jax.NamedSharding(sharding.mesh, jax.P(*tuple(sharding.spec)[:1]))
         return cls(x, -(-batch_size // sharding.mesh.size) * sharding.mesh.size, rows)
 
-    def checksum(self) -> int:
+    def checksum(self, name: str = "x") -> int:
         """Reads every row once, and refuses one that is not finite before any label is spent."""
         found, size = 0, max(_BYTES_AT_ONCE // self.x[:1].nbytes, 1)
         for start in range(0, len(self.x), size):
             block = np.ascontiguousarray(self.x[start : start + size])
             finite = np.isfinite(block).reshape(len(block), -1).all(axis=1)
-            require(finite.all(), f"x has a NaN or an infinite value in row {start + finite.argmin()}")
+            require(finite.all(), f"{name} has a NaN or an infinite value in row {start + finite.argmin()}")
             found = zlib.crc32(block.view(np.uint8).data, found)
         return found
 
@@ -55,7 +59,7 @@ class HostRows:
         """`function` of these rows, in blocks of one size, so that it compiles once."""
         size, parts = _BATCHES_A_BLOCK * self.batch_size, []
         for start in range(0, len(rows), size):
-            parts.append(jax.device_get(function(self._put(self.x[np.resize(rows[start:][:size], size)]))))
+            parts.append(jax.device_get(function(self.put(self.x[np.resize(rows[start:][:size], size)]))))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(rows)], *parts)
 
     def minibatches(
@@ -69,7 +73,7 @@ class HostRows:
             while len(waiting) < self.batch_size:
                 waiting = np.append(waiting, next(shuffles))
             places, waiting = waiting[: self.batch_size], waiting[self.batch_size :]
-            yield Minibatch(self._put(self.x[rows[places]]), labels[places], places, step)
+            yield Minibatch(self.put(self.x[rows[places]]), labels[places], places, step)
 
     def everywhere(self, tree: T) -> T:
         """A copy on each device."""
@@ -82,5 +86,6 @@ class HostRows:
     def features(self) -> int:
         return math.prod(self.x.shape[1:])
 
-    def _put(self, rows: np.ndarray) -> jax.Array:
+    def put(self, rows: np.ndarray) -> jax.Array:
+        """Spread over the devices."""
         return with_auto_axes(jax.device_put(rows, self.sharding))

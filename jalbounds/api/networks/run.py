@@ -22,7 +22,7 @@ class Run:
     """The only caller of the user's `oracle`."""
 
     pool: HostRows
-    oracle: Callable[[np.ndarray], ArrayLike]
+    oracle: Callable[[np.ndarray], ArrayLike] | None
     classes: int
     checkpoint: Checkpoint
     root_key: jax.Array
@@ -58,6 +58,7 @@ class Run:
 
     def _ask(self, rows: list[int]) -> None:
         """Store the valid answers at once, even if others are not valid."""
+        assert self.oracle
         answer = np.asarray(self.oracle(np.array(rows)), dtype=object)
         if answer.shape != (len(rows),):
             found = f"length {len(answer)}" if answer.ndim == 1 else f"shape {answer.shape}"

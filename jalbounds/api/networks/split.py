@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from jalbounds.core.checks import require
 from jalbounds.core.queries.rule import LARGEST_BET
 from jalbounds.data.groups.partition import Groups
 
@@ -23,13 +24,26 @@ class Split:
     certifying_labels: int
 
     @classmethod
-    def of(cls, groups: Groups, budget: int, rng: np.random.Generator) -> "Split":
-        """Each group that certifies gives one random row, and its other rows are not used at all."""
-        budget = min(budget, len(groups.codes))
-        labels = min(_certifying_labels(budget), groups.count // 2)
-        size = min(max(groups.count * labels // budget, labels), _MOST_ROWS_A_LABEL * labels)
-        order = groups.draw(rng)
-        training = order[size:]
+    def of(
+        cls,
+        groups: Groups,
+        shared: np.ndarray,
+        budget: int,
+        rng: np.random.Generator,
+        *,
+        all_asked: bool = False,
+    ) -> "Split":
+        """Each group that certifies gives one random row, and its other rows are not used at all.
+
+        The rows in the mask `shared`, which a source holds too, do not certify. If the certifying rows are
+        `all_asked`, there are only as many as their labels.
+        """
+        order, budget = groups.draw(rng), min(budget, len(groups.codes))
+        order, free = order[np.argsort(shared[order], kind="stable")], int(np.sum(~shared[order]))
+        labels = min(_certifying_labels(budget), groups.count // 2, free)
+        size = min(max(groups.count * labels // max(budget, 1), labels), _MOST_ROWS_A_LABEL * labels, free)
+        size = labels if all_asked else size
+        training = order[size:] if free == len(order) else rng.permutation(order[size:])
         if groups:
             training = rng.permutation(np.flatnonzero(groups.with_any_of(training)))
         return cls(training, order[:size], min(budget - labels, len(training)), labels)
@@ -42,7 +56,7 @@ class Split:
         return [len(batch) for batch in batches]
 
 
-def check_budget(groups: Groups, budget: int, classes: int, delta: float) -> None:
+def check_budget(groups: Groups, shared: np.ndarray, budget: int, classes: int, delta: float) -> None:
     """Refuse a budget with which even a network that never errs would not be shown to beat chance."""
     groups.check_enough()
     rows, needed = groups.count, -math.log(delta) / (LARGEST_BET * (1 - 1 / classes))
@@ -54,6 +68,12 @@ def check_budget(groups: Groups, budget: int, classes: int, delta: float) -> Non
             f"{what} is too small to certify anything: at delta = {delta:g}, even a network that never errs "
             f"needs a budget of {least} to be shown better than a guess"
         )
+    free = len(np.unique(groups.codes[~shared]))
+    require(
+        free > needed,
+        f"{shared.sum():,} of the {len(shared):,} rows of x are copies or near copies of the source's, and "
+        "cannot certify. Too few others are left; take those rows out of the source, or pass budget=0",
+    )
 
 
 def _certifying_labels(budget: int) -> int:

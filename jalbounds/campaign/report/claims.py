@@ -7,7 +7,7 @@ import numpy as np
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import FOR_OTHER_CLASSES, AuditState, Reuse
 from jalbounds.certify import premises
-from jalbounds.certify.certificate import SINGLE_ROWS, Subject, new_rows
+from jalbounds.certify.certificate import NOT_IN_SOURCE, SINGLE_ROWS, Subject, new_rows
 from jalbounds.certify.premises import Premise
 
 _SHOWN_CLASSES, _BET = 12, 0.9
@@ -16,7 +16,8 @@ _SHOWN_CLASSES, _BET = 12, 0.9
 def subject_of(now: Snapshot) -> Subject:
     metric, name = now.state.goal.metric, now.model.name if now.model else "the model"
     over = f" over {named_classes(now)}" if metric.is_by_class and now.estimate.classes else ""
-    return Subject(f"{metric}{over}", name, _scope(now))
+    passed_over = bool(now.population.shared) and not now.state.sample.is_late
+    return Subject(f"{metric}{over}", name, _scope(now) + NOT_IN_SOURCE * passed_over)
 
 
 def named_classes(now: Snapshot) -> str:
@@ -61,6 +62,7 @@ def premises_of(now: Snapshot) -> list[Premise]:
         found += [premises.GIVEN_LABELS] * bool(sample.given)
         found += [premises.SEEN_RESERVE] * (sample.drawn != "first")
         found += [premises.SEEN_TABLE] * now.may_know_the_table
+    found += [premises.OTHER_SOURCE] * (now.population.source is not None and not sample.is_late)
     found += [premises.HONEST_COLUMNS] * (evidence.too_few is not None)
     if sample.is_late:
         found.append(premises.FINISHED_MODEL)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from jalbounds.campaign import costs
 from jalbounds.campaign.report.advice import advice_on
 from jalbounds.campaign.report.claims import premises_of, subject_of
+from jalbounds.campaign.report.source import on_source, source_fields
 from jalbounds.campaign.skill import constant_on_audit
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.certify import premises
@@ -54,6 +55,8 @@ class Status:
     advice: str
     tolerance: float | None = None
     """The error beyond which a quantity counts as missed: yours, or the one that was certified for a box."""
+    source: dict[str, Any] | None = None
+    """A source's `rows`, how many are `shared`, its `distance`, also by `columns`, and the `trust` in it."""
     is_score: bool = dataclasses.field(default=False, repr=False)
     in_full: bool = dataclasses.field(default=False, repr=False)
     """Whether `str()` gives even a vacuous bound, and the assumptions before the end."""
@@ -67,7 +70,7 @@ class Status:
         return plain_fields(self)
 
     def __str__(self) -> str:
-        lines = [self._COUNTS.format_map(self.counts)]
+        lines = [self._COUNTS.format_map(self.counts), *([on_source(self.source)] if self.source else [])]
         estimate = "" if self.estimate is None else f"{self.estimate:.3g}"
         if self.in_full or not self.vacuous:
             chance = f"With probability {confidence_level(self.delta)} over the whole campaign,"
@@ -130,6 +133,7 @@ def status_of(campaign: Snapshot, wording: Wording = _OF_A_TABLE) -> Status:
         doubted=tuple(now.estimate.doubted),
         advice="",
         tolerance=goal.tolerance,
+        source=source_fields(now),
         is_score=goal.metric.is_score,
         in_full=state.by_hand and audited and now.has_audit_labels,
         **words,

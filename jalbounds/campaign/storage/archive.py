@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from jalbounds.api.learner.storage import MODEL_SCHEMAS
 from jalbounds.campaign.answers import Answers
 from jalbounds.campaign.models import Predictor, Trainer
 from jalbounds.campaign.snapshot import Snapshot
+from jalbounds.campaign.source import CampaignSource, SourceSummary
 from jalbounds.campaign.state import CampaignState
 from jalbounds.campaign.storage.migrations import migrate_archive
 from jalbounds.campaign.storage.schema import from_stored, stored_keys, to_stored
@@ -21,6 +23,7 @@ from jalbounds.data.files.archive import Format, Schema, write_archive
 from jalbounds.data.groups.partition import Groups
 from jalbounds.data.labels.missing import Mark
 from jalbounds.data.labels.rules import rule_for
+from jalbounds.data.source import Source
 
 _ROUNDING = 1e-9
 
@@ -34,6 +37,26 @@ class SavedModel:
     fitted_to: str | None
     predicted: str | None
     """In JSON, each as rows and their labels: what the estimator was fitted to, and what it then said."""
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedSource:
+    x: np.ndarray
+    labels: str
+    summary: str
+    """Both in JSON."""
+    shared: np.ndarray
+
+    @classmethod
+    def of(cls, source: CampaignSource, shared: Sequence[int]) -> "SavedSource":
+        texts = json.dumps(source.read().labels.tolist()), json.dumps(to_stored(source.summary))
+        return cls(source.read().x, *texts, np.array(shared, int))
+
+    def restored(self) -> tuple[CampaignSource, list[int]]:
+        source = Source(self.x, np.array(json.loads(self.labels), object))
+        return CampaignSource(
+            from_stored(SourceSummary, json.loads(self.summary)), lambda: source
+        ), self.shared.tolist()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,24 +76,26 @@ class SavedCampaign:
     has_estimator: bool
     model: SavedModel | None
     certified_model: SavedModel | None
+    source: SavedSource | None
 
 
 CAMPAIGN = Format(
     "jalbounds campaign",
-    2,
+    3,
     (
         Schema(
             SavedCampaign,
             stored_keys(
                 "state labels skipped missing_label x encoding groups dates has_estimator model "
-                "certified:certified_model"
+                "certified:certified_model source"
             ),
         ),
         Schema(SavedModel, stored_keys("learned identity fitted_to predicted")),
+        Schema(SavedSource, stored_keys("x labels summary shared")),
         Schema(Groups, stored_keys("codes basis stated column drawn_by")),
         *MODEL_SCHEMAS,
     ),
-    ((2, migrate_archive),),
+    ((2, migrate_archive), (3, lambda fields: fields.update(source=None))),
 )
 
 
@@ -94,6 +119,7 @@ def write_campaign(
         has_estimator=now.trainer.is_users,
         model=_saved(now.model, count) if now.model else None,
         certified_model=_saved(now.certified_model, count) if now.certified_model else certified,
+        source=SavedSource.of(population.source, population.shared) if population.source else None,
     )
     write_archive(path, saved, CAMPAIGN)
 

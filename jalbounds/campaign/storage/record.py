@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
+from jalbounds.campaign.source import SourceSummary
 from jalbounds.campaign.state import CampaignState
 from jalbounds.certify.draws import Chance, Draws, Position
 from jalbounds.certify.metrics import Positive
@@ -85,6 +86,11 @@ class Record:
     predictions: str | None = None
     unseen: str | None = None
     """A digest of the predictions whose model never saw the table."""
+    source: str | None = None
+    source_summary: SourceSummary | None = None
+    """None until the source is first needed."""
+    in_source: list[Position] | None = None
+    """The rows that this source, or an earlier one, holds too."""
     groups: StoredGroups | None = None
     """None until they are first needed."""
 
@@ -113,6 +119,7 @@ class Record:
             "replaced": [row for row, _ in self.replaced],
             "batches": [row for batch in self.batches for row in batch.rows],
             "by_value": self.by_value,
+            "in_source": self.in_source or [],
             "campaign": self.campaign.named_rows,
         }
         for key, rows in named.items():

@@ -8,10 +8,12 @@ from typing import Any
 import msgspec
 
 from jalbounds.campaign.samples import AuditSample
+from jalbounds.campaign.source import SourceSummary
 from jalbounds.campaign.state import AuditState, CampaignState, ModelEstimate, PastAudit, Reuse
 from jalbounds.campaign.storage.record import Record, StoredBatch, StoredGroups
 from jalbounds.certify.metrics import Goal
 from jalbounds.core.checks import require
+from jalbounds.data.features.distance import Distance
 
 RECORD_FORMAT = 4
 
@@ -27,7 +29,10 @@ def stored_keys(entries: str) -> dict[str, str]:
 _KEYS: dict[type, str] = {
     Record: """loop:name target rows fingerprints sketches ignored hidden task goal metric positive max_loss
         tolerance classes distance missing worksheet encoder embeddings predictions unseen groups campaign
-        earlier_checks batches labels skipped replaced by_value thousands unsigned""",
+        earlier_checks batches labels skipped replaced by_value thousands unsigned source source_summary
+        in_source""",
+    SourceSummary: "identity rows distance",
+    Distance: "ratio columns",
     StoredGroups: "codes basis stated column drawn_by",
     StoredBatch: "design rows probability",
     CampaignState: """goal delta seed by_hand classes unseen reserve released asked first:first_answers budget
@@ -41,7 +46,7 @@ _KEYS: dict[type, str] = {
     PastAudit: "model labels losses expected",
 }
 SCHEMAS = {kind: stored_keys(entries) for kind, entries in _KEYS.items()}
-_ONLY_IF_SET = {"tolerance"}
+_ONLY_IF_SET = {"tolerance", "source", "source_summary", "in_source"}
 
 _hints = functools.cache(functools.partial(typing.get_type_hints, include_extras=True))
 

@@ -11,6 +11,7 @@ from jalbounds.campaign.population import Population, row_mask
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.table.loop import CERTIFIED, CURRENT, Loop
 from jalbounds.campaign.table.predictions import stated_predictions
+from jalbounds.campaign.table.source import source_of
 from jalbounds.certify.metrics import Goal
 from jalbounds.core.checks import require, warn
 from jalbounds.core.tasks import as_task
@@ -49,7 +50,8 @@ def bare_snapshot(loop: Loop) -> Snapshot:
     """The loop's campaign with its goal and labels of now, but without a model."""
     record, count = loop.record, len(loop.table)
     groups = loop.groups if loop.in_loop or record.groups else Groups.of_single_rows(count)
-    population = Population(loop.features.values, loop.encoding, groups, row_dates(loop.columns))
+    source = source_of(loop), record.in_source or ()
+    population = Population(loop.features.values, loop.encoding, groups, row_dates(loop.columns), *source)
     labels = np.where(loop.labelled, loop.labels.astype(object), np.array(None))
     corrected = frozenset(row for row, _ in record.replaced)
     answers = Answers(labels, row_mask(record.skipped, count), corrected, loop.column.given != "")

@@ -29,7 +29,7 @@ def local_terms(
 ) -> Terms:
     """`J(θ, a)` on the pool `x`, whose rows `candidates` are asked for with these `chances`."""
     known, pool = Covariance.given(kernel, seen.points, seen.real), kernel.points(x)
-    scores = matmul(kernel(pool, seen.points), known.solve(seen.targets))
+    scores = matmul(kernel(pool, seen.points), known.solve(seen.targets)) + kernel.mean(x)
     losses = likelihood.variance_loss(scores, known.variance(pool), kernel.noise)
     p = jnp.full(len(x), 1 / len(x))
     shift = VarianceShift.of(known, pool, p, losses, jnp.arange(len(x)), candidates)

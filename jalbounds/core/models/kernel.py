@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from jalbounds.core.checks import require
+from jalbounds.core.models.likelihoods import Likelihood
 from jalbounds.core.numerics import as_float
 from jalbounds.core.pytrees import Array, Params, Scalar, Tree, pytree
+from jalbounds.core.tasks import Task
 
 
 @pytree
@@ -61,6 +63,14 @@ class LearnerKernel(abc.ABC):
     @abc.abstractmethod
     def coordinates(self, x: Array) -> jax.Array:
         """Rows whose Euclidean distances say which are near each other, with a total variance of about 1."""
+
+    def mean(self, x: Array) -> jax.Array | float:
+        """The prior's scores at these rows."""
+        return 0.0
+
+    def likelihood_for(self, task: Task, y: Array, real: Array) -> Likelihood:
+        """The one whose scores the prior speaks of."""
+        return task.likelihood(y, real)
 
     def noise_at(self, sites: Tree) -> jax.Array:
         """The noise of each observation at these sites, or one for all."""

@@ -80,6 +80,10 @@ class Likelihood(abc.ABC):
     def scores_for(self, other: Self, scores: jax.Array) -> jax.Array:
         """The scores under `other` that stand for the same labels as `scores` do here."""
 
+    def with_labels(self, y: Array, real: Array) -> "Likelihood":
+        """For the labels `y` of another population. Its outputs are these, in their order, and any more."""
+        raise NotImplementedError
+
     def strata(self, y: Array) -> jax.Array:
         """Groups of labels, each of which a subsample should keep."""
         return jnp.zeros(len(y))
@@ -166,6 +170,9 @@ class ClassLikelihood(Likelihood):
     def scores_for(self, other: Self, scores: jax.Array) -> jax.Array:
         return matmul(scores, 1.0 * (other._one_hot(self.classes) & self.used[:, None]))
 
+    def with_labels(self, y: Array, real: Array) -> Likelihood:
+        return self.of(jnp.append(self.classes, y), jnp.append(self.used, real), len(self.classes))
+
     def strata(self, y: Array) -> jax.Array:
         return self._one_hot(y).argmax(axis=1)
 
@@ -224,3 +231,8 @@ class QuantityLikelihood(Likelihood):
 
     def scores_for(self, other: Self, scores: jax.Array) -> jax.Array:
         return other.targets(self.predict(scores))
+
+    def with_labels(self, y: Array, real: Array) -> Likelihood:
+        """A few labels, or equal ones, show no unit of their own."""
+        differ = jnp.any(real & (y != y[real.argmax()])) & (real.sum() >= _PRIOR_LABELS)
+        return jax.tree.map(lambda own, old: jnp.where(differ, own, old), self.of(y, real), self)

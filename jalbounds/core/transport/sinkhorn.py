@@ -13,6 +13,7 @@ from jalbounds.core.pytrees import Scalar
 
 Solver = Callable
 """An ott `Sinkhorn`."""
+_LEAST_LOGIT = -50.0
 
 
 def _ott() -> ModuleType:
@@ -59,3 +60,33 @@ def sinkhorn_potential(
         output = solver(ott.problems.linear.linear_problem.LinearProblem(geometry, a, b), init=initial)
     potential = jnp.where(jnp.isfinite(output.g), output.g, 0.0)
     return potential - jnp.sum(b * potential), jnp.asarray(output.n_iters, int)
+
+
+def relaxed_potential(logits: jax.Array, b: jax.Array, stiffness: float, iterations: int) -> jax.Array:
+    """What to add to each column of `logits`, so that their softmax over sites is the relaxed plan.
+
+    The rows weigh the same. `stiffness` is the price of missing the sites' weights `b`, in units of `ε`.
+    """
+    ott = _ott()
+    # Scaling the kernel takes one exponential for all iterations. The floor keeps every column above 0.
+    kernel = jnp.exp(jnp.maximum(logits - logits.max(axis=1, keepdims=True), _LEAST_LOGIT))
+    geometry = _fixed_kernel()(kernel_matrix=kernel, epsilon=1.0)
+    problem = ott.problems.linear.linear_problem.LinearProblem(
+        geometry, b=b, tau_b=stiffness / (1 + stiffness)
+    )
+    counts = dict.fromkeys(("inner_iterations", "min_iterations", "max_iterations"), iterations)
+    with jax.numpy_rank_promotion("allow"):
+        found = sinkhorn_solver(lse_mode=False, **counts)(problem).g
+    return jnp.where(jnp.isfinite(found), found, 0.0)
+
+
+@functools.cache
+def _fixed_kernel() -> type:
+    """ott's geometry raises its kernel to a power in every iteration, for a schedule of `ε`. We use none."""
+
+    @jax.tree_util.register_pytree_node_class
+    class FixedKernel(_ott().geometry.geometry.Geometry):  # type: ignore[misc]
+        def apply_kernel(self, vec: jax.Array, eps: float | None = None, axis: int = 0) -> jax.Array:
+            return matmul(self.kernel_matrix, vec) if axis else matmul(vec, self.kernel_matrix)
+
+    return FixedKernel

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from jalbounds.core.checks import require
 
-_FEWEST_GROUPS = 16
+FEWEST_GROUPS = 16
 """With fewer, even a flawless audit of half of them shows no more than that a model beats a coin."""
 _MANY_REPEATS = 0.25
 
@@ -125,9 +125,9 @@ class Groups:
     def check_enough(self) -> None:
         """Refuse groups that are too few to certify anything."""
         require(
-            not self or self.count >= _FEWEST_GROUPS,
+            not self or self.count >= FEWEST_GROUPS,
             f"{self}. That is too few to certify anything, since an audit takes one row from each group and "
-            f"needs at least {_FEWEST_GROUPS} groups. Bring more groups or, if the rows are independent, "
+            f"needs at least {FEWEST_GROUPS} groups. Bring more groups or, if the rows are independent, "
             f"{NO_GROUPS}",
         )
 
