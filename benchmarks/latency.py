@@ -138,7 +138,7 @@ def papers_bound(key: jax.Array) -> jax.Array:
     """Descend the paper's bound on 300 rows. Its transport keeps the cores busy even for one seed."""
     x = jax.random.uniform(key, (300, 4), minval=-0.5, maxval=0.5)
     y, labelled = 1.0 * (x[:, 0] > x[:, 1]), jnp.arange(300) < 20
-    joint = jb.joint(jb.setting("svm-hinge"), optax.adam(0.05), 4)
+    joint = jb.joint(jb.setting("svm-hinge"), optax.adam(0.05), 4, objective="rademacher")
     return joint.run(joint.init(key, x, y, labelled, max_labelled=32), x, y, labelled, steps=50)[1].total[-1]
 
 

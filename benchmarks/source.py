@@ -81,10 +81,14 @@ def peer(shift: Shift, source_x: np.ndarray, picks: str, counts: tuple[int, ...]
     return result
 
 
-def compared(shift: Shift, seed: int, counts: tuple[int, ...]) -> dict[str, Result]:
-    """Of skada's methods, that with the least test error before any label goes on to CLUE's picks."""
+def by_budget(shift: Shift, seed: int, counts: tuple[int, ...]) -> dict[str, Result]:
     runs = {count: ours(shift, count, seed) for count in counts}
-    found = {OURS: {str(count): run["error"] for count, run in runs.items()} | runs[max(counts)]}
+    return {OURS: {str(count): run["error"] for count, run in runs.items()} | runs[max(counts)]}
+
+
+def peers(shift: Shift, seed: int, counts: tuple[int, ...]) -> dict[str, Result]:
+    """Of skada's methods, that with the least test error before any label goes on to CLUE's picks."""
+    found = {}
     for picks in ("random", "CLUE")[: 1 + bool(max(counts))]:
         found[f"fine-tuned, {picks}"] = peer(shift, shift.source.x, picks, counts, seed)
     mapped = source_peers.mapped_by_skada(shift).values()
@@ -174,6 +178,14 @@ def by_seed(
     return [kept(given.results, one, functools.partial(compute, seed)) for seed, one in names.items()]
 
 
+def compared(given: argparse.Namespace, name: str, counts: tuple[int, ...]) -> list[dict[str, Result]]:
+    both = (
+        by_seed(given, name, job.__name__, functools.partial(job, counts=counts))
+        for job in (by_budget, peers)
+    )
+    return [own | others for own, others in zip(*both, strict=True)]
+
+
 def print_parts(given: argparse.Namespace) -> None:
     print_header("left out", *(f"{name}, {count} labels" for name in IMAGES[:3] for count in (0, 100)))
     for part in PARTS:
@@ -209,8 +221,7 @@ def main() -> None:
     for section in given.only or ["images", "held-out", "parts", *["others", "tables"] * bool(given.data)]:
         if section in networks:
             names, counts = networks[section]
-            job = functools.partial(compared, counts=counts)
-            print_networks({name: by_seed(given, name, section, job) for name in names}, counts)
+            print_networks({name: compared(given, name, counts) for name in names}, counts)
         else:
             {"parts": print_parts, "tables": print_tables}[section](given)
 

@@ -21,6 +21,7 @@ __all__ = [  # noqa: RUF022
     "init", "step", "State", "Query", "Chances", "Slots", "Softmax", "Positions", "local_bound",
     "source_bound", "joint",
     "JointObjective", "RademacherObjective", "PacBayesObjective", "Transport", "NearestSite",
+    "TransportObjective", "LossTransport",
     "UniformWeights", "LearnedWeights", "PoolSampling",
     "Model", "Hypothesis", "ScoreLimits", "LossLimits", "FeatureBall", "LinearKernel", "GaussianKernel",
     "pytree", "static",

@@ -24,7 +24,12 @@ from jalbounds.certify.draws import AuditDraw
 from jalbounds.certify.report import Report
 from jalbounds.certify.stopping import labels_to_certify
 from jalbounds.core.bounds.audit import audit_bound
-from jalbounds.core.bounds.objectives import JointObjective, PacBayesObjective, RademacherObjective
+from jalbounds.core.bounds.objectives import (
+    JointObjective,
+    PacBayesObjective,
+    RademacherObjective,
+    TransportObjective,
+)
 from jalbounds.core.box import Box
 from jalbounds.core.ipm.divergences import total_variation
 from jalbounds.core.ipm.kernels import GaussianKernel, LinearKernel, mmd
@@ -44,6 +49,7 @@ from jalbounds.core.queries.kinds import Query, Slots, Softmax
 from jalbounds.core.queries.positions import Positions
 from jalbounds.core.queries.rule import RowChances
 from jalbounds.core.queries.sites import LearnedWeights, UniformWeights
+from jalbounds.core.shifts.model_loss import LossTransport
 from jalbounds.core.shifts.transport import NearestSite, Transport
 from jalbounds.core.terms.concentration import confidence
 from jalbounds.core.terms.rademacher import rademacher, rademacher_estimate

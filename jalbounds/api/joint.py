@@ -1,4 +1,4 @@
-"""`joint`: the paper's objective, ready to descend. It checks its input, and `step` does the rest."""
+"""`joint`: a bound in a model and a soft query, ready to descend. It checks, and `step` does the rest."""
 
 import dataclasses
 import math
@@ -12,9 +12,15 @@ import optax
 
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Bound, Certificate
-from jalbounds.core.bounds.objectives import Data, JointObjective, PacBayesObjective, RademacherObjective
+from jalbounds.core.bounds.objectives import (
+    Data,
+    JointObjective,
+    PacBayesObjective,
+    RademacherObjective,
+    TransportObjective,
+)
 from jalbounds.core.checks import as_array, check_choice, check_count, checked, is_concrete, require
-from jalbounds.core.ipm.measures import Kantorovich, Measure, as_measure
+from jalbounds.core.ipm.measures import Kantorovich, Measure, TotalVariation, as_measure
 from jalbounds.core.models.hypothesis import Unflattened
 from jalbounds.core.models.setting import Setting
 from jalbounds.core.numerics import as_float, bucket, take
@@ -23,13 +29,19 @@ from jalbounds.core.optimize.sampling import PoolSampling
 from jalbounds.core.pytrees import Array, ArrayLike, Params, T, pytree
 from jalbounds.core.queries.kinds import Query, Slots, Softmax
 from jalbounds.core.queries.sites import LearnedWeights, UniformWeights, Weighting
+from jalbounds.core.shifts.model_loss import LossTransport
 from jalbounds.core.shifts.soft import Measured, SoftShift
 from jalbounds.core.shifts.transport import NearestSite, Transport
 
 _TRACED_CAPACITY = 2048
 _TOO_FEW = "too few candidates are left; call init again"
 _QUERIES = {"slots": Slots, "softmax": Softmax}
-_OBJECTIVES = {"rademacher": RademacherObjective(), "pac-bayes": PacBayesObjective()}
+_OBJECTIVES = {
+    "transport": TransportObjective(),
+    "rademacher": RademacherObjective(),
+    "pac-bayes": PacBayesObjective(),
+}
+_OF_THE_PAPER = {"fitted", "label_smoothness", "temperature"}
 _WEIGHTS = {"uniform": UniformWeights(), "free": LearnedWeights()}
 
 
@@ -91,7 +103,7 @@ class Joint:
         state, terms = advance(self._problem_for(x), state, self._data(state, x, y, labelled), steps)
         left = (~take(as_array(labelled), state.setup.candidates)).sum()
         require(left >= self.problem.batch_size, _TOO_FEW)
-        return state, _as_bound(terms)
+        return state, _as_bound(terms, self.problem.objective)
 
     def round(self, state: JointState, x: ArrayLike, y: ArrayLike, labelled: ArrayLike) -> Batch:
         """Turn the soft query into distinct rows. After a greedy start, the better of the two is kept."""
@@ -116,7 +128,7 @@ class Joint:
             require(~(repeats | taken), "indices must be distinct unlabelled rows")
         found, terms = finish(self._problem_for(x), state, data, rows)
         require((found >= 0).all(), _TOO_FEW)
-        return found, _as_bound(terms)
+        return found, _as_bound(terms, self.problem.objective)
 
     def _problem_for(self, x: ArrayLike) -> JointProblem:
         """Distances are between flattened rows. A model with no constants gets them in their own shape."""
@@ -154,32 +166,33 @@ def joint(
     optimizer: optax.GradientTransformation,
     batch_size: int = 10,
     *,
-    objective: str | JointObjective = "rademacher",
+    objective: str | JointObjective | None = None,
     shift: str | Measure | SoftShift | None = None,
     query: str | Callable[[jax.Array, int], Query] = "slots",
     weights: str | Weighting = "uniform",
     sampling: PoolSampling | None = None,
     **options: Any,
 ) -> Joint:
-    """Minimise `J = Σ v·ℓ + Σ v·π·ℓ̃ + shift + 2·Rad + confidence` over the model and the query.
+    """Minimise a bound `J` on the pool's risk over the model and the query.
 
-    `ℓ̃` is an unlabelled row's worst loss over labels. `J` proves nothing, so its guarantee is `indicative`.
+    The query depends on the model and the labels, so `J` proves nothing and its guarantee is `indicative`.
 
     Args:
         setting, batch_size: the class and its loss, and how many rows to pick.
         optimizer: any optax optimiser. It sees the pytree `{"params": ..., "query": ...}`.
-        objective: a `RademacherObjective` (`"rademacher"`), a `PacBayesObjective` (`"pac-bayes"`), or your
-            own `JointObjective`.
-        shift: a `Transport` (`"kantorovich"`), a `NearestSite`, or any measure of shift or its name. By
-            default it is the setting's. Total variation cannot tell batches apart.
+        objective: a `TransportObjective` (`"transport"`), whose shift holds the model's loss; the paper's
+            `RademacherObjective` (`"rademacher"`); a `PacBayesObjective` (`"pac-bayes"`); or your own
+            `JointObjective`. By default the first, or the paper's if you choose or tune one of its shifts.
+        shift: for `"transport"` a `LossTransport`. Else a `Transport` (`"kantorovich"`), a `NearestSite`, or
+            any measure of shift or its name, by default the setting's. Total variation ties all batches.
         query: `Slots` (`"slots"`), `Softmax` (`"softmax"`), or any function from `(allowed, batch_size)` to
             a `Query`. The plain softmax tends to passive sampling.
         weights: `UniformWeights` (`"uniform"`) or `LearnedWeights` (`"free"`). With `"kantorovich"` and
             slots, `"free"` selects the shift `NearestSite`, which finds the best weights itself.
         sampling: a `PoolSampling`, which limits how much of the pool a step reads.
         options: set fields of those values: the objective's `delta`, `n_signs`, `fitted` and `importance`,
-            the transport's `label_smoothness` and `temperature`, and the sampling's `max_candidates`,
-            `max_rows` and `minibatch`.
+            the shift's `smoothness`, `label_smoothness` and `temperature`, and the sampling's
+            `max_candidates`, `max_rows` and `minibatch`.
     Returns: an optimiser with the methods `init`, `step`, `run`, `round` and `evaluate`. Their `x` holds
         rows of any shape.
     Raises: ValueError for a bad value or values that do not go together, and TypeError for an unknown option.
@@ -195,21 +208,32 @@ def joint(
     check_count("batch_size", batch_size)
     # The unused values are built too, so that a bad option is refused wherever it belongs.
     known: list[Any] = [
-        _with(value, options) for value in (*_OBJECTIVES.values(), Transport(), PoolSampling())
+        _with(value, options)
+        for value in (*_OBJECTIVES.values(), LossTransport(), Transport(), PoolSampling())
     ]
-    rademacher, _, transport, _ = known
+    _, rademacher, _, loss_transport, transport, _ = known
     rademacher.check(setting, None)
+    loss_transport.check(None)
     transport.check(None)
     if unknown := options.keys() - {name for value in known for name in vars(value)}:
         raise TypeError(f"joint() got an unexpected keyword argument {min(unknown)!r}")
 
     kind, weighting = _named("query", query, _QUERIES), _named("weights", weights, _WEIGHTS)
-    if not isinstance(shift, SoftShift):
+    if objective is None:
+        objective = (
+            "rademacher" if _has_a_shift_of_the_paper(setting, shift, weights, options) else "transport"
+        )
+    terms = _with(_named("objective", objective, _OBJECTIVES), options)
+    if shift is None and isinstance(terms, TransportObjective):
+        shift = LossTransport()
+    elif not isinstance(shift, SoftShift):
         measure = as_measure(setting.ipm if shift is None else shift)
         shift = Transport() if isinstance(measure, Kantorovich) else Measured(measure)
         if weights == "free" and isinstance(shift, Transport) and kind is not Softmax:
             shift, weighting = NearestSite(), UniformWeights()
-    terms, shift = _with(_named("objective", objective, _OBJECTIVES), options), _with(shift, options)
+    shift = _with(shift, options)
+    go_together = isinstance(terms, TransportObjective) == isinstance(shift, LossTransport)
+    require(go_together, "objective='transport' and the shift LossTransport work only with each other")
     sampling = _with(sampling or PoolSampling(), options)
     terms.check(setting, None)
     shift.check(None)
@@ -223,6 +247,13 @@ def joint(
         uniform = isinstance(weighting, UniformWeights) and not isinstance(shift, NearestSite)
         require(uniform, "this objective needs uniform weights")
     return Joint(JointProblem(setting, terms, shift, weighting, sampling, kind, int(batch_size), optimizer))
+
+
+def _has_a_shift_of_the_paper(setting: Setting, shift: Any, weights: Any, options: dict[str, Any]) -> bool:
+    if shift is not None:
+        return not isinstance(shift, LossTransport)
+    own_measure = not isinstance(setting.ipm, Kantorovich | TotalVariation)
+    return own_measure or weights == "free" or not _OF_THE_PAPER.isdisjoint(options)
 
 
 def _named(option: str, value: Any, values: dict[str, Any]) -> Any:
@@ -239,6 +270,7 @@ def _with(value: T, options: dict[str, Any]) -> T:
     return dataclasses.replace(value, **own | arrays)  # type: ignore[type-var]
 
 
-def _as_bound(terms: SoftTerms) -> Bound:
-    assumed = premises.OBJECTIVE, premises.WORST_LOSS
+def _as_bound(terms: SoftTerms, objective: JointObjective) -> Bound:
+    is_smooth = isinstance(objective, TransportObjective)
+    assumed = premises.OBJECTIVE, premises.UNKNOWN_SMOOTHNESS if is_smooth else premises.WORST_LOSS
     return Certificate(terms, assumed, {}, as_float(terms.trivial)).as_bound()

@@ -104,8 +104,8 @@ class Adaptation:
     network: Network
     source: Coordinates
     pool: Coordinates
-    lacking: Array
-    """A mask of the classes that the source has no row of."""
+    counts: Array
+    """`(2, classes)`: the labels of each class in the source, and among the new ones."""
     disagreement: Scalar = 0.0
     """What the new labels show the source's to be off by, beyond their distance. It adds to their cost."""
     moves_from: Scalar = 0.0
@@ -156,11 +156,18 @@ class Adaptation:
         return WithStatistics(**vars(terms), statistics=statistics)
 
     def _masses(self, batch: AdaptationBatch, labels: jax.Array, query: Tree) -> jax.Array:
-        """A class that the source lacks has its share of the new labels. The others would outvote it."""
-        shares = matmul(labels, query["classes"] - query["classes"].mean())
-        masses = batch.copies * jnp.exp(jnp.where(batch.is_new, query["new"], shares))
-        fair = masses.sum() / jnp.maximum(jnp.sum(batch.is_new), 1)
-        return jnp.where(jnp.asarray(self.lacking)[batch.labels], fair, masses)
+        """New labels take their weight from the source's of their own class, since picks favour some classes.
+
+        A class that the source lacks starts from its share of the new labels.
+        """
+        (old, new), favour = self.counts, jnp.exp(query["new"])
+        totals = jnp.where(old > 0, old, old.sum() * new / jnp.maximum(new.sum(), 1))
+        each = (
+            jnp.exp(query["classes"] - query["classes"].mean())
+            * totals
+            / jnp.maximum(old + favour * new, 1e-6)
+        )
+        return batch.copies * matmul(labels, each) * jnp.where(batch.is_new, favour, 1.0)
 
     def _with_moved_sites(self, batch: AdaptationBatch, aligned: jax.Array, shares: jax.Array) -> jax.Array:
         """Some of the source's rows stand in the batch as the pool would show them.
@@ -234,13 +241,15 @@ def disagreement(
 
     The source's rows near each new one vote on its class. The agreement is the slope of the labels on those
     votes: 1 if the votes are the true chances, and 0 if they say nothing. So a doubtful row counts little.
+    A label of a class that the source lacks counts in full.
     """
     classes, bound = problem.network.classes, problem.bound
     nearness = cosines(problem.pool(new), problem.aligned(old, angles)) * bound.smoothness / bound.epsilon
     voters, truth = jax.nn.one_hot(old_labels, classes), jax.nn.one_hot(labels, classes)
     votes = matmul(jax.nn.softmax(nearness / 2), voters)
     real = truth.sum(1, keepdims=True)
+    unknown = jnp.sum(matmul(truth, 1.0 * (problem.counts[0] == 0))) / jnp.maximum(real.sum(), 1)
     votes = (votes - voters.mean(0, keepdims=True)) * real
     truth -= voters.mean(0, keepdims=True)
     agreement = (jnp.sum(votes * truth) + _PRIOR_VOTES) / (jnp.sum(votes**2) + _PRIOR_VOTES)
-    return _DISAGREEMENT_COST * jnp.clip(1 - agreement / _LEAST_AGREEMENT, 0.0, 1.0)
+    return _DISAGREEMENT_COST * jnp.clip(1 - agreement / _LEAST_AGREEMENT, unknown, 1.0)

@@ -8,6 +8,7 @@ import optax
 import ot
 import pytest
 from scipy.spatial.distance import cdist
+from scipy.special import rel_entr
 from sklearn.datasets import load_breast_cancer
 
 import jalbounds as jb
@@ -61,10 +62,12 @@ def assert_is_a_batch(indices, size=BATCH):
     assert len(set(indices.tolist())) == size and indices.min() >= 0 and not LABELLED[indices].any()
 
 
-@pytest.mark.parametrize("name", jb.SETTINGS[0:6:2])
-def test_from_random_slots_the_batch_beats_its_start_and_frozen_slots(name):
+@pytest.mark.parametrize(
+    ("name", "objective"), [*((name, "rademacher") for name in jb.SETTINGS[0:6:2]), ("linear-l1", None)]
+)
+def test_from_random_slots_the_batch_beats_its_start_and_frozen_slots(name, objective):
     setting = named(name)
-    data, joint = data_for(setting), jb.joint(setting, ADAM, batch_size=BATCH)
+    data, joint = data_for(setting), jb.joint(setting, ADAM, batch_size=BATCH, objective=objective)
     for key in jax.random.split(KEY, 3):
         start = joint.init(key, *data)
         assert start.setup.greedy is None
@@ -117,6 +120,27 @@ def test_each_term_has_a_gradient_for_what_it_depends_on(name):
     assert moves["params"] == {"risk", "shift"}
     # Total variation has no geometry, and uniform weights fix the confidence term.
     assert moves["query"] == {"risk", "complexity"} | ({"shift"} if setting.ipm.geometric else set())
+
+
+def test_by_default_the_transport_moves_both_the_model_and_the_slots():
+    setting = named("logistic-log")
+    moves = gradient_sizes(jb.joint(setting, ADAM, BATCH), data_for(setting))
+    assert moves == {"params": {"risk", "shift"}, "query": {"risk", "shift", "complexity"}}
+
+
+def test_the_default_shift_agrees_with_pot():
+    setting, picks = named("linear-l1"), np.array([0, 1, 2, 50, 60, 70])
+    data, joint = data_for(setting), jb.joint(setting, ADAM, BATCH)
+    state, y = joint.init(KEY, *data, start="greedy"), QUANTITIES[LABELLED]
+    scores, unit = np.asarray(setting.score(state.params, X)), np.abs(y[:, None] - y[None, :]).mean()
+    cost = 20 * cdist(X, X[np.append(np.flatnonzero(LABELLED), picks)]) / np.mean(cdist(X, X) ** 2) ** 0.5
+    cost[:, : len(y)] += np.abs(scores[:, None] - y[None, :]) / unit
+    a, b = (np.full(size, 1 / size) for size in cost.shape)
+    plan = ot.sinkhorn_unbalanced(a, b, cost, 0.5, (float("inf"), 2.0), stopThr=1e-12)
+    wanted = (
+        np.sum(plan * cost) + 0.5 * rel_entr(plan, np.outer(a, b)).sum() + 2 * rel_entr(plan.sum(0), b).sum()
+    )
+    assert joint.evaluate(state, *data, picks).shift == pytest.approx(unit * wanted, rel=1e-3)
 
 
 def test_with_free_weights_the_slots_move_every_term():
@@ -276,6 +300,8 @@ def test_a_row_labelled_since_init_leaves_the_query():
         ({"delta": 1.0}, "delta"),
         ({"label_smoothness": np.ones(3)}, r"label_smoothness must have shape \(200,\)"),
         ({"objective": "pac-bayes"}, "linear classifier"),
+        ({"objective": "transport", "shift": "kantorovich"}, "work only with each other"),
+        ({"smoothness": -1.0}, "smoothness"),
         ({"importance": np.ones(200)}, "importance needs objective='pac-bayes'"),
         ({"shift": "kl", "temperature": 0.0}, "temperature"),
         ({"sampling": PoolSampling(minibatch=0)}, "minibatch"),

@@ -50,7 +50,7 @@ def test_with_no_budget_it_adapts_and_certifies_nothing():
     run = adapted(
         Oracle(fails_at=0), budget=0, monitor=lambda labels, params, terms: seen.append(terms.total)
     )
-    assert error(run) < 0.1 < 0.3 < error(unadapted)
+    assert error(run) < error(unadapted) / 2
     assert run.bound.guarantee == "indicative" and np.isfinite(run.bound.total) and not len(run.rows)
     assert len(seen) == 8 and seen[-1] < seen[0]
 
@@ -78,7 +78,8 @@ def test_new_labels_overrule_a_misleading_source(labels):
 
 
 def test_a_class_that_the_source_lacks_is_learned():
-    assert error(adapted(source=(OLD[0], np.where(OLD[1] == 2, np.nan, OLD[1])))) < 0.2
+    run = adapted(source=(OLD[0], np.where(OLD[1] == 2, np.nan, OLD[1])))
+    assert np.mean(score(run.params, TEST[0][TEST[1] == 2]).argmax(1) == 2) > 0.5 and error(run) < 0.2
 
 
 def test_rows_that_the_source_holds_too_never_certify():

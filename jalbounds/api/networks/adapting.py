@@ -63,8 +63,10 @@ class Adapter:
         old, new = source.host.x[source.rows[_sample(run, source.rows)]], run.pool.x[rows[_sample(run, rows)]]
         of_old, of_new = jax.device_get(fit_coordinates(run.key("coordinates"), old, new))
         network = unsaturated(dataclasses.replace(run, pool=source.host), network, source.rows, source.labels)
-        lacking = np.bincount(source.labels, minlength=run.classes) == 0
-        problem = Adaptation(network, of_old, of_new, lacking, jnp.zeros((), float), 0.0, options.noise(run, rows))
+        counts = _counts(run, source, np.zeros(0, int))
+        problem = Adaptation(
+            network, of_old, of_new, counts, jnp.zeros((), float), 0.0, options.noise(run, rows)
+        )
         logits = first_logits(run.classes, problem.pool.axes.shape[1])
         return cls(run, source, rows, options, problem, logits, np.zeros(0, int)).trained(options.steps)
 
@@ -114,7 +116,12 @@ class Adapter:
         problem, candidates = run.pool.everywhere((problem, candidates))
         step = functools.partial(adaptation_step, problem=problem, candidates=candidates, optimizer=optimizer)
         batches = functools.partial(
-            self.source.minibatches, run.pool, self.rows, self.labelled, run.label(self.labelled)
+            self.source.minibatches,
+            run.pool,
+            self.rows,
+            self.labelled,
+            run.label(self.labelled),
+            bool(self.problem.disagreement),
         )
         return TrainingRound(self.rounds, len(self.labelled), steps, optimizer, batches, step)
 
@@ -152,9 +159,13 @@ class Adapter:
             return {"cost": disagreement(self.problem, self.logits["angles"], *sites, *new)}
 
         cost = jnp.asarray(run.checkpoint.once(f"disagreement {len(labelled)}", compare)["cost"], float)
-        return dataclasses.replace(
-            self, problem=dataclasses.replace(self.problem, disagreement=cost), labelled=labelled
-        )
+        problem = dataclasses.replace(self.problem, disagreement=cost, counts=_counts(run, source, labelled))
+        return dataclasses.replace(self, problem=problem, labelled=labelled)
+
+
+def _counts(run: Run, source: SourceRows, labelled: np.ndarray) -> np.ndarray:
+    both = source.labels, run.label(labelled)
+    return np.array([np.bincount(labels, minlength=run.classes) for labels in both], np.float32)
 
 
 def _sample(run: Run, rows: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A source for a network: its checked rows and labels, and the minibatches that mix them with the pool's."""
 
 import dataclasses
+import math
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -13,8 +14,9 @@ from jalbounds.data.groups.overlap import in_source
 from jalbounds.data.source import source_labels, source_pair
 from jalbounds.learning.adaptation import AdaptationBatch
 
-_USUAL_WEIGHT, _LEAST_SHARE = 3.0, 0.25
-"""A new label usually weighs about so many old ones. Each kind gets at least this share of a minibatch."""
+_USUAL_WEIGHT, _LEAST_SHARE = 2.0, 0.25
+"""A new label is drawn so many times as often as an old one. A minibatch's plan favours equal weights, so
+more would raise its weight. The source gets at least this share, as do labels that contradict it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,13 +69,14 @@ class SourceRows:
         rows: np.ndarray,
         new: np.ndarray,
         labels: np.ndarray,
+        contradicted: bool,
         seed: int,
         start: int,
         steps: int,
     ) -> Iterator[AdaptationBatch]:
         """Sites from the source and the `new` rows with their `labels`, and as many of the pool's `rows`."""
         size, share = pool.batch_size, _USUAL_WEIGHT * len(new) / (_USUAL_WEIGHT * len(new) + len(self.rows))
-        count = min(len(new), round(size * np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE)))
+        count = min(len(new), math.ceil(size * np.clip(share, _LEAST_SHARE * contradicted, 1 - _LEAST_SHARE)))
         is_new = np.arange(size) < count
         copies = np.where(is_new, len(new) / max(count, 1), len(self.rows) / max(size - count, 1))
         is_new, copies = pool.everywhere((is_new, copies.astype(np.float32)))

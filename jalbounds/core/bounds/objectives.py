@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.core.bounds.pac_bayes import kl_bound, martingale_bound
+from jalbounds.core.bounds.source import SourceBound
 from jalbounds.core.checks import check_count, check_delta, check_length, check_positive, require, widen
 from jalbounds.core.ipm.measures import LossShape
 from jalbounds.core.models.gibbs import gaussian_kl, gibbs_losses
@@ -17,12 +18,15 @@ from jalbounds.core.models.setting import Setting, loss_shape
 from jalbounds.core.numerics import as_float, safe_norm, support
 from jalbounds.core.pytrees import Array, Params, Scalar, pytree, static
 from jalbounds.core.queries.sites import Sites, SiteWeights
+from jalbounds.core.shifts.model_loss import ModelLoss
 from jalbounds.core.terms.complexity import soft_rademacher
 from jalbounds.core.terms.concentration import mcdiarmid
 from jalbounds.core.terms.terms import Terms
 
 Data = tuple[jax.Array, jax.Array, jax.Array]
 """The pool, its labels, and the mask of labelled rows."""
+_LABELS_WEIGHT = 4.0
+"""More than the proof needs. With less, the plan's guesses pull a linear model off the true labels."""
 
 
 class JointObjective:
@@ -84,6 +88,26 @@ class RademacherObjective(JointObjective):
         k = loss_shape(setting, jax.lax.stop_gradient(params), sites.candidate_x).range
         complexity = 2 * soft_rademacher(setting, params, sites, v, key, self.n_signs)
         return Terms(risk, 0.0, complexity, mcdiarmid(k * safe_norm(v.v), widen(self.delta)))
+
+
+@pytree
+class TransportObjective(RademacherObjective):
+    """The bound with a source, in which the labelled rows are the source. Its shift is a `LossTransport`."""
+
+    def losses(self, setting: Setting, params: Params, sites: Sites) -> tuple[jax.Array, jax.Array]:
+        """A classifier of a bounded class may not fit a new label, so a candidate has its worst loss."""
+        may_miss = setting.n_classes is not None and setting.has_constants(sites.x.shape[1])
+        worst = setting.worst_losses(jax.lax.stop_gradient(params), sites.candidate_x)
+        return _LABELS_WEIGHT * setting.losses(params, sites.x, sites.y), may_miss * worst
+
+    def loss_shape(self, setting: Setting, params: Params, sites: Sites) -> ModelLoss:
+        return ModelLoss(**vars(super().loss_shape(setting, params, sites)), setting=setting, params=params)
+
+    def terms(
+        self, setting: Setting, params: Params, sites: Sites, v: SiteWeights, risk: Scalar, key: jax.Array
+    ) -> Terms:
+        terms, factor = super().terms(setting, params, sites, v, risk, key), SourceBound().factor
+        return Terms(2 * factor * risk, 0.0, factor * terms.complexity, factor * terms.confidence)
 
 
 @pytree

@@ -46,7 +46,7 @@ class SourceBound:
         In a minibatch each site stands for so many `copies`, which share its weight.
         """
         shift = relaxed_transport(cost, weights, self.epsilon, self.relaxation, self.iterations)
-        spread = weights / jnp.sqrt(copies)
+        spread = jnp.asarray(weights) / jnp.sqrt(copies)
 
         def supremum(signs: jax.Array) -> jax.Array:
             return self.radius * safe_norm(matmul(signs * spread, features))

@@ -76,14 +76,17 @@ class Transport(SoftShift):
         self, table: CostTable, weights: SiteWeights, loss: LossShape, risk: Scalar, potential: Tree
     ) -> Shifted:
         assert table.to_labelled is not None
-        if weights.shared:
-            to_query, b = table.to_candidates, jnp.concatenate([weights.labelled, weights.candidates])
-        else:
-            to_query, b = matmul(table.to_candidates, weights.pi.T), weights.v
+        to_query, b = self.to_query(table, weights)
         matrix = table.slopes(loss)[:, None] * jnp.concatenate([table.to_labelled, to_query], axis=1)
         mass = table.weights.sum()
         shift, potential = _transport_cost(matrix, table.weights / mass, b, self.temperature, potential)
         return mass * shift, weights, potential
+
+    def to_query(self, table: CostTable, weights: SiteWeights) -> tuple[jax.Array, jax.Array]:
+        """The distances to the query's sites, and the weights of all sites."""
+        if weights.shared:
+            return table.to_candidates, jnp.concatenate([weights.labelled, weights.candidates])
+        return matmul(table.to_candidates, weights.pi.T), weights.v
 
     def greedy(self, table: CostTable, loss: LossShape, allowed: jax.Array, size: int) -> jax.Array:
         """Add the candidate that most lowers the cost to the nearest site, `size` times. -1 means none."""

@@ -62,17 +62,19 @@ def sinkhorn_potential(
     return potential - jnp.sum(b * potential), jnp.asarray(output.n_iters, int)
 
 
-def relaxed_potential(logits: jax.Array, b: jax.Array, stiffness: float, iterations: int) -> jax.Array:
+def relaxed_potential(
+    logits: jax.Array, a: jax.Array, b: jax.Array, stiffness: float, iterations: int
+) -> jax.Array:
     """What to add to each column of `logits`, so that their softmax over sites is the relaxed plan.
 
-    The rows weigh the same. `stiffness` is the price of missing the sites' weights `b`, in units of `ε`.
+    The rows weigh `a`. `stiffness` is the price of missing the sites' weights `b`, in units of `ε`.
     """
     ott = _ott()
     # Scaling the kernel takes one exponential for all iterations. The floor keeps every column above 0.
     kernel = jnp.exp(jnp.maximum(logits - logits.max(axis=1, keepdims=True), _LEAST_LOGIT))
     geometry = _fixed_kernel()(kernel_matrix=kernel, epsilon=1.0)
     problem = ott.problems.linear.linear_problem.LinearProblem(
-        geometry, b=b, tau_b=stiffness / (1 + stiffness)
+        geometry, a, b, tau_b=stiffness / (1 + stiffness)
     )
     counts = dict.fromkeys(("inner_iterations", "min_iterations", "max_iterations"), iterations)
     with jax.numpy_rank_promotion("allow"):
