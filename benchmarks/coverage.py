@@ -12,6 +12,7 @@ from benchmarks import (
     coverage_classes,
     coverage_models,
     coverage_networks,
+    coverage_sources,
     coverage_surrogates,
 )
 from benchmarks.coverage_problems import DELTAS, Case, Outcome
@@ -20,6 +21,7 @@ CASES = [
     *coverage_classes.CASES,
     *coverage_models.CASES,
     *coverage_networks.CASES,
+    *coverage_sources.CASES,
     *coverage_campaigns.CASES,
     *coverage_surrogates.CASES,
 ]
