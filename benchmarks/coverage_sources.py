@@ -31,7 +31,7 @@ def _sample(size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray
 def misled(problem: str, trials: int, delta: float, *, audits_shared: bool = False) -> Outcome:
     """It gets half of the trials, as other whole runs do."""
     rng, found = np.random.default_rng(0), []
-    blind = mock.patch.object(SourceRows, "shared_with", lambda self, pool: np.zeros(POOL, bool))
+    blind = mock.patch.object(SourceRows, "shared_with", lambda *given: np.zeros(POOL, bool))
     options = {"budget": 100, "n_classes": 2, "delta": delta, "steps": 60, "batch_size": 32, "rounds": 1}
     for seed in range(trials // 2):
         (x, y), (old, labels) = _sample(POOL, rng), _sample(SOURCE, rng)

@@ -31,7 +31,7 @@ from jalbounds.learning import adaptation
 OURS, SKADA, LABELS, TABLE_LABELS = "jalbounds", "skada's best", (0, 50, 100, 300), 50
 IMAGES = "rotated", "hazy", "rotated, other shares", "none, other shares", "none"
 HELD_OUT = "sheared", "shrunk", "dark", "covered", "noisy"
-OTHERS = "amazon to webcam", "caltech to dslr", "pendigits split by 0"
+OTHERS = "amazon to webcam", "caltech to dslr", "magic split by 0", "segment split by 1"
 TABLES = ("spambase", "segment", "protein", "energy", "clinc150"), ("0", "drift", "biased", "shuffled")
 """No default was chosen on these."""
 PARTS = "transport", "the Rademacher term", "the learned weights", "the soft query"
@@ -47,7 +47,7 @@ def shift_named(folders: argparse.Namespace, name: str, seed: int) -> Shift:
     if " split by " not in name:
         return shifts.images(folders.images, name, seed)
     shift = shifts.table(folders.data, *name.split(" split by "), seed)
-    centre, spread = shift.source.x.mean(0), shift.source.x.std(0)
+    centre, spread = shift.source.x.mean(0), shift.source.x.std(0) + 1e-6
     return Shift(*(dataclasses.replace(one, x=(one.x - centre) / spread) for one in vars(shift).values()))
 
 

@@ -165,12 +165,9 @@ def train_certified(
         "key": np.asarray(jax.random.key_data(key)).tolist(),
         **dict(budget=budget, n_classes=n_classes, delta=delta, rounds=rounds, picks=picks, chances=chances),
     }
-    found, shared = (
-        groups_of(pool.x.reshape(len(pool.x), -1), groups if budget else False),
-        np.zeros(len(pool.x), bool),
-    )
+    found = groups_of(pool.x.reshape(len(pool.x), -1), groups if budget else False)
+    shared = old.shared_with(pool, found) if old and budget else np.zeros(len(pool.x), bool)
     if budget:
-        shared = found.with_any_of(np.flatnonzero(old.shared_with(pool))) if old else shared
         check_budget(found, shared, budget, n_classes, delta)
     with open_checkpoint(checkpoint, {name: str(value) for name, value in identity.items()}) as stages:
         run = Run(pool, label, n_classes, stages, key)

@@ -14,6 +14,8 @@ from jalbounds.core.tasks import CLASSIFICATION
 from jalbounds.core.terms.terms import Terms
 
 _USUAL = SourceBound()
+_LEAST_RELAXATION = 0.05
+"""The factor on the other terms grows as `exp(1/relaxation)`."""
 
 
 @checked
@@ -80,6 +82,7 @@ def source_bound(
         "relaxation": relaxation,
     }.items():
         checks.check_positive(name, value, allow_zero=name in ("smoothness", "radius"))
+    require(relaxation >= _LEAST_RELAXATION, f"relaxation must be at least {_LEAST_RELAXATION}")
     checks.check_count("iterations", iterations)
     checks.check_count("n_signs", n_signs)
     bound = SourceBound(

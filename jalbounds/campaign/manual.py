@@ -83,7 +83,9 @@ def _draw_late(now: Snapshot, size: int, seed: int, hint: str) -> tuple[Snapshot
     """The model is finished first, so that it owes nothing to the draw."""
     now = steps.train(steps.release_reserve(now))
     rng = np.random.default_rng([seed, now.state.audits, len(now.training), 2])
-    sample = draw_late(now.answers.answered, len(now.training), now.population.groups, size, rng)
+    groups = now.population.groups
+    known = now.answers.answered | (now.population.in_source & groups.matter)
+    sample = draw_late(known, len(now.training), groups, size, rng)
     require(len(sample.rows) > len(sample.given), f"no unlabelled rows are left to draw an audit from{hint}")
     return now, sample
 

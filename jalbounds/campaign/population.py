@@ -20,13 +20,13 @@ class Population:
     groups: Groups
     dates: np.ndarray | None = None
     source: CampaignSource | None = None
-    shared: Sequence[int] = ()
-    """The rows that a source holds too."""
+    shared: Sequence[int] | None = None
+    """The rows that a source holds too, even one that has been dropped. None if there never was one."""
 
     @property
     def in_source(self) -> np.ndarray:
         """A mask of the `shared` rows and of all others in their groups."""
-        return self.groups.with_any_of(self.shared)
+        return self.groups.with_any_of(self.shared or ())
 
     def __len__(self) -> int:
         return len(self.x)

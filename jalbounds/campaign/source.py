@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.core.checks import require
+from jalbounds.core.checks import require, warn
 from jalbounds.data.arrays import TableLike, count_rows
 from jalbounds.data.digests import digest
 from jalbounds.data.features.columns import Column
 from jalbounds.data.features.distance import Distance
 from jalbounds.data.features.encoding import Encoding
-from jalbounds.data.frames import columns_of
+from jalbounds.data.files.table import name_key
+from jalbounds.data.groups.identifiers import names_a_person
 from jalbounds.data.groups.overlap import cells_of, in_source, names_of
-from jalbounds.data.groups.partition import FEWEST_GROUPS, Groups
+from jalbounds.data.groups.partition import FEWEST_GROUPS, NO_GROUPS, Groups
+from jalbounds.data.groups.search import columns_and_index
 from jalbounds.data.labels.missing import Mark
 from jalbounds.data.source import Source, source_features, source_labels, source_pair
+
+Columns = tuple[list[Column], list[Column]]
+"""The table's and the source's."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,31 +64,30 @@ def read_source(
     """The source, and the rows of `X` that it holds too. `x` are their features."""
     old = source_features(rows, encoding)
     cells = None if encoding.reduction else (encoding.columns(X)[0], encoding.columns(rows)[0])
-    names = [
-        one for table in (X, rows) if groups.column for one in columns_of(table) if one.name == groups.column
-    ]
-    return Source.of(old, labels), shared_rows(x, old, groups, cells, names)
+    shared = shared_rows(x, old, groups, cells, (columns_and_index(X), columns_and_index(rows)))
+    return Source.of(old, labels), shared
 
 
 def shared_rows(
-    x: np.ndarray,
-    old: np.ndarray,
-    groups: Groups,
-    cells: tuple[list[Column], list[Column]] | None,
-    names: list[Column],
+    x: np.ndarray, old: np.ndarray, groups: Groups, cells: Columns | None, every: Columns
 ) -> np.ndarray:
-    """Positions in `x`, from both tables' features, their `cells`, and their columns that name the groups."""
-    shared = in_source(x, old, (cells_of(cells[0]), cells_of(cells[1])) if cells and cells[0] else None)
-    by_name = ""
-    if len(names) == 2:
-        shared |= np.isin(names_of(names[0]), names_of(names[1])) & ~names[0].gaps
-        by_name = (
-            f", or have the {names[0].name!r} of one (drop that column from the source if that is by chance)"
-        )
+    """Positions in `x`, from both tables' features, the `cells` that made those, and `every` column."""
+    shared = in_source(
+        x, old, groups, (cells_of(cells[0]), cells_of(cells[1])) if cells and cells[0] else None
+    )
+    of_source, by_name = {name_key(column.name): column for column in every[1]}, ""
+    for column in every[0]:
+        names_groups = column.name == groups.column or (names_a_person(column) and not groups.stated)
+        if names_groups and (other := of_source.get(name_key(column.name))) is not None:
+            shared |= np.isin(names_of(column), names_of(other)) & ~column.gaps
+            by_name = f", or have the {column.name!r} of one (drop that column from the source if by chance)"
+    if (groups.column or (groups and groups.stated)) and not by_name:
+        warn("the source does not say which groups it holds, so a certificate assumes none of the table's")
     require(
         not shared.any()
         or len(np.unique(groups.codes[~groups.with_any_of(np.flatnonzero(shared))])) >= FEWEST_GROUPS,
         f"{shared.sum():,} of the {len(x):,} rows are copies or near copies of the source's rows{by_name}. "
-        "Too few others are left to certify anything; take those rows out of the source",
+        "Too few others are left to certify anything; take those rows out of the source or, if rows are "
+        f"equal only by chance, {NO_GROUPS}",
     )
     return np.flatnonzero(shared)

@@ -20,7 +20,7 @@ from jalbounds.campaign.table.loop import AUDIT_LABEL, Loop
 from jalbounds.campaign.table.migration import finish_migration
 from jalbounds.campaign.table.predictions import class_columns
 from jalbounds.campaign.table.session import why_void
-from jalbounds.campaign.table.source import state_source
+from jalbounds.campaign.table.source import compare_again, state_source
 from jalbounds.certify.metrics import Goal, MissRate, metrics_named
 from jalbounds.core.checks import require, warn
 from jalbounds.core.tasks import CLASSIFICATION, REGRESSION
@@ -112,12 +112,14 @@ def open_loop(
     loop = Loop(table, record, file, in_loop=in_loop, may_begin=may_begin)
     if old:
         finish_migration(loop, old)
+    if stated.source is not None:
+        state_source(loop)
     if stated.group is not None:
         state_groups(loop, stated.group)
     elif record.groups and features_were != (record.ignored, record.embeddings):
         search_again(loop)
-    if stated.source is not None:
-        state_source(loop)
+    if stated.group is not None or features_were != (record.ignored, record.embeddings):
+        compare_again(loop)
     if were_classes and loop.has_quantities:
         cells = {row: f"row {row} of the loop's record" for row in record.labels}
         check_readings(loop, record.labels, cells, table.decimal_mark)

@@ -104,6 +104,8 @@ class Adaptation:
     network: Network
     source: Coordinates
     pool: Coordinates
+    changed: Array
+    """Whether the rows themselves have changed. If not, some are only commoner in the pool."""
     counts: Array
     """`(2, classes)`: the labels of each class in the source, and among the new ones."""
     disagreement: Scalar = 0.0
@@ -142,9 +144,9 @@ class Adaptation:
             each = jax.lax.stop_gradient(jnp.exp(query["new"]) / masses.sum())
             sites = sites.with_candidates(candidates, each * query["chances"], each * candidates.count)
         distances = 1 - cosines(rows[count:], sites.coordinates)
-        cost = (
-            matmul(losses[count:], sites.labels.T) + self.bound.smoothness * distances + sites.cost[None, :]
-        )
+        # If the rows have not changed, those far from all sites are new, and a site's label would mislead.
+        on_pool = jnp.where(self.changed, losses[count:], jax.lax.stop_gradient(losses[count:]))
+        cost = matmul(on_pool, sites.labels.T) + self.bound.smoothness * distances + sites.cost[None, :]
         # The sites' losses must not move their weights, which would fall on the classes that are easy.
         fixed = jax.lax.stop_gradient(sites)
         terms = self.bound(
@@ -178,14 +180,19 @@ class Adaptation:
         if not jnp.issubdtype(batch.x.dtype, jnp.floating):
             return batch.x
         wanted = _MOVED * jnp.exp(-((shares.var() / _SHARES_SCALE**2) ** 2)) * jnp.sum(~batch.is_new)
-        moves = ~batch.is_new & (jnp.cumsum(~batch.is_new) <= wanted) & (batch.step >= self.moves_from)
+        moves = (
+            ~batch.is_new
+            & (jnp.cumsum(~batch.is_new) <= wanted)
+            & (batch.step >= self.moves_from)
+            & self.changed
+        )
         flat = batch.x.reshape(2 * count, -1)
         sites = jnp.where(moves[:, None], self.pool.rows(aligned).astype(flat.dtype), flat[:count])
         return flat.at[:count].set(sites).reshape(batch.x.shape)
 
     def aligned(self, x: Array, angles: Array) -> jax.Array:
         """Rows of the source, in the pool's coordinates."""
-        return matmul(self.source(x), rotation(angles))
+        return jnp.where(self.changed, matmul(self.source(x), rotation(angles)), self.pool(x))
 
 
 def _price_of_shares(logits: jax.Array) -> jax.Array:

@@ -13,6 +13,7 @@ from jalbounds.core.pytrees import Array, pytree
 DIMENSIONS = 48
 _WHITENING, _RIDGE = 0.75, 0.1
 _POWER_ITERATIONS = 4
+_CLOSEST_SHARE, _LEAST_GAIN = 0.02, 1.05
 
 
 @pytree
@@ -55,6 +56,20 @@ def fit_coordinates(key: jax.Array, source: Array, pool: Array) -> tuple[Coordin
         )
 
     return of(0), of(1)
+
+
+@jax.jit
+def rows_have_changed(source: Array, pool: Array, of_source: Coordinates, of_pool: Coordinates) -> jax.Array:
+    """Whether the closest pairs of rows lie closer once aligned. If populations overlap, they do not.
+
+    The mean distance would not tell, since equal moments always lower it.
+    """
+
+    def closest(sites: jax.Array) -> jax.Array:
+        distances = 1 - cosines(of_pool(pool), sites)
+        return jnp.quantile(distances.min(0), _CLOSEST_SHARE) + jnp.quantile(distances.min(1), _CLOSEST_SHARE)
+
+    return _LEAST_GAIN * closest(of_source(source)) < closest(of_pool(source))
 
 
 def rotation(angles: Array) -> jax.Array:

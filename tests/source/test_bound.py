@@ -100,6 +100,11 @@ def test_costs_beyond_the_solver_give_a_finite_bound():
     assert all(np.isfinite(part).all() for part in slope(1e4 * pool))
 
 
+def test_a_relaxation_whose_factor_would_overflow_is_refused():
+    with pytest.raises(ValueError, match="relaxation must be at least"):
+        bound(*problem(0), relaxation=0.01)
+
+
 def test_seeds_map_and_traced_bad_input_gives_nan():
     stacked = jax.tree.map(lambda *parts: jnp.stack(parts), problem(0), problem(1))
     stacked = (*stacked[:2], stacked[2].at[1, 0].set(7), *stacked[3:])

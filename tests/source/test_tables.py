@@ -114,4 +114,5 @@ def test_the_loop_remembers_its_source_and_says_how_it_differs(tmp_path):
         state = as_json(*command)
     assert state["guarantee"] == "certified" and state["source"]["rows"] == 100
     assert "They differ most, in standard deviations, in 'b'" in run(*command).out
-    assert "cannot change" in refusal(*command, "--source", "")
+    dropped = as_json(*command, "--source", "")
+    assert (dropped["stop"], dropped["subject"], dropped["source"]) == (True, state["subject"], None)

@@ -31,7 +31,7 @@ from jalbounds.learning.adaptation import (
     first_logits,
     with_query,
 )
-from jalbounds.learning.alignment import fit_coordinates
+from jalbounds.learning.alignment import fit_coordinates, rows_have_changed
 from jalbounds.learning.networks import Training
 
 _SHORT_ROUNDS_SHARE = 10
@@ -63,9 +63,10 @@ class Adapter:
         old, new = source.host.x[source.rows[_sample(run, source.rows)]], run.pool.x[rows[_sample(run, rows)]]
         of_old, of_new = jax.device_get(fit_coordinates(run.key("coordinates"), old, new))
         network = unsaturated(dataclasses.replace(run, pool=source.host), network, source.rows, source.labels)
+        changed = np.asarray(rows_have_changed(old, new, of_old, of_new))
         counts = _counts(run, source, np.zeros(0, int))
         problem = Adaptation(
-            network, of_old, of_new, counts, jnp.zeros((), float), 0.0, options.noise(run, rows)
+            network, of_old, of_new, changed, counts, jnp.zeros((), float), 0.0, options.noise(run, rows)
         )
         logits = first_logits(run.classes, problem.pool.axes.shape[1])
         return cls(run, source, rows, options, problem, logits, np.zeros(0, int)).trained(options.steps)

@@ -11,6 +11,7 @@ import numpy as np
 from jalbounds.api.networks.rows import HostRows
 from jalbounds.core.checks import require
 from jalbounds.data.groups.overlap import in_source
+from jalbounds.data.groups.partition import Groups
 from jalbounds.data.source import source_labels, source_pair
 from jalbounds.learning.adaptation import AdaptationBatch
 
@@ -59,9 +60,10 @@ class SourceRows:
             zlib.crc32(np.append(self.rows, self.labels).tobytes()),
         )
 
-    def shared_with(self, pool: HostRows) -> np.ndarray:
-        """A mask of the pool's rows that are in the source too."""
-        return in_source(pool.x.reshape(len(pool.x), -1), self.host.x.reshape(len(self.host.x), -1))
+    def shared_with(self, pool: HostRows, groups: Groups) -> np.ndarray:
+        """A mask of the pool's rows that are in the source too, and of all others in their groups."""
+        new, old = (one.x.reshape(len(one.x), -1) for one in (pool, self.host))
+        return groups.with_any_of(np.flatnonzero(in_source(new, old, groups)))
 
     def minibatches(
         self,

@@ -72,7 +72,8 @@ def check_budget(groups: Groups, shared: np.ndarray, budget: int, classes: int, 
     require(
         free > needed,
         f"{shared.sum():,} of the {len(shared):,} rows of x are copies or near copies of the source's, and "
-        "cannot certify. Too few others are left; take those rows out of the source, or pass budget=0",
+        "cannot certify. Too few others are left; take those rows out of the source, or pass budget=0. "
+        "If rows are equal only by chance, pass groups=False",
     )
 
 

@@ -222,7 +222,7 @@ def _on_the_rows(now: Snapshot, status: "Status") -> Iterator[str]:
 def on_groups(groups: Groups) -> str:
     """Empty unless the groups are worth a mention."""
     sentence = f"Here {groups}, so an audit takes one row from each group that no model has seen."
-    return sentence if groups.matter or groups.column else ""
+    return sentence if groups.matter or (groups and groups.column) else ""
 
 
 def _trend(now: Snapshot) -> str | None:

@@ -62,7 +62,7 @@ def premises_of(now: Snapshot) -> list[Premise]:
         found += [premises.GIVEN_LABELS] * bool(sample.given)
         found += [premises.SEEN_RESERVE] * (sample.drawn != "first")
         found += [premises.SEEN_TABLE] * now.may_know_the_table
-    found += [premises.OTHER_SOURCE] * (now.population.source is not None and not sample.is_late)
+    found += [premises.OTHER_SOURCE] * (now.population.shared is not None and not sample.is_late)
     found += [premises.HONEST_COLUMNS] * (evidence.too_few is not None)
     if sample.is_late:
         found.append(premises.FINISHED_MODEL)

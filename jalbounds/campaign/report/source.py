@@ -32,5 +32,7 @@ def on_source(fields: dict[str, Any]) -> str:
     if fields["trust"] is not None:
         sentences.append(f"The new labels give the source's model a weight of {fields['trust']:.2f}.")
     if fields["shared"]:
-        sentences.append(f"{fields['shared']:,} of the table's rows are in the source too, and do not audit.")
+        sentences.append(
+            f"{fields['shared']:,} of the table's rows are in the source too, and stand for no new row."
+        )
     return " ".join(sentences)

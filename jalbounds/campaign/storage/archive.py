@@ -119,7 +119,7 @@ def write_campaign(
         has_estimator=now.trainer.is_users,
         model=_saved(now.model, count) if now.model else None,
         certified_model=_saved(now.certified_model, count) if now.certified_model else certified,
-        source=SavedSource.of(population.source, population.shared) if population.source else None,
+        source=SavedSource.of(population.source, population.shared or ()) if population.source else None,
     )
     write_archive(path, saved, CAMPAIGN)
 

@@ -50,7 +50,7 @@ def bare_snapshot(loop: Loop) -> Snapshot:
     """The loop's campaign with its goal and labels of now, but without a model."""
     record, count = loop.record, len(loop.table)
     groups = loop.groups if loop.in_loop or record.groups else Groups.of_single_rows(count)
-    source = source_of(loop), record.in_source or ()
+    source = source_of(loop), record.in_source
     population = Population(loop.features.values, loop.encoding, groups, row_dates(loop.columns), *source)
     labels = np.where(loop.labelled, loop.labels.astype(object), np.array(None))
     corrected = frozenset(row for row, _ in record.replaced)

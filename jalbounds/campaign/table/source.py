@@ -31,21 +31,21 @@ class _File:
 
 def state_source(loop: Loop) -> None:
     """Take in `--source`, which the record names by now."""
-    record, state = loop.record, loop.record.campaign
-    file = _read(loop) if record.source else None
-    known = record.source_summary.identity if record.source_summary else None
-    if (file and file.identity) != known:
-        require(
-            not (state.audit or state.certified),
-            "the source cannot change while an audit runs or a certificate stands. Put it back as it was, "
-            "or run `jalbounds export` and begin a new loop on the export",
-        )
-        record.source_summary = None
-    if file:
+    record = loop.record
+    record.source_summary = None
+    if record.source:
+        file = _read(loop)
         record.task = file.task
         loop.refresh()
         if not loop.has_quantities:
             check_spelling(loop.labels[loop.labelled], file.labels)
+
+
+def compare_again(loop: Loop) -> None:
+    """With other groups or fewer columns, the source may hold more of the table's rows."""
+    if summary := loop.record.source_summary:
+        _unchanged_file(loop, summary)
+        loop.record.source_summary = None
 
 
 def source_of(loop: Loop) -> CampaignSource | None:
@@ -62,27 +62,26 @@ def source_of(loop: Loop) -> CampaignSource | None:
             record.source_summary, functools.cache(functools.partial(_unchanged, loop, record.source_summary))
         )
     file, encoding, x = _read(loop), loop.encoding, loop.features.values
-    old, grouping = _features(loop, file), loop.groups.column
     cells = encoding.table_columns(loop.table), encoding.table_columns(file.table)
-    names = [
-        read_column(one, at)
-        for one in (loop.table, file.table)
-        if grouping
-        for at in one.positions(grouping)[:1]
-    ]
-    shared = shared_rows(x, old, loop.groups, cells, names).tolist()
+    own, others = ([read_column(one, at) for at in range(len(one.names))] for one in (loop.table, file.table))
+    shared = shared_rows(x, old := _features(loop, file), loop.groups, cells, (own, others)).tolist()
     found = CampaignSource.of(Source.of(old, file.labels), x[loop.in_pool], encoding, file.identity)
     # An earlier source's labels have steered the picks, so its rows stay out of audits.
     record.source_summary, record.in_source = found.summary, sorted({*shared, *(record.in_source or ())})
     return found
 
 
-def _unchanged(loop: Loop, summary: SourceSummary) -> Source:
+def _unchanged_file(loop: Loop, summary: SourceSummary) -> _File:
     file = _read(loop)
     require(
         file.identity == summary.identity,
-        f"the source {file.table.path} has changed. Put it back as it was, or name it again with --source",
+        f"the source {file.table.path} has changed. Put it back, or name it again with --source",
     )
+    return file
+
+
+def _unchanged(loop: Loop, summary: SourceSummary) -> Source:
+    file = _unchanged_file(loop, summary)
     if not loop.has_quantities:
         check_spelling(loop.labels[loop.labelled], file.labels)
     return Source.of(_features(loop, file), file.labels)
@@ -90,7 +89,9 @@ def _unchanged(loop: Loop, summary: SourceSummary) -> Source:
 
 def _read(loop: Loop) -> _File:
     record, path = loop.record, loop.find_file(str(loop.record.source))
-    require(path.exists(), f"the source {path} is not there; name its new place with --source")
+    require(
+        path.exists(), f'the source {path} is not there; name its new place, or "" for none, with --source'
+    )
     require(not path.samefile(loop.table.path), "--source must be another file than the table")
     table = read_table(path, loop.target)
     stated = Record(loop.target, len(table), task=loop.task, missing=record.missing, metric=record.metric)

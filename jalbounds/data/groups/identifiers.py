@@ -40,6 +40,10 @@ def counts_repeats(column: Column) -> bool:
     return bool(_OF_REPEAT.fullmatch(name_words(column.name)))
 
 
+def names_a_person(column: Column) -> bool:
+    return bool(_OF_PERSON.fullmatch(name_words(column.name)))
+
+
 def by_column(column: Column, *, stated: bool = False) -> Groups:
     """Rows with one value belong together. A row with an empty cell stands alone."""
     basis = f"rows with the same {column.name!r}"
@@ -60,7 +64,7 @@ def by_identifier(columns: Sequence[Column], rows: int, nearest: Nearest) -> Gro
         is_whole = len(values) > 0 and (np.isfinite(values) & (values == np.floor(values))).all()
         if column.is_date or column.entries or not is_whole:
             continue
-        is_person = bool(_OF_PERSON.fullmatch(name))
+        is_person = names_a_person(column)
         is_named = is_person or bool(_OF_THING.fullmatch(name))
         kinds = len(np.unique(values))
         if is_named and kinds >= (_FEWEST_CODES if _holds_codes(column) else _FEWEST_OTHERS):

@@ -45,7 +45,7 @@ class Groups:
             keys = np.where(alone, -1 - np.arange(len(keys)), np.unique(keys, return_inverse=True)[1])
         _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
         if len(first) == len(keys):
-            return cls.of_single_rows(len(keys), stated=stated)
+            return cls(np.arange(len(keys)), "", stated, column if stated else None)
         return cls(np.argsort(np.argsort(first))[codes], basis, stated, column)
 
     @classmethod
@@ -63,6 +63,11 @@ class Groups:
     @property
     def count(self) -> int:
         return len(self.sizes)
+
+    @property
+    def are_denied(self) -> bool:
+        """Whether the user has stated that the rows are independent, copies or not."""
+        return self.stated and not self and self.column is None
 
     @property
     def matter(self) -> bool:

@@ -43,10 +43,14 @@ def groups_of(X: TableLike, groups: TableLike | str | bool | None) -> Groups:
         return Groups.of_single_rows(rows, stated=True)
     if not isinstance(groups, str | int):
         return stated_groups(groups, rows)
-    frame = _as_frame(X)
-    named = [one for one in ([*frame.columns, *frame.index] if frame else ()) if one.name == str(groups)]
+    named = [one for one in columns_and_index(X) if one.name == str(groups)]
     require(bool(named), f"groups names the column {groups!r}, which X does not have")
     return stated_column(named[0])
+
+
+def columns_and_index(X: TableLike) -> list[Column]:
+    """All that could name a row's group."""
+    return [*frame.columns, *frame.index] if (frame := _as_frame(X)) else []
 
 
 def stated_groups(groups: TableLike, rows: int) -> Groups:
