@@ -1,7 +1,7 @@
 """What is a source worth? Run `python -m benchmarks.source IMAGES_FOLDER [DATA_FOLDER]`.
 
 The first folder holds Fashion-MNIST, and the second the tables and Office-Caltech. Every label counts, so
-`train_certified` trains on half as many as its peers do, and certifies on the rest.
+`train_certified` trains on about half as many as its peers, and certifies on the rest.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from benchmarks import shifts, source_peers
 from benchmarks.report import print_header, print_machine, print_row
 from benchmarks.shifts import Shift
 from jalbounds.api.networks import adapting
+from jalbounds.api.networks.split import certifying_labels
 from jalbounds.core.bounds import source as bounds
 from jalbounds.integrations.networks import from_linen
 from jalbounds.learning import adaptation
@@ -79,6 +80,14 @@ def peer(shift: Shift, source_x: np.ndarray, picks: str, counts: tuple[int, ...]
         errors = wrong[150][: len(wrong[150]) // 150 * 150].reshape(-1, 150).sum(1)
         result["bound"] = stats.beta.ppf(0.95, errors + 1, 150 - errors).mean()
     return result
+
+
+def mean_bound(error: float, labels: int) -> float:
+    """The binomial bound's mean over certifying samples, which has less noise than one run's bound."""
+    errors = np.arange(labels + 1)
+    return stats.binom.pmf(errors, labels, error) @ np.append(
+        stats.beta.ppf(0.95, errors[1:], errors[:0:-1]), 1
+    )
 
 
 def by_budget(shift: Shift, seed: int, counts: tuple[int, ...]) -> dict[str, Result]:
@@ -183,7 +192,12 @@ def compared(given: argparse.Namespace, name: str, counts: tuple[int, ...]) -> l
         by_seed(given, name, job.__name__, functools.partial(job, counts=counts))
         for job in (by_budget, peers)
     )
-    return [own | others for own, others in zip(*both, strict=True)]
+    return [_with_mean_bound(own) | others for own, others in zip(*both, strict=True)]
+
+
+def _with_mean_bound(own: dict[str, Result]) -> dict[str, Result]:
+    """The peers' bounds are such means too."""
+    return {OURS: own[OURS] | {"bound": mean_bound(own[OURS]["error"], certifying_labels(300))}}
 
 
 def print_parts(given: argparse.Namespace) -> None:

@@ -40,7 +40,7 @@ class Split:
         """
         order, budget = groups.draw(rng), min(budget, len(groups.codes))
         order, free = order[np.argsort(shared[order], kind="stable")], int(np.sum(~shared[order]))
-        labels = min(_certifying_labels(budget), groups.count // 2, free)
+        labels = min(certifying_labels(budget), groups.count // 2, free)
         size = min(max(groups.count * labels // max(budget, 1), labels), _MOST_ROWS_A_LABEL * labels, free)
         size = labels if all_asked else size
         training = order[size:] if free == len(order) else rng.permutation(order[size:])
@@ -60,7 +60,7 @@ def check_budget(groups: Groups, shared: np.ndarray, budget: int, classes: int, 
     """Refuse a budget with which even a network that never errs would not be shown to beat chance."""
     groups.check_enough()
     rows, needed = groups.count, -math.log(delta) / (LARGEST_BET * (1 - 1 / classes))
-    least = next(size for size in itertools.count(4) if _certifying_labels(size) > needed)
+    least = next(size for size in itertools.count(4) if certifying_labels(size) > needed)
     if min(rows, budget) < least:
         pool = f"a pool of {rows} {'groups' if groups else 'rows'}"
         what = f"a budget of {budget} labels" if budget < least else pool
@@ -77,6 +77,6 @@ def check_budget(groups: Groups, shared: np.ndarray, budget: int, classes: int, 
     )
 
 
-def _certifying_labels(budget: int) -> int:
+def certifying_labels(budget: int) -> int:
     """Their share shrinks with the budget, since the bound's slack falls faster than the error does."""
     return min(budget // 2, round(budget**0.85))
