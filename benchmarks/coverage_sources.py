@@ -51,6 +51,8 @@ def misled(problem: str, trials: int, delta: float, *, audits_shared: bool = Fal
                 **options,
             )
         agrees = (BY_HEART.score(run.params, EVERY_ROW) > 0) == EVERY_ROW[:, 0]
+        # The certificate leaves out the rows that the source holds.
+        agrees = agrees[~np.isin(EVERY_ROW @ (NAMES, 1), sources[problem][0] @ (NAMES, 1))]
         found.append((run.bound.total, np.mean(np.where(agrees, NOISE, 1 - NOISE)), run.bound.risk))
     bound, truth, seen = np.array(found).T
     return Outcome(bound, truth, 0.5, run.bound.guarantee, seen)

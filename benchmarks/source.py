@@ -115,10 +115,8 @@ def without(part: str) -> Iterator[dict]:
         "the Rademacher term": mock.patch.object(adapting, "Adaptation", no_class),
         "the learned weights": mock.patch.dict(adaptation._RATES, classes=0.0, new=0.0),
     }
-    jax.clear_caches()
     with patches.get(part, contextlib.nullcontext()):
         yield {"picks": "random"} if part == "the soft query" else {}
-    jax.clear_caches()
 
 
 def left_out(shift: Shift, seed: int, options: dict) -> Result:
@@ -183,6 +181,8 @@ def by_seed(
     def compute(seed: int) -> dict:
         return job(shift_named(given, name, seed), seed)
 
+    # A process that keeps every compiled program runs out of memory maps.
+    jax.clear_caches()
     names = {seed: f"{name}; {title}; {seed}" for seed in range(given.seeds)}
     return [kept(given.results, one, functools.partial(compute, seed)) for seed, one in names.items()]
 

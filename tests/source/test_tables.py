@@ -105,7 +105,9 @@ def write_source(desk, **changes):
 def test_the_loop_remembers_its_source_and_says_how_it_differs(tmp_path):
     desk = Desk(tmp_path)
     command = "next", desk.table, "--target", "y", "--batch", 20, "--sheet", desk.sheet
-    assert "'b'" in refusal(*command, "--goal", 0.2, "--source", write_source(desk, b="beta"))
+    assert "the table's column 'b'" in refusal(
+        *command, "--goal", 0.2, "--source", write_source(desk, b="beta")
+    )
     assert "'y'" in refusal(*command, "--goal", 0.2, "--source", write_source(desk, y="pet"))
     assert not desk.record.exists()
     state = as_json(*command, "--goal", 0.2, "--source", write_source(desk))

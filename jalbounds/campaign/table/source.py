@@ -62,9 +62,10 @@ def source_of(loop: Loop) -> CampaignSource | None:
             record.source_summary, functools.cache(functools.partial(_unchanged, loop, record.source_summary))
         )
     file, encoding, x = _read(loop), loop.encoding, loop.features.values
+    old = _features(loop, file)
     cells = encoding.table_columns(loop.table), encoding.table_columns(file.table)
     own, others = ([read_column(one, at) for at in range(len(one.names))] for one in (loop.table, file.table))
-    shared = shared_rows(x, old := _features(loop, file), loop.groups, cells, (own, others)).tolist()
+    shared = shared_rows(x, old, loop.groups, cells, (own, others)).tolist()
     found = CampaignSource.of(Source.of(old, file.labels), x[loop.in_pool], encoding, file.identity)
     # An earlier source's labels have steered the picks, so its rows stay out of audits.
     record.source_summary, record.in_source = found.summary, sorted({*shared, *(record.in_source or ())})
