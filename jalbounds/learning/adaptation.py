@@ -113,6 +113,8 @@ class Adaptation:
     moves_from: Scalar = 0.0
     """The step from which sites are moved. The class shares must have settled by then."""
     jitter: Array | None = None
+    aligned_for: Array | float = 0.0
+    """The logits of the classes under which the source's coordinates were fitted."""
     bound: SourceBound = dataclasses.field(default_factory=SourceBound)
 
     def objective(
@@ -126,7 +128,9 @@ class Adaptation:
         noise_key, training_key, signs_key = jax.random.split(key, 3)
         network, count, classes = self.network.with_weights(weights), len(batch.labels), self.network.classes
         aligned, rows = self.aligned(batch.x[:count], query["angles"]), self.pool(batch.x)
-        x = self._with_moved_sites(batch, *jax.lax.stop_gradient((aligned, query["classes"])))
+        x = self._with_moved_sites(
+            batch, *jax.lax.stop_gradient((aligned, query["classes"] - self.aligned_for))
+        )
         scores, statistics = network.in_training(jittered(noise_key, x, self.jitter), training_key)
         scores, labels = scores.astype(float), jax.nn.one_hot(batch.labels, classes)
         losses = -jax.nn.log_softmax(scores)
@@ -174,7 +178,7 @@ class Adaptation:
     def _with_moved_sites(self, batch: AdaptationBatch, aligned: jax.Array, shares: jax.Array) -> jax.Array:
         """Some of the source's rows stand in the batch as the pool would show them.
 
-        None do once the class shares differ, since the alignment then mistakes that for a change of the rows.
+        None do once the class `shares` differ from the alignment's, which mistakes that for other rows.
         """
         count = len(aligned)
         if not jnp.issubdtype(batch.x.dtype, jnp.floating):
@@ -193,6 +197,11 @@ class Adaptation:
     def aligned(self, x: Array, angles: Array) -> jax.Array:
         """Rows of the source, in the pool's coordinates."""
         return jnp.where(self.changed, matmul(self.source(x), rotation(angles)), self.pool(x))
+
+
+def shares_differ(logits: Array) -> bool:
+    """Whether the classes' weights have clearly left the source's own shares."""
+    return bool(logits.std() > _SHARES_SCALE)
 
 
 def _price_of_shares(logits: jax.Array) -> jax.Array:

@@ -6,11 +6,14 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
+from scipy.stats import beta
+from sklearn.datasets import load_digits
 
 import jalbounds as jb
 from jalbounds.api.networks import adapting
 from jalbounds.integrations.networks import from_equinox
 from jalbounds.learning.adaptation import adaptation_step
+from jalbounds.learning.alignment import fit_coordinates, rows_have_changed
 from tests.networks.problem import MODEL, Interrupted, Oracle, assert_same, score
 
 
@@ -56,8 +59,6 @@ def test_with_no_budget_it_adapts_and_certifies_nothing():
 
 
 def test_the_certificate_is_binomial_on_rows_that_no_step_saw():
-    from scipy.stats import beta
-
     run = usual_run()
     wrong = np.sum(score(run.params, X[run.pass_rows]).argmax(1) != Y[run.pass_rows])
     assert run.bound.total == pytest.approx(beta.ppf(0.95, wrong + 1, 40 - wrong), abs=1e-4)
@@ -96,6 +97,25 @@ def test_a_stopped_run_resumes_and_asks_for_no_label_twice(tmp_path):
     assert first.rows + second.rows == usual_run().rows.tolist()
     with pytest.raises(ValueError, match="another source"):
         adapted(source=(OLD[0], OLD[1][::-1]), checkpoint=tmp_path)
+
+
+def test_with_other_class_shares_the_source_is_aligned_again_and_a_run_still_resumes(tmp_path, monkeypatch):
+    images, classes = load_digits(n_class=3, return_X_y=True)
+    images, kept = images.astype(np.float32) / 16, (classes[200:] == 0) | (np.arange(337) % 4 == 0)
+    x, y = 0.35 + 0.5 * images[200:][kept], classes[200:][kept]
+    run = functools.partial(adapted, x=x, source=(images[:200], classes[:200]), groups=False)
+    with pytest.raises(Interrupted):
+        run(Oracle(y, fails_at=1), checkpoint=tmp_path)
+    assert_same(run(Oracle(y), checkpoint=tmp_path), run(Oracle(y)))
+    again = run(budget=0)
+    monkeypatch.setattr(adapting, "shares_differ", lambda logits: False)
+    assert again.bound.shift < run(budget=0).bound.shift
+
+
+def test_rows_that_are_only_commoner_in_the_pool_are_not_aligned():
+    x = population(1200, 5, changed=False)[0]
+    for pool, changed in ((x[x[:, 0, 0] > 0.5], False), (X, True)):
+        assert rows_have_changed(OLD[0], pool, *fit_coordinates(OPTIONS["key"], OLD[0], pool)) == changed
 
 
 def test_the_step_maps_over_seeds_and_shards_over_devices(monkeypatch):

@@ -29,6 +29,7 @@ from jalbounds.learning.adaptation import (
     adaptation_step,
     disagreement,
     first_logits,
+    shares_differ,
     with_query,
 )
 from jalbounds.learning.alignment import fit_coordinates, rows_have_changed
@@ -59,7 +60,7 @@ class Adapter:
     def of(
         cls, run: Run, network: Network, source: SourceRows, rows: np.ndarray, options: TrainingOptions
     ) -> "Adapter":
-        """After its first round, which has no new label."""
+        """After the rounds that have no new label."""
         old, new = source.host.x[source.rows[_sample(run, source.rows)]], run.pool.x[rows[_sample(run, rows)]]
         of_old, of_new = jax.device_get(fit_coordinates(run.key("coordinates"), old, new))
         network = unsaturated(dataclasses.replace(run, pool=source.host), network, source.rows, source.labels)
@@ -69,7 +70,19 @@ class Adapter:
             network, of_old, of_new, changed, counts, jnp.zeros((), float), 0.0, options.noise(run, rows)
         )
         logits = first_logits(run.classes, problem.pool.axes.shape[1])
-        return cls(run, source, rows, options, problem, logits, np.zeros(0, int)).trained(options.steps)
+        first = cls(run, source, rows, options, problem, logits, np.zeros(0, int)).trained(options.steps)
+        classes = run.checkpoint.once("classes", lambda: {"logits": first.logits["classes"]})["logits"]
+        return first._aligned_again(classes, new) if changed and shares_differ(classes) else first
+
+    def _aligned_again(self, classes: np.ndarray, new: np.ndarray) -> "Adapter":
+        """One more round, with the source's rows drawn by the learned weights of their `classes`."""
+        run, source = self.run, self.source
+        weights = np.exp(classes.astype(float))[source.labels]
+        drawn = run.rng("shares").choice(source.rows, _sample_size(run), p=weights / weights.sum())
+        of_old, of_new = jax.device_get(fit_coordinates(run.key("coordinates"), source.host.x[drawn], new))
+        problem = dataclasses.replace(self.problem, source=of_old, pool=of_new, aligned_for=classes)
+        logits = self.logits | {"angles": jnp.zeros_like(self.logits["angles"])}
+        return dataclasses.replace(self, problem=problem, logits=logits).trained(self.options.steps)
 
     def with_labels(self, sizes: list[int], *, picked: bool) -> TrainedPrior:
         """Label batches of these `sizes`, and train after each."""
@@ -171,8 +184,11 @@ def _counts(run: Run, source: SourceRows, labelled: np.ndarray) -> np.ndarray:
 
 def _sample(run: Run, rows: np.ndarray) -> np.ndarray:
     """Positions in `rows`, few enough to hold on a device."""
-    most = np.clip(_SAMPLED_VALUES // run.pool.features, _FEWEST_SAMPLED, _MOST_SAMPLED)
-    return some(np.arange(len(rows)), int(most), run.rng("sample"))
+    return some(np.arange(len(rows)), _sample_size(run), run.rng("sample"))
+
+
+def _sample_size(run: Run) -> int:
+    return int(np.clip(_SAMPLED_VALUES // run.pool.features, _FEWEST_SAMPLED, _MOST_SAMPLED))
 
 
 def _likeliest(candidates: np.ndarray, logits: jax.Array, doubted: np.ndarray, size: int) -> np.ndarray:
