@@ -4,6 +4,8 @@ import argparse
 import pathlib
 import tempfile
 import time
+from collections.abc import Callable
+from typing import Any
 from unittest import mock
 
 import jax
@@ -31,8 +33,8 @@ source.ours(shifts.Shift(rows(100_000, 0), rows(100_000, 1), rows(1000, 1)), 300
 """
 
 
-def step_seconds(shift: shifts.Shift, *, with_source: bool) -> float:
-    """Of one compiled step. With a source it reads 128 sites and 128 rows of the pool, and else 256 rows."""
+def step_seconds(shift: shifts.Shift, *, with_source: bool) -> dict[bool, float]:
+    """By whether the step has candidates. It reads 128 sites and 128 rows of the pool, or else 256 rows."""
     module, name = (adapting, "adaptation_step") if with_source else (prior, "prior_step")
     step, (old, pool, _) = getattr(module, name), vars(shift).values()
     options = {"source": (old.x, old.y)} if with_source else {"batch_size": 256}
@@ -49,8 +51,12 @@ def step_seconds(shift: shifts.Shift, *, with_source: bool) -> float:
             rounds=2,
             **options,
         )
-    picking = [call for call in calls.call_args_list if call.kwargs.get("candidates")]
-    given, times = (picking or calls.call_args_list)[-1], []
+    picks = {bool(call.kwargs.get("candidates")): call for call in calls.call_args_list}
+    return {kind: _median_seconds(step, call) for kind, call in picks.items()}
+
+
+def _median_seconds(step: Callable, given: Any) -> float:
+    times = []
     for _ in range(500):
         began = time.perf_counter()
         jax.block_until_ready(step(*given.args, **given.kwargs))
@@ -65,12 +71,9 @@ def main() -> None:
     print_machine()
     print_header("job", "cost")
     own, plain = (step_seconds(shifts.images(folder, "rotated", 0), with_source=one) for one in (True, False))
-    print_row(
-        [
-            "a step with candidates, over a plain step on as many rows",
-            f"{1e3 * own:.2f} ms / {1e3 * plain:.2f} ms = {own / plain:.1f}",
-        ]
-    )
+    for picks, seconds in sorted(own.items()):
+        cost = f"{1e3 * seconds:.2f} ms / {1e3 * plain[False]:.2f} ms = {seconds / plain[False]:.1f}"
+        print_row([f"a step{' that picks' * picks}, over a plain step on as many rows", cost])
     for job, code in {
         "300 labels, rotated": _RUN.format(folder=folder),
         "100,000 rows of each": _LARGE,

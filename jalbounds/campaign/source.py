@@ -10,7 +10,7 @@ from jalbounds.core.checks import require, warn
 from jalbounds.data.arrays import TableLike, count_rows
 from jalbounds.data.digests import digest
 from jalbounds.data.features.columns import Column
-from jalbounds.data.features.distance import Distance
+from jalbounds.data.features.distance import Separation
 from jalbounds.data.features.encoding import Encoding
 from jalbounds.data.files.table import name_key
 from jalbounds.data.groups.identifiers import names_a_person
@@ -30,7 +30,7 @@ class SourceSummary:
 
     identity: str
     rows: int
-    distance: Distance
+    distance: Separation
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,7 +46,8 @@ class CampaignSource:
         """`pool` holds the features of the rows that are not set aside."""
         identity = identity or digest(source.x, source.labels.tolist())
         return cls(
-            SourceSummary(identity, len(source.x), Distance.between(pool, source.x, encoding)), lambda: source
+            SourceSummary(identity, len(source.x), Separation.between(pool, source.x, encoding)),
+            lambda: source,
         )
 
 

@@ -13,7 +13,7 @@ from jalbounds.campaign.state import AuditState, CampaignState, ModelEstimate, P
 from jalbounds.campaign.storage.record import Record, StoredBatch, StoredGroups
 from jalbounds.certify.metrics import Goal
 from jalbounds.core.checks import require
-from jalbounds.data.features.distance import Distance
+from jalbounds.data.features.distance import Separation
 
 RECORD_FORMAT = 4
 
@@ -32,7 +32,7 @@ _KEYS: dict[type, str] = {
         earlier_checks batches labels skipped replaced by_value thousands unsigned source source_summary
         in_source""",
     SourceSummary: "identity rows distance",
-    Distance: "ratio columns",
+    Separation: "ratio columns",
     StoredGroups: "codes basis stated column drawn_by",
     StoredBatch: "design rows probability",
     CampaignState: """goal delta seed by_hand classes unseen reserve released asked first:first_answers budget

@@ -14,7 +14,7 @@ _LEAST_DISTANCE, _BY_CHANCE = 0.1, 2.5
 
 
 @dataclasses.dataclass(frozen=True)
-class Distance:
+class Separation:
     """Kantorovich distances between standardised features."""
 
     ratio: float
@@ -23,7 +23,7 @@ class Distance:
     """The few that differ most, and by more than chance: the distance of each, in standard deviations."""
 
     @classmethod
-    def between(cls, pool: np.ndarray, source: np.ndarray, encoding: Encoding) -> "Distance":
+    def between(cls, pool: np.ndarray, source: np.ndarray, encoding: Encoding) -> "Separation":
         rng = np.random.default_rng(0)
         new, old = (x[rng.permutation(some(np.arange(len(x)), _MOST_ROWS, rng))] for x in (pool, source))
         scaled, kept = (
