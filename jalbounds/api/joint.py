@@ -234,6 +234,10 @@ def joint(
     shift = _with(shift, options)
     go_together = isinstance(terms, TransportObjective) == isinstance(shift, LossTransport)
     require(go_together, "objective='transport' and the shift LossTransport work only with each other")
+    unused = options.keys() & (
+        _OF_THE_PAPER if isinstance(shift, LossTransport) else {"smoothness", "iterations"}
+    )
+    require(not unused, lambda: f"{min(unused)} is an option of another objective's shift")
     sampling = _with(sampling or PoolSampling(), options)
     terms.check(setting, None)
     shift.check(None)

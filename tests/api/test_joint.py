@@ -301,6 +301,7 @@ def test_a_row_labelled_since_init_leaves_the_query():
         ({"label_smoothness": np.ones(3)}, r"label_smoothness must have shape \(200,\)"),
         ({"objective": "pac-bayes"}, "linear classifier"),
         ({"objective": "transport", "shift": "kantorovich"}, "work only with each other"),
+        ({"objective": "transport", "temperature": 0.1}, "temperature is an option of another"),
         ({"smoothness": -1.0}, "smoothness"),
         ({"importance": np.ones(200)}, "importance needs objective='pac-bayes'"),
         ({"shift": "kl", "temperature": 0.0}, "temperature"),

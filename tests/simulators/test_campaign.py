@@ -44,9 +44,13 @@ def auditing(ready):
 
 
 def test_a_campaign_from_nothing_survives_restarts_and_any_order(tmp_path):
+    def each(points):
+        """The last digit of `f` can differ between a batch and a single point."""
+        return np.array([f(point[None])[0] for point in points])
+
     campaign, path = jb.Campaign(BOX, goal=0.1, tolerance=0.02), tmp_path / "campaign.npz"
     while len(points := campaign.ask(15)):
-        campaign.tell(points[:0:-1], f(points[:0:-1]))
+        campaign.tell(points[:0:-1], each(points[:0:-1]))
         campaign.save(path)
         campaign = jb.Campaign.load(path)
         np.testing.assert_array_equal(campaign.open, points[:1])
@@ -56,7 +60,7 @@ def test_a_campaign_from_nothing_survives_restarts_and_any_order(tmp_path):
         status.stop and status.bound == 0.1 and status.guarantee == "certified" and "0.02" in status.subject
     )
     assert misses(campaign.model, 0.02) < 0.1 and status.counts["rows"] <= 120
-    np.testing.assert_array_equal(campaign.labels, f(campaign.points))
+    np.testing.assert_array_equal(campaign.labels, each(campaign.points))
 
 
 def test_an_audits_point_cannot_be_skipped_or_moved_but_may_be_rounded(auditing):
