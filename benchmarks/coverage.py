@@ -14,6 +14,7 @@ from benchmarks import (
     coverage_networks,
     coverage_sources,
     coverage_surrogates,
+    coverage_tables,
 )
 from benchmarks.coverage_problems import DELTAS, Case, Outcome
 
@@ -24,6 +25,7 @@ CASES = [
     *coverage_sources.CASES,
     *coverage_campaigns.CASES,
     *coverage_surrogates.CASES,
+    *coverage_tables.CASES,
 ]
 
 

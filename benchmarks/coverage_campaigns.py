@@ -57,7 +57,7 @@ def true_metric(metric: str, share: float, missed: float, alarm: float) -> float
     return (scores | {"balanced-error": (missed + alarm) / 2}).get(metric, share * missed + false)
 
 
-def _pick(now: Snapshot, size: int) -> tuple[Snapshot, list[int]]:
+def first_rows(now: Snapshot, size: int) -> tuple[Snapshot, list[int]]:
     return steps.note_asked(now, now.pickable[:size].tolist())
 
 
@@ -163,7 +163,7 @@ def run_by_hand(problem: str, delta: float, rows: int, rng: np.random.Generator)
         fresh = False
         for _ in range(ROUNDS_BY_HAND):
             # A late audit certifies only the model that it was drawn for.
-            now = answer(*_pick(now, 10)) if size or fresh else now
+            now = answer(*first_rows(now, 10)) if size or fresh else now
             now = answer(*manual.ask_for_audit(now, BATCH // 2, fresh=fresh, seed=int(rng.integers(2**31))))
             said = status.status_of(now)
             true = errors(len(now.training)).mean() if now.state.sample.is_late else risk
@@ -212,14 +212,18 @@ def simulate(
     rng = np.random.default_rng(0)
     with contextlib.ExitStack() as patches:
         # The models never learn from their failures, which makes the most audits.
-        patches.enter_context(mock.patch.object(costs, "corrected", lambda risk, *_: risk))
+        patches.enter_context(mock.patch.object(costs, "correction", lambda *_: 1.0))
         patches.enter_context(mock.patch.object(estimates, "fit", lambda now: (None, None)))
-        patches.enter_context(mock.patch.object(steps, "pick", _pick))
+        patches.enter_context(mock.patch.object(steps, "pick", first_rows))
         patches.enter_context(warnings.catch_warnings(action="ignore"))
         # Forecasts are slow, and no part of a bound.
         patches.enter_context(
             mock.patch.multiple(
-                status, _more_labels=lambda *_: 1, _within_reach=lambda *_: None, advice_on=lambda *_: ""
+                status,
+                forecast_of=lambda *_: None,
+                by_class=lambda *_: {},
+                _within_reach=lambda *_: None,
+                advice_on=lambda *_: "",
             )
         )
         if fault:

@@ -7,15 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from jalbounds.campaign import rule, steps
+from jalbounds.campaign import steps
 from jalbounds.campaign.answers import Answers, stated_classes
 from jalbounds.campaign.box.storage import BOX_CAMPAIGN, SavedRuns
 from jalbounds.campaign.costs import FEWEST_FOR_TRAINING
 from jalbounds.campaign.estimators import as_trainer
+from jalbounds.campaign.extending import extended, identifiers_of, stacked
+from jalbounds.campaign.finishing.filling import model_confidence, model_labels
+from jalbounds.campaign.growth import grown_state
 from jalbounds.campaign.models import Fixed, Trainer
 from jalbounds.campaign.population import Population, row_mask
-from jalbounds.campaign.report.status import Status, status_of
-from jalbounds.campaign.samples import set_aside
+from jalbounds.campaign.report.page import write_page
+from jalbounds.campaign.report.status import Status
+from jalbounds.campaign.samples import AuditSample, set_aside
+from jalbounds.campaign.scopes import check_scope_change, rule_of
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.source import CampaignSource, labels_of, read_source
 from jalbounds.campaign.state import CampaignState
@@ -24,6 +29,7 @@ from jalbounds.campaign.storage.archive import (
     SavedModel,
     checked_campaign,
     restored,
+    saved_model,
     write_campaign,
 )
 from jalbounds.certify.draws import seed_or_fresh
@@ -36,7 +42,7 @@ from jalbounds.data.features.dates import row_dates
 from jalbounds.data.files.archive import read_archive
 from jalbounds.data.frames import columns_of, parsed, without_column
 from jalbounds.data.groups.search import groups_of
-from jalbounds.data.labels.classes import label_key
+from jalbounds.data.labels.classes import exact_array, label_key
 from jalbounds.data.labels.missing import Mark
 from jalbounds.data.labels.rules import infer_task, rule_for
 from jalbounds.data.labels.tags import several_classes_message
@@ -48,7 +54,7 @@ _MOST_TRIED_ROWS = 1000
 
 
 class Campaign:
-    """Ask for labels until a model is certified to meet a goal on new rows.
+    """Ask for labels until a model is certified to meet a goal on new rows, or a table is finished.
 
     It decides which labels train and which audit. However often you look at `status`, and whatever you then
     do, the chance that it ever states a false bound is at most `delta`.
@@ -59,6 +65,8 @@ class Campaign:
         y: the labels that you have, with NaN or None elsewhere.
         goal: the error to stay below; or the recall, precision or F1 score to reach. Until you set one,
             every label trains and nothing is audited.
+        scope: `"new"` certifies the model, for new rows like the table's. `"table"` certifies `filled`, this
+            table's final labels. With recall that is screening: only positives that you saw count as found.
         metric: `"error"` (the error rate, or in a regression the mean absolute error), `"balanced-error"`,
             or `"recall"`, `"precision"` or `"f1"` of the class `positive`.
         tolerance: for quantities, the error that you accept. The goal is then the share of inputs that may be
@@ -88,8 +96,11 @@ class Campaign:
     (True, ['right'])
     """
 
+    _now: Snapshot
     _loaded_certified: SavedModel | None = None
     """A certified model as it was loaded, which is saved again even if the wrong estimator was passed."""
+    _own: tuple[Any, TableLike] | None = None
+    """The user's estimator, and the rows as it takes them."""
 
     def __new__(cls, X: Any = None, *arguments: Any, **options: Any) -> Any:
         return super().__new__(_for_boxes() if isinstance(X, Box) else cls)
@@ -100,6 +111,7 @@ class Campaign:
         y: TableLike | None = None,
         *,
         goal: float | None = None,
+        scope: str = "new",
         metric: str = "error",
         positive: Any = None,
         tolerance: float | None = None,
@@ -122,7 +134,7 @@ class Campaign:
         positive = None if positive is None else label_key(positive)
         wanted = Goal.of(
             metric, goal, positive, CLASSIFICATION.name if listed else task, max_loss, tolerance
-        ).for_a_table()
+        ).for_a_table(scope)
         require(not listed or positive in (None, *listed), f"positive, {positive!r}, is none of the classes")
         rows, self._missing_label = count_rows(X), missing_label
         labels = as_targets(y, rows, wanted.task, missing_label, whole=CLASSIFICATION).labels
@@ -132,7 +144,7 @@ class Campaign:
         answers = Answers(_in_classes(labels, labels, wanted.task, listed), np.zeros(rows, bool))
         table, seed = parsed(X), seed_or_fresh(seed)
         found = groups_of(table, groups)
-        reserve = set_aside(wanted, answers.labelled, found, seed)
+        reserve = AuditSample() if wanted.finishes_table else set_aside(wanted, answers.labelled, found, seed)
         encoding, x = read_features(
             without_column(table, found.column), ~found.kept_with(reserve.rows), encoder=encoder
         )
@@ -140,17 +152,21 @@ class Campaign:
             wanted, float(delta), seed, classes=listed, unseen=bool(unseen), reserve=reserve
         )
         population = Population(np.asarray(x[:]), encoding, found, row_dates(columns_of(table) or ()))
+        population = dataclasses.replace(population, identifiers=identifiers_of(table, groups, found.column))
         if source is not None:
             rule_for(wanted.task).encode(old_labels[np.not_equal(old_labels, np.array(None))])
             old, shared = read_source(source[0], old_labels, X, population.x, encoding, found)
             kept = CampaignSource.of(old, population.x[~found.kept_with(reserve.rows)], encoding)
             population = dataclasses.replace(population, source=kept, shared=shared.tolist())
         now = Snapshot(state, population, answers)
-        now = now.replace(trainer=_trainer(estimator, X, now))
+        now, self._own = (
+            now.replace(trainer=_trainer(estimator, X, now)),
+            None if estimator is None else (estimator, X),
+        )
         if isinstance(now.trainer, Fixed):
             now = now.with_state(goal=_with_task(wanted, now.trainer.predictor.predict(np.arange(rows))))
         self._change(now)
-        if found.matter and (status := status_of(self._now)).out_of_reach:
+        if reserve.rows and found.matter and (status := rule_of(now).status(self._now)).out_of_reach:
             warn(status.advice)
 
     @property
@@ -158,10 +174,13 @@ class Campaign:
         """The seed that was given or drawn. A campaign with the same one sets the same rows aside."""
         return self._now.state.seed
 
-    def ask(self, size: int = 10) -> np.ndarray:
-        """At most `size` positions in `X` to label, open ones first; none once nothing is left to ask."""
+    def ask(self, size: int = 10, *, anyway: bool = False) -> np.ndarray:
+        """At most `size` positions in `X` to label, open ones first; none once the campaign has ended.
+
+        It ends early if the goal looks hopeless. With `anyway`, it goes on while any row is left.
+        """
         check_count("size", size)
-        self._now, rows = rule.ask(self._advanced(), int(size))
+        self._now, rows = rule_of(self._now).ask(self._advanced(), int(size), anyway=anyway)
         return np.array(rows, int)
 
     def tell(self, rows: TableLike, labels: TableLike) -> None:
@@ -170,16 +189,13 @@ class Campaign:
         A row that was not asked for may train, and never speaks for the model in an audit. In an audit, a
         skipped row and a corrected label count as errors.
         """
-        state, known, rows = self._now.state, self._now.answers, to_numpy(rows)
+        known, rows = self._now.answers, to_numpy(rows)
         whole = rows.ndim == 1 and (rows.size == 0 or rows.dtype.kind in "iu")
         require(whole, "rows must be a vector of positions in X, as ask returns them")
         rows, count = rows.astype(int), len(known.labels)
         outside = rows[(rows < 0) | (rows >= count)]
         require(not len(outside), lambda: f"there is no row {outside[0]}; X has rows 0 to {count - 1}")
-        mark = np.nan if self._missing_label is None else self._missing_label
-        new = as_targets(as_labels(labels), len(rows), state.goal.task, mark, whole=CLASSIFICATION).labels
-        goal = _with_task(state.goal, np.append(known.labels, new))
-        new = _in_classes(new, known.labels, goal.task, state.classes)
+        goal, new = self._read_labels(as_labels(labels), len(rows))
         blank, kept = np.equal(new, np.array(None)), known.labels.copy()
         kept[rows[~blank]] = new[~blank]
         twice = rows[~blank][kept[rows[~blank]] != new[~blank]]
@@ -187,9 +203,43 @@ class Campaign:
         answers = Answers(kept, known.skipped | row_mask(rows[blank], count))
         self._change(self._now.with_state(goal=goal).replace(answers=answers))
 
+    def extend(
+        self, X: TableLike, y: TableLike | None = None, *, groups: TableLike | None = None
+    ) -> np.ndarray:
+        """Add rows with the table's columns, and any labels that they have. Returns their positions.
+
+        Every label is kept. An earlier certificate does not cover the new rows, so `ask` goes on. If the
+        campaign was given an entry in `groups` for each row, the new rows need theirs.
+        """
+        now, count = self._now, len(self._now.population)
+        goal, labels = self._read_labels(y, count_rows(X))
+        population = extended(now.population, X, groups)
+        answers = Answers(
+            np.append(now.answers.labels, labels), np.append(now.answers.skipped, np.zeros(len(labels), bool))
+        )
+        state = grown_state(now.state, now.population.groups, population.groups, answers.labelled)
+        own = self._own and (self._own[0], stacked(self._own[1], X))
+        grown = now.replace(state=state, population=population, answers=answers).with_state(goal=goal)
+        trainer = _trainer(*own, grown) if own else now.trainer
+        model, certified = (
+            one and restored(saved_model(one, count), population.x, trainer)
+            for one in (now.model, now.certified_model)
+        )
+        self._change(grown.replace(trainer=trainer, model=model, certified_model=certified))
+        self._own = own
+        return np.arange(count, len(population))
+
+    def _read_labels(self, labels: TableLike | None, count: int) -> tuple[Goal, np.ndarray]:
+        """The goal, with the task that they show; and the labels, spelled as the earlier ones are."""
+        state, known = self._now.state, self._now.answers.labels
+        mark = np.nan if self._missing_label is None else self._missing_label
+        new = as_targets(labels, count, state.goal.task, mark, whole=CLASSIFICATION).labels
+        goal = _with_task(state.goal, np.append(known, new))
+        return goal, _in_classes(new, known, goal.task, state.classes)
+
     def status(self) -> Status:
         """Whether to stop, the bound on `model`, and how many labels may still be needed."""
-        return status_of(self._advanced())
+        return rule_of(self._now).status(self._advanced())
 
     @property
     def model(self) -> Any:
@@ -201,6 +251,43 @@ class Campaign:
     def labels(self) -> np.ndarray:
         """One entry for each row, with None where there is no label."""
         return self._now.answers.labels.copy()
+
+    @property
+    def filled(self) -> np.ndarray:
+        """A label for every row: yours, or else the model's. `by_model` and `confidence` say more of each."""
+        answers = self._now.answers
+        if answers.labelled.all():
+            return exact_array(answers.labels.tolist())
+        return exact_array(
+            np.where(answers.labelled, answers.labels, model_labels(self._advanced())).tolist()
+        )
+
+    @property
+    def by_model(self) -> np.ndarray:
+        """A mask of the rows of `filled` whose labels are the model's."""
+        return ~self._now.answers.labelled
+
+    @property
+    def confidence(self) -> np.ndarray:
+        """For each label of `filled`, its probability; or for a quantity its standard deviation.
+
+        Your own labels have 1, or for a quantity 0. It is NaN where your estimator gives neither.
+        """
+        now = self._advanced()
+        certain = float(now.state.goal.task == CLASSIFICATION.name)
+        return np.where(self.by_model, model_confidence(now, model_labels(now)), certain)
+
+    @property
+    def scope(self) -> str:
+        """Set it to `"table"` to finish this table, with every label so far. It cannot be set back."""
+        return self._now.state.goal.scope
+
+    @scope.setter
+    def scope(self, scope: str) -> None:
+        require(not self._now.trainer.places_points, "a box is no table, so it has no other scope than new")
+        goal = self._now.state.goal.for_a_table(scope)
+        check_scope_change(self.scope, scope)
+        self._change(self._now.with_state(goal=goal))
 
     @property
     def goal(self) -> float | None:
@@ -226,7 +313,14 @@ class Campaign:
     def _with_goal(self, level: float | None, tolerance: float | None) -> Snapshot:
         old = self._now.state.goal
         goal = Goal.of(old.metric_name, level, old.positive, old.task, old.max_loss, tolerance)
-        return self._now.with_state(goal=goal.for_a_table())
+        return self._now.with_state(goal=goal.for_a_table(old.scope))
+
+    def report(self, path: str | os.PathLike) -> None:
+        """Write one HTML page for a colleague: the certificate, the progress, confusions and likely slips."""
+        write_page(path, self._advanced(), self.status(), "A labelling campaign", "row {}".format)
+
+    def _repr_html_(self) -> str:
+        return self.status()._repr_html_()
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one file for `load`, with the features, the labels and the model; but not your estimator."""
@@ -259,12 +353,14 @@ class Campaign:
         )
         require(estimator is None or not saved.source, f"{path} has a source, which trains the learner alone")
         old = saved.source.restored() if saved.source else ()
-        now = Snapshot(state, Population(saved.x, saved.encoding, groups, saved.dates, *old), answers)
+        population = Population(saved.x, saved.encoding, groups, saved.dates, *old)
+        now = Snapshot(state, dataclasses.replace(population, identifiers=dict(saved.identifiers)), answers)
         trainer = _trainer(estimator, X, now)
         model, certified = (restored(one, saved.x, trainer) for one in (saved.model, saved.certified_model))
         same = saved.model is None or (model and model.identity == saved.model.identity)
         campaign, now = cls.__new__(cls), now.with_state(unseen=unseen or bool(state.unseen and same))
         campaign._missing_label, campaign._loaded_certified = saved.missing_label, saved.certified_model
+        campaign._own = None if estimator is None else (estimator, X)
         campaign._change(now.replace(trainer=trainer, model=model, certified_model=certified))
         return campaign
 
@@ -276,7 +372,7 @@ class Campaign:
 
     def _advanced(self) -> Snapshot:
         if not self._has_advanced:
-            self._now, self._has_advanced = rule.advance(self._now), True
+            self._now, self._has_advanced = rule_of(self._now).advance(self._now), True
         return self._now
 
 

@@ -10,11 +10,12 @@ from jalbounds.campaign.state import AuditState, ModelEstimate, PastAudit
 from jalbounds.certify.metrics import Goal
 from jalbounds.core.bounds.sequential import bernoulli_kl
 
-AUDIT_SHARE, PROBE_SHARE = 0.65, 0.3
+AUDIT_SHARE, PROBE_SHARE = 0.85, 0.3
 """The part of the error budget that an audit takes: one that is expected to succeed, and a probe."""
 FEWEST_FOR_TRAINING = 60
 """With fewer labels, a model's estimate of its own risk is worth little."""
-LEARNING, FAST_LEARNING = 0.15, 0.4
+MORE_FOR_A_CUT_OFF = 2
+LEARNING, FAST_LEARNING = 0.12, 0.4
 """The risk is taken to fall as this power of the training labels: usually, and at best."""
 ASSUMED_RISK = 0.6
 """While nothing better is known, the risk is taken to be this share of the goal."""
@@ -24,7 +25,7 @@ _FEWEST_ROWS, _LEAST_WEIGHT, _ENOUGH_ROWS = 30, 10, 300
 _MORE_TRAINING = np.append(0, 10 * 2.0 ** np.arange(12))
 _RANDOM_LABEL = 0.5
 """What an audit's label is worth in training, against a picked one."""
-_PATIENCE, _HOPELESS, _PROBE_GROWTH = 1.5, 0.75, 2.5
+_PATIENCE, _HOPELESS, _PROBE_GROWTH = 1.25, 0.75, 2.5
 LARGEST_BET = 0.8
 """The most of its capital that a test bets on one row."""
 _USUAL_NATS = 4.0
@@ -108,11 +109,15 @@ def is_probe_due(trained: int, past: list[PastAudit]) -> bool:
     return trained >= _PROBE_GROWTH * (past[-1].labels if past else FEWEST_FOR_TRAINING)
 
 
-def corrected(risk: float, past: list[PastAudit], unit: float) -> float:
-    """A risk, times the factor by which the last audits' estimates were out. `unit` is a usual loss."""
+def usual_loss(goal: Goal, estimate: ModelEstimate) -> float:
+    return (min(4 * estimate.weight, 1.0) if goal.metric.is_binary else goal.limit(estimate.scale)) + 1e-9
+
+
+def correction(past: list[PastAudit], unit: float) -> float:
+    """The factor by which the last audits' estimates were out. `unit` is a usual loss."""
     trust = _TRUSTED_LOSSES * unit
     found, foretold = (sum(getattr(one, name) for one in past[-2:]) for name in ("losses", "expected"))
-    return min(risk * (trust + found) / (trust + foretold), 1.0)
+    return (trust + found) / (trust + foretold)
 
 
 def trust_in(weight: float) -> float:

@@ -11,8 +11,8 @@ from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import AuditState, CampaignState, Reuse
 from jalbounds.core.checks import require, warn
 
-_FOR_LATER_MODELS = 0.2
-"""The part of the error budget that an audit keeps for all of its models but the first."""
+_FOR_THE_FIRST_MODEL, _FOR_LATER_MODELS = 0.65, 0.2
+"""The parts of the error budget that an audit takes."""
 _RISK_WITHOUT_GOAL = 0.06
 """What the first bets expect if there is no goal to go by."""
 
@@ -31,7 +31,7 @@ def ask_for_audit(
         f"only `jalbounds next` can begin on a goal for the {now.state.goal.metric}; run that again",
     )
     now = now if now.state.by_hand else rule.end_mismatched_audit(now)
-    if fresh and now.state.audit and (now.has_audit_labels or now.is_outdated):
+    if fresh and now.state.audit and (now.has_audit_labels or now.is_outdated or now.uncovered):
         now = steps.end_audit(now, "a fresh one was asked for")
     if now.state.audit is None and now.state.by_hand:
         if len(now.ahead) < (size if fresh else 1):
@@ -45,8 +45,9 @@ def ask_for_audit(
         now = steps.begin_audit(now) if now.state.held else now
     if now.open_in_audit:
         return now, now.open_in_audit
-    if now.is_outdated:
+    if now.is_outdated or now.uncovered:
         cause = "training went on after" if now.has_trained_since_draw else "the groups have changed since"
+        cause = "rows joined the table after" if now.uncovered else cause
         raise ValueError(f"{cause} this audit was drawn, so it cannot grow; pass --fresh")
     now, rows = steps.extend_audit(now, size) if now.state.audit else (now, [])
     require(
@@ -66,7 +67,7 @@ def begin_audit(now: Snapshot, sample: AuditSample, size: int) -> Snapshot:
         goal=state.goal,
         estimate=costs.assumed_estimate(state.goal),
         sample=sample,
-        share=max(costs.AUDIT_SHARE * state.budget, 1e-300),
+        share=max(_FOR_THE_FIRST_MODEL * state.budget, 1e-300),
         aim=now.limit,
         expected=costs.ASSUMED_RISK * now.limit or _RISK_WITHOUT_GOAL,
         trust=costs.LEAST_TRUST,
@@ -75,7 +76,7 @@ def begin_audit(now: Snapshot, sample: AuditSample, size: int) -> Snapshot:
         # From j = 2 on, 1/(j·(j + 1)) adds up to a half.
         reuse=Reuse(max(2 * _FOR_LATER_MODELS * state.budget, 1e-290), size),
     )
-    budget = (1 - costs.AUDIT_SHARE - _FOR_LATER_MODELS) * state.budget
+    budget = (1 - _FOR_THE_FIRST_MODEL - _FOR_LATER_MODELS) * state.budget
     return now.with_state(audit=audit, budget=budget, audits=state.audits + 1)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jalbounds.api.learner.model import LearnedModel
 from jalbounds.campaign.costs import FEWEST_FOR_TRAINING, LEARNING
 from jalbounds.core.checks import require
+from jalbounds.core.models.likelihoods import WeightedClasses
 from jalbounds.data.arrays import TableLike, count_rows
 from jalbounds.data.digests import digest
 from jalbounds.data.labels.classes import exact_array
@@ -28,21 +29,26 @@ class Predictor:
     """To steer the picks by."""
     fitted_to: tuple[list[int], list[Any]] | None = None
     """For an estimator, which is not saved: the rows and labels to fit it to again."""
+    classes: tuple[Any, ...] = ()
+    """Those of the columns of `probabilities`, if they are known."""
 
     @classmethod
     def of_learner(cls, model: LearnedModel, x: np.ndarray) -> "Predictor":
         identity = identity_of(model)
-        return cls(model, f"the model {identity[:8]}", identity, lambda rows: model.named(x[rows]))
+        chances = (lambda rows: model.probabilities(x[rows])) if model.classes else None
+        name = f"the model {identity[:8]}"
+        return cls(model, name, identity, lambda rows: model.named(x[rows]), chances, classes=model.classes)
 
 
 def identity_of(model: LearnedModel) -> str:
     """The digest by which an audit knows the learner's model."""
-    kernel = model.machine.kernel
-    if isinstance(kernel, Transferred):
-        return digest(
-            model.weights, np.asarray(kernel.source.machine.weights), np.asarray(kernel.params["trust"])
-        )
-    return digest(model.weights)
+    kernel, likelihood = model.machine.kernel, model.machine.likelihood
+    parts: list[Any] = [model.weights]
+    parts += (
+        [kernel.source.machine.weights, kernel.params["trust"]] if isinstance(kernel, Transferred) else []
+    )
+    parts += [likelihood.log_weights] if isinstance(likelihood, WeightedClasses) else []
+    return digest(*map(np.asarray, parts))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +110,5 @@ class Refitted(Trainer):
         require(finite, "the estimator predicts NaN or infinity for some rows")
         chances = (lambda rows: model.predict_proba(part(rows))) if hasattr(model, "predict_proba") else None
         name, fitted_to = f"your {type(model).__name__}", (rows.tolist(), labels.tolist())
-        return Predictor(
-            model, name, digest(predictions.tolist()), predictions.__getitem__, chances, fitted_to
-        )
+        identity, classes = digest(predictions.tolist()), tuple(getattr(model, "classes_", ()))
+        return Predictor(model, name, identity, predictions.__getitem__, chances, fitted_to, classes)

@@ -22,6 +22,22 @@ class Population:
     source: CampaignSource | None = None
     shared: Sequence[int] | None = None
     """The rows that a source holds too, even one that has been dropped. None if there never was one."""
+    identifiers: dict[str, np.ndarray] | None = None
+    """By column, a number for each row's cell. A row that joins later finds its group by these."""
+    places: np.ndarray | None = None
+    """Where each row stands in the user's file now, if that has changed. A row that was deleted has -1.
+
+    It keeps its position and its label here, and is not asked for.
+    """
+
+    def named(self, rows: Sequence[int] | np.ndarray) -> list[int]:
+        """The numbers by which the user knows those of `rows` that are present."""
+        rows = np.asarray(rows, int)[self.present[np.asarray(rows, int)]]
+        return (rows if self.places is None else self.places[rows]).tolist()
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.ones(len(self), bool) if self.places is None else self.places >= 0
 
     @property
     def in_source(self) -> np.ndarray:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from jalbounds.campaign import costs, steps
+from jalbounds.campaign import costs, hope, steps
 from jalbounds.campaign.snapshot import Snapshot
 
 Step = Callable[[Snapshot], Snapshot]
@@ -27,10 +27,15 @@ def advance(now: Snapshot) -> Snapshot:
     return now
 
 
-def ask(now: Snapshot, size: int) -> tuple[Snapshot, list[int]]:
-    """The rows that are still open, and then new ones. `now` must have advanced."""
+def ask(now: Snapshot, size: int, *, anyway: bool = False) -> tuple[Snapshot, list[int]]:
+    """The rows that are still open, and then new ones. `now` must have advanced.
+
+    A goal that looks hopeless gets no rows, unless they are wanted `anyway`.
+    """
     now = end_mismatched_audit(now)
-    if now.is_settled:
+    if hope.is_hopeless(now) and anyway:
+        now = advance(steps.end_audit(now, "you chose to train on"))
+    if now.is_settled or hope.is_hopeless(now):
         return now, []
     rows = list(dict.fromkeys(now.open_in_audit + now.open))[:size]
     # An audit of another goal only waits for its open rows, and does not grow.
@@ -40,7 +45,7 @@ def ask(now: Snapshot, size: int) -> tuple[Snapshot, list[int]]:
     # The rows that an audit passes on its way may have labels, and be enough.
     if now.state.audit and (not rows or now.is_settled):
         now = advance(now)
-        return ask(now, size) if now.state.audit is None or now.ahead else (now, [])
+        return ask(now, size, anyway=anyway) if now.state.audit is None or now.ahead else (now, [])
     return now, rows
 
 
@@ -55,6 +60,8 @@ def _mismatch(now: Snapshot) -> str | None:
     audit = now.state.audit
     if audit and (now.is_stale or not audit.has_model):
         return "its model had changed" if now.is_stale else "it had no model"
+    if now.uncovered:
+        return "rows had joined the table"
     return "the goal had changed" if audit and audit.goal != now.state.goal and now.skill is None else None
 
 
@@ -74,10 +81,10 @@ def _before_an_audit(now: Snapshot) -> Step | None:
         # A model whose rows need no labels, as when it flags nothing, would run through the whole reserve.
         return None
     labels, training_first = now.cost_model.best(now.risk, costs.nats_needed(state.budget, state.delta))
-    is_ready = estimate.labels >= now.trainer.fewest or not now.trainer.learns
+    is_ready = estimate.labels >= now.fewest or not now.trainer.learns
     if (is_ready and labels < math.inf and training_first == 0) or _has_new_predictions(now):
         return steps.begin_audit
-    is_due = costs.is_probe_due(estimate.labels, state.past)
+    is_due = costs.is_probe_due(estimate.labels, state.past) or hope.needs_a_look(now)
     return functools.partial(steps.begin_audit, probe=True) if is_due else None
 
 
@@ -90,9 +97,9 @@ def _has_new_predictions(now: Snapshot) -> bool:
 
 
 def _during_an_audit(now: Snapshot) -> Step | None:
-    if now.is_settled or _mismatch(now) or now.open_in_audit or not now.ahead:
+    if now.is_settled or _mismatch(now) or now.open_in_audit or not now.ahead or hope.is_hopeless(now):
         return None
-    if now.skill is None and _is_a_new_attempt_cheaper(now):
+    if now.skill is None and not hope.needs_a_look(now) and _is_a_new_attempt_cheaper(now):
         return functools.partial(steps.end_audit, cause="a new attempt with a better model looked cheaper")
     if (now.answers.answered | ~now.counted)[now.ahead].all():
         return lambda now: steps.extend_audit(now, 1, steps.ROWS_AT_ONCE)[0]

@@ -35,6 +35,8 @@ class AuditSample:
     """For a late sample: in words, the groups of which it holds one row each."""
     trained: Position = 0
     """For a late sample: how many labels trained when it was drawn."""
+    covers: tuple[Position, Position] | None = None
+    """Once the table has grown: the first of the rows that it was drawn from, and the one after the last."""
 
     def __post_init__(self) -> None:
         require(len(set(self.rows)) == len(self.rows), "a sample's `rows` name a row twice")

@@ -36,7 +36,8 @@ def skill_of(
     """Call it once the audit's bound is within the risk `limit`."""
     constant = constant_on_audit(audit, answers)
     if constant is None:
-        return Skill.NONE if _is_a_constant_within(audit, answers, limit) else Skill.SHOWN
+        is_trivial = _is_a_constant_within(audit, answers, limit) or _flags_as_a_coin(audit, answers, limit)
+        return Skill.NONE if is_trivial else Skill.SHOWN
     if constant.error / audit.estimate.scale > limit or constant.is_beaten:
         return Skill.SHOWN
     if constant.is_open and can_go_on and audit.goal.metric.is_binary:
@@ -45,6 +46,18 @@ def skill_of(
         if np.mean(said != constant.answer) >= max(_FEWEST_OTHER_ANSWERS, _OF_THE_RARE_ROWS * constant.error):
             return Skill.OPEN
     return Skill.NONE
+
+
+def flagged_share(audit: AuditState, answers: Answers) -> float:
+    """Of the audit's rows that are known not to be positive; 0 if there are none."""
+    goal = audit.goal
+    others = answers.labelled[audit.rows] & (goal.keys(answers.labels[audit.rows]) != goal.positive)
+    return float((np.array(audit.predictions, object)[others] == goal.positive).sum() / max(others.sum(), 1))
+
+
+def _flags_as_a_coin(audit: AuditState, answers: Answers, limit: float) -> bool:
+    """Whether it flags so many other rows that flagging as many at random would reach the recall too."""
+    return audit.goal.metric.cut_off == "lower" and flagged_share(audit, answers) >= 1 - limit
 
 
 def _is_a_constant_within(audit: AuditState, answers: Answers, limit: float) -> bool:

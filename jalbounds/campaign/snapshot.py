@@ -73,7 +73,7 @@ class Snapshot:
     def pickable(self) -> np.ndarray:
         """The rows that may still be asked for, to train on."""
         asked = row_mask(self.state.asked, len(self.population))
-        return np.flatnonzero(~self.answers.answered & ~self.withheld & ~asked)
+        return np.flatnonzero(~self.answers.answered & ~self.withheld & ~asked & self.population.present)
 
     @property
     def trainable(self) -> int:
@@ -99,6 +99,8 @@ class Snapshot:
         """A mask of the rows that can count in an audit."""
         sample, count = self.state.sample, len(self.population)
         unseen = self.population.groups.countable & ~self.population.in_source
+        # A row that was deleted after it was asked for may have been chosen for its label.
+        unseen &= self.population.present | self.answers.labelled | row_mask(self.state.asked, count)
         counted = np.ones(count, bool) if sample.is_late else unseen
         return counted if self.counts_given else counted & ~row_mask(sample.given, count)
 
@@ -157,6 +159,12 @@ class Snapshot:
         return self.state.sample.grouped_by not in ("", self.population.groups.basis)
 
     @property
+    def uncovered(self) -> int:
+        """How many rows have joined the table since the running audit's sample was drawn."""
+        covers = self.state.sample.covers
+        return len(self.population) - covers[1] if covers and self.state.audit else 0
+
+    @property
     def is_outdated(self) -> bool:
         """Whether it takes a fresh sample to certify the campaign's model."""
         return self.has_trained_since_draw or self.has_other_groups
@@ -166,6 +174,8 @@ class Snapshot:
         """How the model compares with a constant answer, once its bound is within the goal; else None."""
         audit, evidence = self.state.audit, self.evidence
         if not (audit and evidence and self.model and evidence.certifies(self.limit)) or self.lacks_a_class():
+            return None
+        if self.uncovered:
             return None
         if self.trainer.places_points:
             # A simulator that is constant to within the tolerance is a result too.
@@ -261,8 +271,13 @@ class Snapshot:
         if not self.trainer.learns and (own := [one for one in state.past if one.model == estimate.model]):
             found, foretold = sum(one.losses for one in own), sum(one.expected for one in own)
             return min(estimate.risk * found / (foretold or 1), 1.0)
-        usual_loss = min(4 * estimate.weight, 1.0) if state.goal.metric.is_binary else self.limit
-        return costs.corrected(estimate.risk, state.past, usual_loss + 1e-9)
+        return min(estimate.risk * costs.correction(state.past, costs.usual_loss(state.goal, estimate)), 1.0)
+
+    @property
+    def fewest(self) -> int:
+        """The labels that train before the first audit. A cut-off would hide a poor model from the goal."""
+        moves = self.state.goal.metric.cut_off in ("lower", "higher") and not self.trainer.is_users
+        return self.trainer.fewest * (costs.MORE_FOR_A_CUT_OFF if moves else 1)
 
     @functools.cached_property
     def cost_model(self) -> costs.CostModel:

@@ -50,6 +50,10 @@ class ModelEstimate:
     needed: Share
     """The share of audit rows that would need a label."""
     doubted: list[Position]
+    by_class: dict[str, tuple[float, float, float]] | None = None
+    """As shares of all rows: those of the class that it gets right and wrong, and its false alarms."""
+    confusions: list[tuple[str, str, float]] | None = None
+    """The commonest errors, each as its true class, the predicted one, and its share of all rows."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,6 +125,44 @@ class AuditState:
 
 
 @dataclasses.dataclass(frozen=True)
+class TableAudit:
+    """The test of how many filled labels are wrong or, in screening, how many positives are left."""
+
+    goal: Goal
+    model: str
+    """A digest of the model that filled them in."""
+    scale: Positive
+    share: Chance
+    """Of δ."""
+    covers: Position
+    """How many rows the table had when the audit began. No later one is ever drawn."""
+    predictions: list[Key]
+    doubts: list[Share]
+    """For each of those rows: its filled label, and the loss expected of that. Screening has neither."""
+    rows: list[Position] = dataclasses.field(default_factory=list)
+    """Those that can no longer be drawn, in the order in which that came about."""
+    chances: list[Share] = dataclasses.field(default_factory=list)
+    bets: list[Share] = dataclasses.field(default_factory=list)
+    """For each of the `rows`. Both are 0 for one that was not drawn at random."""
+    given: Position = 0
+    """How many of the first `rows` had an answer when the audit began."""
+
+    def __post_init__(self) -> None:
+        filled = self.covers * (not self.goal.screens)
+        require(len(self.predictions) == len(self.doubts) == filled, "an audit's `predictions` are wrong")
+        require(len(set(self.rows)) == len(self.rows), "an audit's `rows` name a row twice")
+        require(max(self.rows, default=-1) < self.covers, "an audit's `rows` go beyond what it `covers`")
+        sound = [
+            bet < chance or bet == chance == 0 for bet, chance in zip(self.bets, self.chances, strict=True)
+        ]
+        require(len(sound) == len(self.rows) and all(sound), "an audit's `bets` do not suit its `chances`")
+
+    @property
+    def drawn(self) -> list[int]:
+        return [row for row, chance in zip(self.rows, self.chances, strict=True) if chance]
+
+
+@dataclasses.dataclass(frozen=True)
 class PastAudit:
     """What an audit saw before it ended, to correct later estimates by."""
 
@@ -160,13 +202,17 @@ class CampaignState:
     audit: AuditState | None = None
     certified: AuditState | None = None
     """The last audit that met a goal, once it has ended."""
+    table_audit: TableAudit | None = None
+    """The running one, with the scope `table`."""
     past: list[PastAudit] = dataclasses.field(default_factory=list)
+    progress: list[tuple[Position, float, str]] | None = None
+    """For some of the models so far: the labels that trained it, its estimate, and what that is of."""
     notice: str | None = None
     """Why the last audit was given up."""
 
     def __post_init__(self) -> None:
         require(self.released <= len(self.reserve.rows), "`released` goes beyond `reserve`")
-        held = self.audit.share if self.audit else 0.0
+        held = sum(audit.share for audit in (self.audit, self.table_audit) if audit)
         require(self.budget + held <= 1 + 1e-9, "`budget` and the audit's `share` come to more than δ")
 
     @functools.cached_property
@@ -200,6 +246,7 @@ class CampaignState:
             goal.max_loss,
             None if self.by_hand else goal.level,
             *([goal.tolerance] if goal.tolerance else []),
+            *([goal.scope] if goal.finishes_table else []),
         )
         return digest(training.tolist(), goal.keys(labels[training]).tolist(), stated, self.released)
 
@@ -207,6 +254,7 @@ class CampaignState:
     def named_rows(self) -> list[int]:
         samples = [self.reserve, *(audit.sample for audit in (self.audit, self.certified) if audit)]
         drawn = [row for sample in samples for row in sample.rows + sample.given]
+        drawn += [self.table_audit.covers - 1] if self.table_audit else []
         return (
             drawn + self.asked + list(self.first_answers) + (self.estimate.doubted if self.estimate else [])
         )

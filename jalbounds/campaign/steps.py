@@ -5,22 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from jalbounds.api.learner.model import LearnedModel
 from jalbounds.api.learner.picking import pick_rows
 from jalbounds.api.select import Selection, select
 from jalbounds.campaign import costs, estimates
 from jalbounds.campaign.box import surrogate
 from jalbounds.campaign.evidence import AuditEvidence, read_audit
+from jalbounds.campaign.population import row_mask
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import FOR_OTHER_CLASSES, AuditState, PastAudit, model_key
 from jalbounds.data.digests import digest
 
 ROWS_AT_ONCE = 200
+_MOST_POINTS = 100
 
 
 def note_answers(now: Snapshot) -> Snapshot:
     """Keep the first answer on each row of the sample, so that no later one can take its place."""
     state, answers = now.state, now.answers
-    rows, kind = np.array(state.sample.rows, int), type(state.goal.keys([0])[0])
+    rows = np.array(state.table_audit.drawn if state.table_audit else state.sample.rows, int)
+    kind = type(state.goal.keys([0])[0])
     # An answer of another kind was noted under another task.
     noted = {row for row, key in state.first_answers.items() if isinstance(key, kind | None)}
     new = [row for row in rows[answers.answered[rows]].tolist() if row not in noted]
@@ -31,7 +35,7 @@ def note_answers(now: Snapshot) -> Snapshot:
 
 def resume(now: Snapshot) -> Snapshot:
     """Take in new labels, another goal or other models. This ends no audit that could still go on."""
-    now = note_answers(now)
+    now = _ask_again(note_answers(now))
     audit, task = now.state.audit, now.state.goal.task
     if audit and not audit.reuse and audit.goal.task != task:
         now = end_audit(now, "the task had changed")
@@ -49,6 +53,17 @@ def resume(now: Snapshot) -> Snapshot:
     return now.replace(model=refitted.model if now.trainer.is_users else None, is_stale=True)
 
 
+def _ask_again(now: Snapshot) -> Snapshot:
+    """For rows that an audit passed over while they were deleted, and that have come back."""
+    audit = now.state.audit
+    if not (audit and audit.has_model):
+        return now
+    is_open = audit.goal.metric.needs_label(np.array(audit.predictions, object))
+    is_open &= (now.counted & ~now.answers.answered)[audit.rows]
+    rows = np.setdiff1d(np.compress(is_open, audit.rows), now.state.asked).tolist()
+    return note_asked(now, rows)[0] if rows else now
+
+
 def update(now: Snapshot) -> Snapshot:
     """Train on the labels so far, unless an audit holds the model as it is; and note a goal that is met."""
     audit = now.state.audit
@@ -64,9 +79,19 @@ def train(now: Snapshot) -> Snapshot:
     if now.state.estimate and now.state.estimate.basis == now.basis:
         return now
     if now.trainer.places_points:
-        return surrogate.train(now)
+        return _note_progress(surrogate.train(now))
     model, learned = estimates.fit(now)
-    return now.replace(model=model).with_state(estimate=model and estimates.estimate_of(now, model, learned))
+    estimate = model and estimates.estimate_of(now, model, learned)
+    return _note_progress(now.replace(model=model).with_state(estimate=estimate))
+
+
+def _note_progress(now: Snapshot) -> Snapshot:
+    estimate, goal, points = now.state.estimate, now.state.goal, now.state.progress or []
+    if estimate is None or not now.trainer.learns:
+        return now
+    points = points[:: 2 if len(points) >= _MOST_POINTS else 1]
+    point = estimate.labels, float(f"{goal.shown(estimate.risk, estimate.scale):.3g}"), goal.measured
+    return now.with_state(progress=[*(one for one in points if one[0] != point[0]), point])
 
 
 def pick(now: Snapshot, size: int) -> tuple[Snapshot, list[int]]:
@@ -78,13 +103,24 @@ def pick(now: Snapshot, size: int) -> tuple[Snapshot, list[int]]:
     if now.trainer.places_points:
         return note_asked(*surrogate.place(now, size, seed))
     if model and not now.trainer.is_users:
-        x, allowed = now.population.features(pool), np.isin(pool, now.pickable)
-        places = pick_rows(model.model, x, now.answers.labelled[pool], allowed, size, seed)
+        places = _learners_picks(now, model.model, size, seed)
     elif model and model.probabilities:
         places = select_rows(now, size, seed=seed, probabilities=model.probabilities(pool)).indices
     else:
         places = select_rows(now, size, seed=seed, predictions=model and model.predict(pool)).indices
     return note_asked(now, pool[places].tolist())
+
+
+def _learners_picks(now: Snapshot, model: LearnedModel, size: int, seed: int) -> np.ndarray:
+    """Half go by a cut-off that the goal has moved. Alone, those would hardly ever be of the rarer class."""
+    x, allowed = now.population.features(now.pool), np.isin(now.pool, now.pickable)
+    labelled, first = now.answers.labelled[now.pool], np.zeros(0, int)
+    if len(set(model.class_weights.values())) > 1 and (half := (size + seed % 2) // 2):
+        first = pick_rows(model.weighted(np.ones(len(model.classes))), x, labelled, allowed, half, seed)
+    taken = row_mask(first, len(allowed))
+    if len(first) == size:
+        return first
+    return np.append(first, pick_rows(model, x, labelled | taken, allowed & ~taken, size - len(first), seed))
 
 
 def select_rows(now: Snapshot, size: int, **options: Any) -> Selection:

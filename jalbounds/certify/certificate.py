@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jalbounds.certify.premises import Premise, weakest_first
+from jalbounds.certify.sentences import at_most, confidence_level
+from jalbounds.certify.views import bullets, folded, html_table, notebook_view
+from jalbounds.core.checks import is_traced
 from jalbounds.core.numerics import as_float
 from jalbounds.core.pytrees import Scalar, T, pytree, static
 from jalbounds.core.terms.terms import TERMS, Terms
@@ -95,6 +98,23 @@ class Bound(Terms):
     def vacuous(self) -> jax.Array:
         """Whether the bound says no more than the trivial one. A NaN bound says nothing."""
         return ~(self.total < self.trivial)
+
+    def _repr_html_(self) -> str | None:
+        """None, so that a notebook shows the plain text, for several bounds in one or for traced ones."""
+        if is_traced(self) or self.total.ndim:
+            return None
+        terms = [(name, at_most(float(getattr(self, name)))) for name in TERMS]
+        word = self.guarantee + ", vacuous" * bool(self.vacuous)
+        chance = (
+            f", with probability {confidence_level(float(sum(self.spent.values())))}"
+            if self.spent and self.guarantee != "indicative"
+            else ""
+        )
+        return notebook_view(
+            f"A bound of {at_most(float(self.total))} on {self.subject} ({word}{chance})",
+            html_table(("term", "value"), terms),
+            folded("It assumes", bullets(self.assumptions)) if self.assumptions else None,
+        )
 
 
 def restated(view: T, certificate: Certificate) -> T:

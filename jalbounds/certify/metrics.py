@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import math
 import numbers
-from typing import Annotated, Any, ClassVar
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import msgspec
 import numpy as np
@@ -14,6 +15,21 @@ from jalbounds.core.tasks import CLASSIFICATION, REGRESSION, Task, as_task
 from jalbounds.data.labels.rules import rule_for
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
+Scope = Literal["new", "table"]
+"""A goal is for a model on new rows, or for the final labels of one table."""
+
+
+@dataclasses.dataclass(frozen=True)
+class FinalLabels:
+    """How many rows a table has and, by their keys, how many labels of each class."""
+
+    rows: int
+    given: Mapping[Any, int]
+    """Those that people gave."""
+    filled: Mapping[Any, int]
+
+    def count(self, key: Any) -> int:
+        return self.given.get(key, 0) + self.filled.get(key, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +60,10 @@ class Metric:
     """Whether it is the plain mean of the task's loss, which can be compared with a constant's row by row."""
     is_by_class: ClassVar[bool] = False
     """Whether the risk is taken within each class, and then averaged over the classes."""
+    cut_off: ClassVar[str | None] = None
+    """Whether a goal makes the learner's cut-off `lower`, `higher` or the `best` for it. None leaves it."""
+    screens: ClassVar[bool] = False
+    """Whether in one table only the positives that people saw count as found."""
     instead: ClassVar[str] = "Aim at another metric instead."
     """The advice if a constant answer meets the goal as well as the model does."""
 
@@ -76,6 +96,10 @@ class Metric:
         total = float(np.sum(counts * weights))
         return float(np.sum(counts * weights * losses) / total) if total else 1.0, total / counts.sum()
 
+    def of_table(self, left: float, labels: FinalLabels) -> float:
+        """Its worst value for a table whose filled labels have weighted losses that add up to `left`."""
+        raise ValueError(f"the metric {self.name} does not go with the scope table")
+
     def most_set_aside(self, level: float | None) -> int:
         """More rows than audits of this goal will need, even if few rows have any weight."""
         return 50_000
@@ -94,10 +118,14 @@ class ErrorRate(Metric):
     def most_set_aside(self, level: float | None) -> int:
         return max(2000, int(200 / (level or 1)))
 
+    def of_table(self, left: float, labels: FinalLabels) -> float:
+        return left / labels.rows
+
 
 class MeanAbsoluteError(Metric):
     name, words, is_mean_loss = "error", REGRESSION.risk_name, True
     task, is_binary, instead = REGRESSION, False, "Set a lower goal."
+    of_table = ErrorRate.of_table
 
 
 class MissRate(Metric):
@@ -105,7 +133,7 @@ class MissRate(Metric):
 
     name, words = "misses", "share of errors above {tolerance:.12g}"
     task, max_loss, instead = REGRESSION, 1.0, "Set a smaller tolerance."
-    most_set_aside = ErrorRate.most_set_aside
+    most_set_aside, of_table = ErrorRate.most_set_aside, ErrorRate.of_table
 
     @property
     def finds_tolerance(self) -> bool:
@@ -123,13 +151,19 @@ class MissRate(Metric):
 
 class BalancedError(Metric):
     name, words, is_by_class = "balanced-error", "balanced error", True
-    usual_weight, instead = 0.3, "Set a lower goal."
+    usual_weight, cut_off, instead = 0.3, "best", "Set a lower goal."
 
     def of_confusion(self, counts: np.ndarray, classes: np.ndarray) -> tuple[float, float]:
         sizes = counts.sum(axis=1)
         errors, sizes = (sizes - counts.diagonal())[sizes > 0], sizes[sizes > 0]
         # The bets go by the rarest class so far, which wastes about 40% of the others' worth.
         return float(np.mean(errors / sizes)), float(0.6 * len(sizes) * sizes.min() / sizes.sum())
+
+    def of_table(self, left: float, labels: FinalLabels) -> float:
+        """At worst, all errors fall on the smallest of the classes that people gave."""
+        sizes = [max(given, labels.count(key) - left) for key, given in labels.given.items()]
+        smallest = min(sizes, default=0)
+        return min(left / (len(sizes) * smallest), 1.0) if smallest else float(left > 0)
 
 
 class ClassScore(Metric):
@@ -150,14 +184,18 @@ class ClassScore(Metric):
 
 
 class Recall(ClassScore):
-    name, words = "recall", "recall for {positive}"
+    name, words, cut_off, screens = "recall", "recall for {positive}", "lower", True
 
     def weights(self, is_positive: np.ndarray, is_flagged: np.ndarray) -> np.ndarray:
         return is_positive
 
+    def of_table(self, left: float, labels: FinalLabels) -> float:
+        found = labels.given.get(self.positive, 0)
+        return found / (found + left) if found + left else 1.0
+
 
 class Precision(ClassScore):
-    name, words = "precision", "precision for {positive}"
+    name, words, cut_off = "precision", "precision for {positive}", "higher"
 
     def weights(self, is_positive: np.ndarray, is_flagged: np.ndarray) -> np.ndarray:
         return is_flagged
@@ -165,12 +203,21 @@ class Precision(ClassScore):
     def needs_label(self, predicted: np.ndarray) -> np.ndarray:
         return predicted == self.positive
 
+    def of_table(self, left: float, labels: FinalLabels) -> float:
+        flagged = labels.count(self.positive)
+        return max(flagged - left, 0) / flagged if flagged else 0.0
+
 
 class F1(ClassScore):
-    name, words, usual_weight = "f1", "F1 score for {positive}", 0.2
+    name, words, cut_off, usual_weight = "f1", "F1 score for {positive}", "best", 0.2
 
     def weights(self, is_positive: np.ndarray, is_flagged: np.ndarray) -> np.ndarray:
         return is_positive + is_flagged
+
+    def of_table(self, left: float, labels: FinalLabels) -> float:
+        """At worst, every error is a false alarm."""
+        right = 2 * max(labels.count(self.positive) - left, labels.given.get(self.positive, 0))
+        return right / (right + left) if right else 0.0
 
 
 METRICS: list[type[Metric]] = [ErrorRate, MeanAbsoluteError, Recall, Precision, F1, BalancedError, MissRate]
@@ -196,6 +243,7 @@ class Goal:
     """None until a label shows it."""
     max_loss: Positive | None = None
     tolerance: Positive | None = None
+    scope: Scope = "new"
 
     @classmethod
     def of(
@@ -265,14 +313,38 @@ class Goal:
         """Labels or predictions as they are compared and stored, with None for no label."""
         return np.array(rule_for(self.task).keys(labels), object)
 
-    def for_a_table(self) -> "Goal":
+    def for_a_table(self, scope: Any) -> "Goal":
         """Only an audit of a box finds its own tolerance."""
+        check_choice("scope", scope, get_args(Scope))
         require(not self.metric.finds_tolerance, "misses need a tolerance: pass tolerance= or --tolerance")
-        return self
+        if scope == "table":
+            self.metric.of_table(0, FinalLabels(1, {}, {}))
+        return dataclasses.replace(self, scope=scope)
+
+    @property
+    def finishes_table(self) -> bool:
+        return self.scope == "table"
+
+    @property
+    def screens(self) -> bool:
+        return self.finishes_table and self.metric.screens
+
+    @property
+    def measured(self) -> str:
+        """What the values of goals that differ only in their level are of."""
+        return " ".join(
+            str(part) for part in (self.scope, self.metric_name, self.positive, self.tolerance) if part
+        )
+
+    def is_met_by(self, value: float) -> bool:
+        """For a value in the metric's own terms."""
+        return self.level is not None and (
+            value >= self.level if self.metric.is_score else value <= self.level
+        )
 
     def is_like(self, other: "Goal") -> bool:
         """Whether the two differ at most in their level."""
-        return (self.metric, self.task, self.max_loss) == (other.metric, other.task, other.max_loss)
+        return dataclasses.replace(self, level=other.level) == other
 
     def limit(self, scale: float) -> float:
         """The goal as a risk, where `scale` is the largest loss. Without a level it is 0, and never met."""

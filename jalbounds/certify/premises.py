@@ -266,6 +266,14 @@ ROUNDED_POINTS = _stated(
     "the audit's points were told rounded, and that rounding made no difference to which runs missed",
     "the rounding must be slight, and the error is the larger of those at the point as asked and as told",
 )
+RIGHT_LABELS = _stated(
+    "each label that a person gave is right, as it stands now",
+    "after a correction the bound is worked out again. A skipped row counts as wrong",
+)
+UNKNOWN_DRAWS = _stated(
+    "which rows were labelled or deleted, and any model of yours, owed nothing to the audit's later draws",
+    "each draw is made when it is asked for, from a seed that is fresh unless you give one",
+)
 NO_AUDIT = _unproved("no audit of this model has a label yet")
 NO_SHARE = _unproved("the audit's share of delta belongs to the campaign's own model")
 SEEN_RESERVE = _assumed("the rows set aside are as good as new, though a picker saw them first")

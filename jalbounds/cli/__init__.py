@@ -23,6 +23,7 @@ from jalbounds.cli.next import next_
 from jalbounds.cli.output import note, plain_warnings
 from jalbounds.cli.predict import predict
 from jalbounds.cli.query import query
+from jalbounds.cli.report import report
 
 
 def _on_table(command: Callable[..., None]) -> Callable[..., None]:
@@ -48,7 +49,7 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command("next")(_on_table(next_))
-for command in (predict, query, label, status, audit, export, bound, compare):
+for command in (predict, query, label, status, audit, export, report, bound, compare):
     app.command()(_on_table(command))
 app.command()(demo)
 

@@ -75,6 +75,10 @@ def audit(
     )
     size = _USUAL_SIZE if batch is None else batch
     with changing_loop(file, target, record, stated, may_begin=sheet is not None) as loop:
+        if loop.record.scope == "table":
+            raise ValueError(
+                "with --scope table, `jalbounds next` audits and `jalbounds status` gives the bound"
+            )
         given = None if predictions is None else read_predictions(loop, predictions)
         if given and goal and not loop.record.metric and (void := why_void(loop, given.task)):
             raise ValueError(void)
@@ -106,7 +110,7 @@ def audit(
         issue_sheet(loop, sheet, rows, seen)
     emit(
         as_json,
-        {"rows": rows},
+        {"rows": loop.named(rows)},
         f"Wrote {len(rows)} random rows to {sheet}. Fill in its column {loop.target!r} from the top, "
         "without looking at any model's answers, and hand it in with `jalbounds label`. "
         "A skipped row counts as an error.",
@@ -115,7 +119,7 @@ def audit(
 
 def _report(loop: Loop, now: Snapshot, delta: float | None, as_json: bool) -> None:
     from jalbounds.campaign.manual import at_delta
-    from jalbounds.cli.report import report_on
+    from jalbounds.cli.standing import report_on
 
     fields, text = report_on(loop, now.replace(state=at_delta(now.state, delta)) if delta else now)
     if fields["audit"]:

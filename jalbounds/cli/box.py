@@ -1,4 +1,4 @@
-"""`next`, `label`, `status`, `predict` and `export`, for a file of ranges."""
+"""`next`, `label`, `status`, `predict`, `export` and `report`, for a file of ranges."""
 
 import dataclasses
 import inspect
@@ -33,7 +33,7 @@ from jalbounds.data.files.read import read_table
 from jalbounds.data.files.write import check_csv_path, contents
 from jalbounds.progress import progress
 
-_IMPLIED = {"task": REGRESSION.name, "metric": MissRate.name}
+_IMPLIED = {"task": REGRESSION.name, "metric": MissRate.name, "scope": "new"}
 _DEVIATION = f"{OWN_PREFIX}std"
 
 
@@ -149,7 +149,7 @@ def _predict(
             f"{odd} row(s) lie outside the ranges, where nothing is certified; the column {ODD!r} marks them"
         )
     kept = [pair for pair in zip(table.names, table.columns, strict=True) if pair[0] not in (*added, ODD)]
-    write_columns(out, [*kept, *added.items()], table.separator)
+    write_columns(out, [*kept, *added.items()], table)
     if not stop:
         warn("this model is not certified to meet a goal yet; `jalbounds status` says how it stands")
     fields = {"rows": len(table), "model": model.name, "stop": stop, "odd_rows": odd}
@@ -174,6 +174,13 @@ def _export(file: Path, out: Path, model: Path | None, record: Path | None, as_j
     emit(as_json, fields, f"Wrote {out}, with {len(points)} runs.{saved}")
 
 
+def _page(file: Path, out: Path, record: Path | None, as_json: bool) -> None:
+    with changing_box_loop(file, record, None, None) as loop:
+        fields, _ = _report(loop)
+        loop.campaign.report(out)
+    emit(as_json, {"stop": fields["stop"]}, f"Wrote {out}.")
+
+
 def _report(loop: BoxLoop) -> tuple[dict[str, Any], str]:
     """Take every step that the runs allow, and save. Return the status as JSON's keys, and as text."""
     status = loop.campaign.status()
@@ -194,6 +201,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "next": _next,
     "label": _label,
     "status": _status,
+    "report": _page,
     "predict": _predict,
     "export": _export,
 }

@@ -14,6 +14,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Copy the table, with every label and the model's predictions."""
+    from jalbounds.campaign.scopes import rule_of
     from jalbounds.campaign.sheets import export as exporting
     from jalbounds.campaign.table.loop import AUDIT_LABEL
     from jalbounds.campaign.table.session import check_model_is_at_hand, open_campaign, save_campaign
@@ -30,15 +31,23 @@ def export(
             cause = "the model is your own" if own else "no row has a training label"
             raise ValueError(f"{cause}, so there is no model for --model")
         save_campaign(loop, now)
-        if own and now.state.sample.rows and not now.is_settled:
+        status = rule_of(now).status(now) if now.state.goal.finishes_table else None
+        if own and (not status.ended if status else now.state.sample.rows and not now.is_settled):
             warn(f"{out} shows predictions for rows that may yet be audited; keep it from whoever labels")
-        exporting.export(loop, out, own)
+        exporting.export(loop, out, now)
         if model and own:
             own.model.save(model)
-    labels = int(loop.labelled.sum())
-    apart = labels - int(loop.for_training.sum())
+    rows = loop.table.file_order
+    labels = int(loop.labelled[rows].sum())
+    apart = labels - int(loop.for_training[rows].sum())
     note = f" The {apart} of the audit are in the column {AUDIT_LABEL!r}." if apart else ""
     if own:
         note += f" The predictions are those of {own.name}" + (f", saved as {model}." if model else ".")
+    if own:
+        note += (
+            f" The column {exporting.EITHER!r} has a label for every row, and {exporting.BY!r} says whose."
+        )
+    if status and not status.stop:
+        note += " These labels are not certified to meet the goal."
     facts = {"labels": labels, "model": own.name if own else None}
-    emit(as_json, facts, f"Wrote {out}, with {labels} labels on {len(loop.table)} rows.{note}")
+    emit(as_json, facts, f"Wrote {out}, with {labels} labels on {len(rows)} rows.{note}")

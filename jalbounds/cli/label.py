@@ -27,7 +27,7 @@ def label(
     from jalbounds.campaign.sheets.answers import take_answers
     from jalbounds.campaign.table.session import open_campaign, save_campaign
     from jalbounds.cli.opening import Options, changing_loop
-    from jalbounds.cli.report import report_on
+    from jalbounds.cli.standing import report_on
 
     with changing_loop(file, None, record, Options(task=task, missing=missing)) as loop:
         receipt = take_answers(loop, sheets, replace=replace, other_loop=other_loop)
@@ -60,7 +60,7 @@ def status(
     from jalbounds.campaign.sheets.sheet import issue_sheet, replaceable_sheet, rows_to_review
     from jalbounds.campaign.table.session import open_campaign, save_campaign
     from jalbounds.cli.opening import Options, changing_loop
-    from jalbounds.cli.report import report_on
+    from jalbounds.cli.standing import report_on
     from jalbounds.core.checks import require
 
     stated = Options(

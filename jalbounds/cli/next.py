@@ -1,6 +1,7 @@
 """`jalbounds next`."""
 
 import dataclasses
+import enum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,11 @@ import typer
 from jalbounds.cli import options
 from jalbounds.cli.output import emit
 from jalbounds.progress import progress
+
+
+class ScopeName(enum.StrEnum):
+    new = "new"
+    table = "table"
 
 
 def _metric(name: str | None) -> str | None:
@@ -30,6 +36,13 @@ def next_(
     goal: Annotated[
         float | None,
         typer.Option(callback=options.positive, help="The error to stay below, or the score to reach."),
+    ] = None,
+    scope: Annotated[
+        ScopeName | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Certify the model for new rows, as by default; or the final labels of this table.",
+        ),
     ] = None,
     tolerance: Annotated[
         float | None,
@@ -70,6 +83,9 @@ def next_(
     ] = None,
     unseen: options.Unseen = False,
     replace: options.Replace = False,
+    anyway: Annotated[
+        bool, typer.Option("--anyway", help="Ask for rows even if the goal looks hopeless.")
+    ] = False,
     task: options.Task = None,
     missing: options.Missing = None,
     ignore: options.Ignore = None,
@@ -84,9 +100,9 @@ def next_(
     For a simulator, FILE has the columns name, lower and upper, and a row for each input. The sheet then
     holds points to run, and --target names the outputs, with commas between.
 
-    The loop remembers every option but --sheet, --batch and --replace.
+    The loop remembers every option but --sheet, --batch, --replace and --anyway.
     """
-    from jalbounds.campaign import rule
+    from jalbounds.campaign.scopes import rule_of
     from jalbounds.campaign.sheets.answers import Receipt, take_answers
     from jalbounds.campaign.sheets.sheet import SKIP, check_sheet_path, issue_sheet, replaceable_sheet
     from jalbounds.campaign.table.directing import hand_over
@@ -94,7 +110,7 @@ def next_(
     from jalbounds.campaign.table.session import goal_of, open_campaign, save_campaign
     from jalbounds.campaign.table.source import source_of
     from jalbounds.cli.opening import Options, changing_loop
-    from jalbounds.cli.report import report_on
+    from jalbounds.cli.standing import report_on
     from jalbounds.core.checks import require
 
     stated = Options(
@@ -110,6 +126,7 @@ def next_(
         embeddings=embeddings,
         metric=metric or "",
         positive=positive,
+        scope=scope,
         group=group,
         source=source,
         classes=classes,
@@ -141,24 +158,27 @@ def next_(
                 hand_over(loop, delta, seed)
             now = open_campaign(loop)
             # An audit that the user began is finished first, in one sheet.
-            now, rows = rule.ask(now, max(len(now.open_in_audit), 1) if now.state.by_hand else batch)
+            size = max(len(now.open_in_audit), 1) if now.state.by_hand else batch
+            now, rows = rule_of(now).ask(now, size, anyway=anyway)
             save_campaign(loop, now)
             fields, text = report_on(loop, now)
         if rows:
             issue_sheet(loop, sheet, rows, seen if begins else replaceable_sheet(loop, sheet))
         loop.save()
     step = "To label new rows with this model, run `jalbounds predict`." * (fields["stop"] and not given)
+    if fields["stop"] and now.state.goal.finishes_table:
+        step = "To get the table with a label in every row, run `jalbounds export`."
     if rows:
         step = (
             f"Wrote {len(rows)} rows to {sheet}. Fill in its column {loop.target!r} (or put x under "
             f"{SKIP}), save it, and run this command again."
         )
-    if fields["out_of_reach"] and not fields["ended"]:
+    if fields["out_of_reach"] and len(now.pickable) and not now.state.goal.finishes_table:
         plain = any(code.text and not code.text.encoder for code in loop.features.codes)
         step = f"Ease --goal, or bring more rows or columns{', or try --encoder' * plain}. {step}".strip()
     start = f"Began a loop in {loop.file.path}.\n{loop.features}" if begins else receipt
     fields = {
-        "rows": rows,
+        "rows": loop.named(rows),
         "taken": dataclasses.asdict(receipt),
         **fields,
         "columns": loop.features.to_dict(),

@@ -11,11 +11,14 @@ import numpy as np
 
 from jalbounds.campaign.answers import stated_classes
 from jalbounds.campaign.box.loop import has_box_loop
+from jalbounds.campaign.scopes import check_scope_change
 from jalbounds.campaign.sheets.answers import check_readings
 from jalbounds.campaign.sheets.ranges import holds_ranges, why_no_ranges
 from jalbounds.campaign.storage.file import RecordFile, locked
 from jalbounds.campaign.storage.record import Record
+from jalbounds.campaign.table.following import read_columns
 from jalbounds.campaign.table.groups import search_again, state_groups
+from jalbounds.campaign.table.joining import reopened
 from jalbounds.campaign.table.loop import AUDIT_LABEL, Loop
 from jalbounds.campaign.table.migration import finish_migration
 from jalbounds.campaign.table.predictions import class_columns
@@ -54,6 +57,7 @@ class Options:
     metric: str | None = None
     """From `next` alone, which also certifies any `predictions`. An empty text keeps that on record."""
     positive: str | None = None
+    scope: str | None = None
     group: str | None = None
     classes: Sequence[str] | None = None
 
@@ -109,9 +113,10 @@ def open_loop(
         record.hidden = list(dict.fromkeys([*record.hidden, *guesses]))
         ignore += [name for name in guesses if name_key(name) not in record.fingerprints]
     record.ignored = list(dict.fromkeys([*record.ignored, *(table.names[table.find(one)] for one in ignore)]))
-    loop = Loop(table, record, file, in_loop=in_loop, may_begin=may_begin)
-    if old:
-        finish_migration(loop, old)
+    if in_loop:
+        loop = reopened(table, record, file, lambda known: finish_migration(known, old) if old else None)
+    else:
+        loop = Loop(table, read_columns(table, record), record, file, in_loop=False, may_begin=may_begin)
     if stated.source is not None:
         state_source(loop)
     if stated.group is not None:
@@ -138,11 +143,13 @@ def _restated(record: Record, stated: Options) -> Record:
     changes: dict[str, Any] = {
         "task": stated.task and str(stated.task),
         "goal": stated.goal,
+        "scope": stated.scope and str(stated.scope),
         "max_loss": stated.max_loss,
         "distance": stated.distance and str(stated.distance),
         "worksheet": stated.worksheet,
         "missing": stated.missing and [mark.strip() for mark in stated.missing],
     }
+    check_scope_change(record.scope, changes["scope"] or record.scope)
     if stated.classes:
         # One list with commas, unless the option is repeated, as it must be for a class with a comma.
         names = stated.classes[0].split(",") if len(stated.classes) == 1 else stated.classes
@@ -177,7 +184,7 @@ def _with_metric(record: Record, stated: Options) -> Record:
     kept = record.positive if metrics_named(metric)[0].has_positive else None
     goal = Goal.of(
         metric, record.goal, stated.positive or kept, record.task, max_loss, tolerance
-    ).for_a_table()
+    ).for_a_table(record.scope)
     return dataclasses.replace(
         record,
         metric=goal.metric_name,

@@ -44,7 +44,7 @@ ModelPath = Annotated[
 ]
 FigurePath = Annotated[Path | None, typer.Option(callback=_figure_path, help="Save as .png, .svg or .pdf.")]
 File = Annotated[Path, typer.Argument(help="The table: CSV, TSV, JSON, .xlsx, Parquet or .npy.")]
-Out = Annotated[Path, typer.Argument(help="A new .csv or .tsv file.")]
+Out = Annotated[Path, typer.Argument(help="A new .csv, .tsv or .xlsx file.")]
 Worksheet = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which worksheet of a workbook. A loop remembers it.")
 ]

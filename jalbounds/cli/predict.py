@@ -28,7 +28,7 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Label a new file with the loop's model."""
-    from jalbounds.campaign.report.status import status_of
+    from jalbounds.campaign.scopes import rule_of
     from jalbounds.campaign.sheets.export import ODD, check_new_path, write_predictions
     from jalbounds.campaign.table.session import check_model_is_at_hand, open_campaign, save_campaign
     from jalbounds.cli.opening import Options, changing_loop
@@ -44,7 +44,7 @@ def predict(
     if (model := now.shown.model) is None:
         raise ValueError("no row has a training label, so there is no model yet; run `jalbounds next`")
     # It gives the model's features, but sums up the whole table, and knows where the encoder is now.
-    encoding, needed, stop = loop.encoding, bool(loop.record.embeddings), status_of(now).stop
+    encoding, needed, stop = loop.encoding, bool(loop.record.embeddings), rule_of(now).status(now).stop
     require(
         needed == bool(embeddings),
         f"the model {'needs' if needed else 'takes no'} --embeddings of {new_file}",
@@ -56,7 +56,10 @@ def predict(
     x, found = encoding.features(columns, len(table)), encoding.compared(columns)
     found.report(str(new_file), "--allow-mismatch", allowed=allow_mismatch)
     write_predictions(out, table, model.model, x, found.marks)
-    if not stop:
+    if now.state.goal.finishes_table:
+        stop = False
+        warn("this loop's certificate is of its own table's final labels, and says nothing of these rows")
+    elif not stop:
         warn("this model is not certified to meet a goal yet; `jalbounds status` says how it stands")
     odd = len(found.odd_rows)
     fields = {"rows": len(table), "model": model.name, "stop": stop, "odd_rows": odd}

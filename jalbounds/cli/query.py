@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -96,11 +97,15 @@ def query(
         features = loop.features
         if sheet:
             issue_sheet(loop, sheet, picks.rows, seen)
+    picks, labelled = (
+        dataclasses.replace(picks, rows=loop.named(picks.rows)),
+        loop.labelled[loop.table.file_order],
+    )
     fields = {"rows": picks.rows, "scores": picks.scores, "task": loop.task, "target": loop.target}
     emit(
         as_json,
         fields | {"columns": features.to_dict()},
-        f"Target: {loop.target}, labelled in {loop.labelled.sum()} of {len(loop.table)} rows\n{features}",
+        f"Target: {loop.target}, labelled in {labelled.sum()} of {len(labelled)} rows\n{features}",
         "" if loop.has_quantities else _classes(loop),
         _listing(picks),
         sheet and _instructions(loop, sheet, begins),

@@ -1,46 +1,35 @@
-"""A loop's status, as the commands print it."""
+"""`jalbounds report`."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated
 
-from jalbounds.campaign.report.status import Status, status_of
-from jalbounds.campaign.snapshot import Snapshot
-from jalbounds.campaign.table.loop import Loop
+import typer
+
+from jalbounds.cli import options
+from jalbounds.cli.output import emit
+from jalbounds.progress import progress
 
 
-def report_on(loop: Loop, now: Snapshot) -> tuple[dict[str, Any], str]:
-    """As JSON's keys, and as text."""
-    status, training = status_of(now), loop.for_training
-    doubted = [row for row in status.doubted if training[row]]
-    fields = {"design": loop.design or "unknown", "task": now.state.goal.task, "doubted": doubted}
-    listed = ", ".join(f"{row} ({loop.texts[row]})" for row in doubted)
-    doubts = bool(doubted) * (
-        f"\nThe model doubts most the labels of these data rows, counted from 0: {listed}. "
-        "To see and correct them, run `jalbounds status --sheet`."
+def report(
+    file: options.File,
+    out: Annotated[Path, typer.Argument(help="The .html file. An earlier report there is replaced.")],
+    record: options.RecordPath = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write one page for a colleague: the certificate, its premises, the progress and likely slips."""
+    from jalbounds.campaign.report.page import replaceable_page, write_page
+    from jalbounds.campaign.scopes import rule_of
+    from jalbounds.campaign.sheets.sheet import describe_row
+    from jalbounds.campaign.table.session import open_campaign, save_campaign
+    from jalbounds.cli.opening import Options, changing_loop
+
+    replaceable_page(out)
+    with changing_loop(file, None, record, Options()) as loop, progress("Writing the report"):
+        save_campaign(loop, now := open_campaign(loop))
+        status, title = rule_of(now).status(now), f"Labelling {loop.target!r} in {file.name}"
+        write_page(out, now, status, title, lambda row: describe_row(loop, row))
+    emit(
+        as_json,
+        {"stop": status.stop},
+        f"Wrote {out}. It shows some cells of any doubted rows, so share it as you would those.",
     )
-    return status.to_dict() | fields | {"audit": _audit(now.shown, status)}, f"{status}{doubts}"
-
-
-def _audit(now: Snapshot, status: Status) -> dict[str, Any] | None:
-    """None until an audit of the model has a label."""
-    audit = now.state.audit
-    if not (audit and now.evidence and now.has_audit_labels):
-        return None
-    shared = (
-        "bound",
-        "subject",
-        "estimate",
-        "guarantee",
-        "assumptions",
-        "vacuous",
-        "stop",
-        "more_labels",
-        "advice",
-    )
-    return {key: getattr(status, key) for key in shared} | {
-        "bound_on_unused": status.bound,
-        "labels": int((now.answers.labelled & now.withheld)[audit.rows].sum()),
-        "method": "anytime",
-        "delta": audit.model_share * status.delta,
-        "total_delta": status.delta,
-        "target": status.goal,
-    }

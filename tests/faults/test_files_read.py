@@ -172,6 +172,7 @@ def test_a_loop_with_digests_of_the_escapes_still_opens(tmp_path):
     }
     (tmp_path / "t.xlsx.jalbounds.json").write_text(json.dumps(record))
     assert as_json("status", table)["columns"]["used"] == ["size", "the\r\nnote"]
+    (tmp_path / "t.xlsx.jalbounds.rows.npz").unlink()
     workbook(table, NOTES[::-1], header="the\r\nnote")
     assert "has changed" in refusal("status", table)
 

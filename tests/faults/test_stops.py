@@ -213,7 +213,7 @@ def test_an_audit_that_is_given_up_is_announced_and_so_is_the_end_of_the_reserve
     loop.record.unlink(), loop.sheet.unlink()
     loop.finish("--goal", 0.3, "--predictions", "guess", batch=300)
     said = run("status", loop.table).out
-    assert "No row is left" not in said and "300 rows without a label" in said and "export" in said
+    assert "No row is left" not in said and "300 rows without a label" in said and "add rows" in said
     assert len(json.loads(loop.record.read_text())["labels"]) == 300
 
 

@@ -113,7 +113,7 @@ def test_a_write_that_is_interrupted_loses_nothing(desk, monkeypatch):
         patch.setattr(os, "replace", interrupt)
         assert run("label", desk.table, desk.sheet).status != 0
     assert desk.record.read_bytes() == before
-    assert len(list(desk.folder.iterdir())) == 3
+    assert len(list(desk.folder.iterdir())) == 4
     desk.label()
     assert_all_on_their_rows(desk)
 
@@ -127,8 +127,9 @@ def test_a_write_that_is_interrupted_loses_nothing(desk, monkeypatch):
         (lambda rows: [{"id": row["id"], "a": row["a"], "y": ""} for row in rows], "'b' is gone"),
     ],
 )
-def test_a_changed_table_is_refused(desk, change, cause):
+def test_without_the_copy_of_its_rows_a_changed_table_is_refused(desk, change, cause):
     desk.fill()
+    (desk.folder / "pets.csv.jalbounds.rows.npz").unlink()
     write_rows(desk.table, change(read_rows(desk.table)))
     assert cause in refusal("label", desk.table, desk.sheet)
 
@@ -197,7 +198,7 @@ def test_a_small_edit_or_a_swap_is_caught_among_the_rounding(tmp_path):
     for name, cells in [("a", {9: rows[9]["a"] + 0.001}), ("c", {7: rows[8]["c"], 8: rows[7]["c"]})]:
         edited = [row | {name: cells.get(row["id"], row[name])} for row in rows]
         write_rows(desk.table, saved_with(edited, 9))
-        assert f"column {name!r} was edited" in refusal("status", desk.table)
+        assert f"{len(cells)} new row(s)" in run("query", desk.table).err
 
 
 def test_a_sheet_whose_cells_were_rounded_for_display_is_taken(tmp_path):

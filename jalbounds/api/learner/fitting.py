@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.api.learner.inputs import Seed, as_key, plain_encoding
-from jalbounds.api.learner.model import LearnedModel
+from jalbounds.api.learner.model import LearnedModel, class_probabilities
 from jalbounds.api.learner.picking import pad_rows
 from jalbounds.api.learner.sources import SourceTargets
 from jalbounds.api.learner.threads import one_blas_thread
@@ -54,6 +54,8 @@ class LeftOut:
     errors: np.ndarray
     doubts: np.ndarray
     """Above 1 where a label is hard to believe."""
+    probabilities: np.ndarray
+    """A column for each class, if there are any."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -215,10 +217,17 @@ def fit_model(
     learner = Learner.of(x, targets.task, seed, each_column=encoding.each_column, source=source)
     model, found, labels = learner.fit(x, targets, encoding)
     parts = jax.device_get((found.rows, *left_out(found, labels)))
-    rows, predictions, doubts = (part[labels.real[parts[0]]] for part in parts)
+    parts = (*parts, _left_out_probabilities(found, len(model.classes)))
+    rows, predictions, doubts, chances = (part[labels.real[parts[0]]] for part in parts)
     predictions = predictions.astype(int) if model.classes else model.label_units.undo(predictions)
     errors = learner.task.loss(predictions, targets.y[targets.labelled][rows])
-    return model, LeftOut(rows, np.asarray(predictions), np.asarray(errors), doubts)
+    return model, LeftOut(rows, np.asarray(predictions), np.asarray(errors), doubts, chances)
+
+
+def _left_out_probabilities(found: Fit, n_classes: int) -> np.ndarray:
+    if not n_classes:
+        return np.zeros((len(found.rows), 0))
+    return np.asarray(class_probabilities(found.machine.likelihood, found.scores, n_classes), float)
 
 
 def _padded(x: Array) -> tuple[Array, np.ndarray]:

@@ -13,10 +13,11 @@ import numpy as np
 
 from jalbounds.api.learner.threads import one_blas_thread
 from jalbounds.api.learner.units import Units
+from jalbounds.certify.views import folded, html_table, notebook_view
 from jalbounds.core.box import Box
 from jalbounds.core.checks import as_array, in_trace, is_traced, namespace, require
-from jalbounds.core.models.likelihoods import ClassLikelihood
-from jalbounds.core.numerics import BLOCK_ROWS, as_float, matmul
+from jalbounds.core.models.likelihoods import ClassLikelihood, WeightedClasses
+from jalbounds.core.numerics import BLOCK_ROWS, as_float, map_blocks, matmul
 from jalbounds.core.precision import float64
 from jalbounds.core.pytrees import Array, Params
 from jalbounds.core.staging import stage
@@ -30,6 +31,7 @@ from jalbounds.learning.transfer import Transferred
 from jalbounds.learning.user_kernel import KernelFunction, UserKernel
 
 _STATIC = {"static": True}
+_SHOWN_COLUMNS = 8
 
 
 @jax.tree_util.register_dataclass
@@ -113,6 +115,15 @@ class LearnedModel:
         return float(kernel.params["trust"].sum()) if isinstance(kernel, Transferred) else 0.0
 
     @property
+    def class_weights(self) -> dict[Any, float]:
+        """`predict` gives the class whose probability times its weight is largest. A goal sets these."""
+        likelihood, weights = self.machine.likelihood, dict.fromkeys(self.classes, 1.0)
+        if isinstance(likelihood, WeightedClasses):
+            pairs = zip(np.asarray(likelihood.classes, int), np.exp(likelihood.log_weights), strict=True)
+            weights |= {self.classes[number]: float(weight) for number, weight in pairs if number >= 0}
+        return weights
+
+    @property
     def noise(self) -> np.ndarray:
         """The standard deviation of a quantity's noise, as it was learned: all but 0 for exact labels."""
         require(not self.classes, "classes have no standard deviation; predict_proba gives their uncertainty")
@@ -178,6 +189,16 @@ class LearnedModel:
         """The centres' weights."""
         return np.asarray(self.machine.weights)
 
+    def weighted(self, weights: np.ndarray) -> "LearnedModel":
+        """The same classifier, with these `class_weights` in the order of its classes."""
+        old = self.machine.likelihood
+        assert isinstance(old, ClassLikelihood) and isinstance(self.machine, Machine)
+        logs = np.log(weights)[np.asarray(old.classes, int)].astype(old.calibration.dtype)  # type: ignore[union-attr]
+        machine = dataclasses.replace(
+            self.machine, likelihood=WeightedClasses(old.calibration, old.classes, logs)
+        )
+        return dataclasses.replace(self, machine=machine)
+
     def clipped(self, lowest: float, highest: float) -> "LearnedModel":
         """The same model, with its predicted quantities kept within a range."""
         return dataclasses.replace(self, limits=np.array([lowest, highest]))
@@ -207,6 +228,20 @@ class LearnedModel:
         ):
             return np.concatenate(self.machine.run(in_blocks_on_the_host), dtype=float)[: len(x)]
 
+    def _repr_html_(self) -> str | None:
+        """None, so that a notebook shows the plain text, for several models in one or for traced ones."""
+        if is_traced(self) or self.weights.ndim != 2:
+            return None
+        weights = [(name, f"{weight:.3g}") for name, weight in self.class_weights.items()]
+        shares = [(name, f"{share:.0%}") for name, share in list(self.importances.items())[:_SHOWN_COLUMNS]]
+        return notebook_view(
+            repr(self).strip("<>"),
+            html_table(("column", "share in the model"), shares),
+            folded("Classes", html_table(("class", "weight on its probability"), weights))
+            if weights
+            else None,
+        )
+
     def __repr__(self) -> str:
         kind = f"{len(self.classes)} classes" if self.classes else "a quantity"
         kind = f"{math.prod(self.outputs)} quantities" if self.outputs else kind
@@ -215,11 +250,15 @@ class LearnedModel:
 
 @stage(static=1)
 def _probabilities(machine: Machine, x: Array, n_classes: int) -> jax.Array:
-    """A column for each class, in place of one for each of the machine's outputs."""
     assert isinstance(machine.likelihood, ClassLikelihood)
-    return matmul(
-        machine.uncertainty(x, None), jax.nn.one_hot(machine.likelihood.classes.astype(int), n_classes)
-    )
+    return class_probabilities(machine.likelihood, map_blocks(machine.scores, x), n_classes)
+
+
+@stage(static=1)
+def class_probabilities(likelihood: ClassLikelihood, scores: Array, n_classes: int) -> jax.Array:
+    """A column for each class, in place of one for each of the machine's outputs."""
+    chances = likelihood.uncertainty(scores, jnp.ones(len(scores)))
+    return matmul(chances, jax.nn.one_hot(likelihood.classes.astype(int), n_classes))
 
 
 @stage()

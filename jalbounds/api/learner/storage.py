@@ -9,7 +9,7 @@ from jalbounds.api.learner.units import Units
 from jalbounds.core.box import Box
 from jalbounds.core.checks import require
 from jalbounds.core.models.gradients import WithGradients
-from jalbounds.core.models.likelihoods import ClassLikelihood, QuantityLikelihood
+from jalbounds.core.models.likelihoods import ClassLikelihood, QuantityLikelihood, WeightedClasses
 from jalbounds.core.models.values import ValuesLikelihood
 from jalbounds.data.features.schema import ENCODING
 from jalbounds.data.files.archive import (
@@ -94,6 +94,7 @@ MODEL_SCHEMAS = (
     Schema(Graph, {"anchors": "anchors", "real": "real", "vectors": "vectors"}),
     Schema(Points, {"columns": "columns", "ramps": "ramps", "graph": "graph", "clusters": "clusters"}),
     Schema(ClassLikelihood, {"calibration": "calibration", "classes": "classes"}),
+    Schema(WeightedClasses, {key: key for key in ("calibration", "classes", "log_weights")}),
     Schema(QuantityLikelihood, {"calibration": "calibration", "centre": "centre", "unit": "unit"}),
     Schema(
         Effects, {"columns": "columns", "levels": "levels", "offsets": "offsets", "variances": "variances"}

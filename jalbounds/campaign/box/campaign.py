@@ -43,10 +43,12 @@ class BoxCampaign(Campaign):
         task: str | None = None,
         delta: float = 0.05,
         seed: int | None = None,
+        scope: str = "new",
         **others: Any,
     ) -> None:
         require(not others, lambda: f"{min(others)} does not go with a box; hand in earlier runs with tell")
         require(task in (None, REGRESSION.name), f"a box's runs give quantities, so task cannot be {task!r}")
+        require(scope == "new", "a box is no table, so it has no other scope than new")
         check_delta(delta)
         check_inputs(X.width)
         wanted, reserve = (
@@ -58,7 +60,7 @@ class BoxCampaign(Campaign):
         answers = Answers(np.full(DRAWS, None), np.zeros(DRAWS, bool))
         self._change(planned(Snapshot(state, BoxRuns.of(X, None, {}, None), answers)))
 
-    def ask(self, size: int = 10, *, repeat: bool = True) -> np.ndarray:
+    def ask(self, size: int = 10, *, repeat: bool = True) -> np.ndarray:  # type: ignore[override]
         """At most `size` points to run, as `(points, inputs)`; none once the goal is met.
 
         Points that are still open come first. Without `repeat` all are new, as while others are running;
@@ -116,6 +118,15 @@ class BoxCampaign(Campaign):
         """The values at `points`, with NaN for a run that failed."""
         runs = runs_of(self._now)
         return np.reshape(runs.as_runs(list(runs.runs)).y, (len(runs.runs), *(runs.outputs or ())))
+
+    def extend(self, *rows: Any, **options: Any) -> np.ndarray:
+        raise ValueError("a box has no rows to add to; hand in runs with tell")
+
+    @property
+    def filled(self) -> np.ndarray:
+        raise ValueError("a box has no rows to fill in; use model.predict")
+
+    by_model = confidence = filled
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one file for `Campaign.load`, with every run, the open points and the model."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jalbounds.campaign.box.surrogate import failing_share, least_risk, runs_of
+from jalbounds.campaign.report.advice import in_range
 from jalbounds.campaign.report.status import Status, Wording, status_of
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.certify import premises
@@ -33,7 +34,7 @@ def box_status(campaign: Snapshot) -> Status:
     }
     if campaign.state.goal.tolerance is None:
         # The audit's estimate is of the runs that fail, and not of a tolerance that it has yet to find.
-        fields |= {"estimate": None, "within_reach": None}
+        fields |= {"estimate": None, "interval": None, "within_reach": None}
     return BoxStatus(**fields)
 
 
@@ -95,7 +96,7 @@ def _next_step(now: Snapshot, status: Status) -> str:
         )
     if status.more_labels is not None:
         hope = ", if the model learns well" * (not now.evidence)
-        return f"{goal} will take roughly {status.more_labels} more runs{hope}."
+        return f"{goal} will take roughly {status.more_labels} more runs{hope}{in_range(status)}."
     return f"{goal} looks out of reach{_obstacle(now)}."
 
 

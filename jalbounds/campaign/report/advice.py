@@ -1,14 +1,17 @@
 """What a campaign tells its user to do, and what else they should know."""
 
 import difflib
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jalbounds.campaign import costs
-from jalbounds.campaign.report.claims import named_classes, premises_of, share_of_other_classes
-from jalbounds.campaign.skill import Skill, constant_on_audit
+from jalbounds.api.learner.model import LearnedModel
+from jalbounds.campaign import costs, hope
+from jalbounds.campaign.report.claims import covered_part, named_classes, premises_of, share_of_other_classes
+from jalbounds.campaign.report.intervals import in_words
+from jalbounds.campaign.skill import Skill, constant_on_audit, flagged_share
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import AuditState
 from jalbounds.certify.premises import FRESH, weakest_first
@@ -16,6 +19,7 @@ from jalbounds.certify.sentences import at_least, at_most
 from jalbounds.certify.trend import rising_error
 from jalbounds.data.arrays import spaced
 from jalbounds.data.groups.partition import NO_GROUPS, Groups
+from jalbounds.data.labels.classes import label_key
 
 if TYPE_CHECKING:
     from jalbounds.campaign.report.status import Status
@@ -25,12 +29,19 @@ _BEGIN_AGAIN = (
     "begin a new loop on an export (in Python, a new Campaign with these labels and groups, whose delta adds "
     "to this one's)"
 )
+_FOR_THE_TABLE = 'If it is this table that needs labels, --scope table (scope="table") can reach any goal.'
 
 
 def advice_on(now: Snapshot, status: "Status") -> str:
     step = _on_a_met_goal(now, status) or (_by_hand if now.state.by_hand else _by_the_rule)(now, status)
     return " ".join(
-        [step, *_on_the_audit(now, status), *_on_the_rows(now, status), *_on_the_goal(now, status)]
+        [
+            step,
+            *_on_the_audit(now, status),
+            *_on_the_cut_off(now, status),
+            *_on_the_rows(now, status),
+            *on_the_labels(now, status),
+        ]
     )
 
 
@@ -54,6 +65,8 @@ def _on_a_met_goal(now: Snapshot, status: "Status") -> str | None:
         return until + ": `jalbounds audit --sheet`" * state.by_hand + "."
     constant = constant_on_audit(state.audit, now.answers)
     why = "It says the same of every row."
+    if state.goal.metric.cut_off == "lower":
+        why = f"It flags {flagged_share(state.audit, now.answers):.0%} of the other rows too."
     why = f"On the audit, {constant} has an error of {constant.error:.2g}." if constant else why
     return (
         f"This ends without a stop: the {goal} is met, but the model has shown itself no better than a "
@@ -72,6 +85,8 @@ def _by_hand(now: Snapshot, status: "Status") -> str:
     if status.goal is None:
         return "To be told when to stop, state an error to reach: `jalbounds status --goal`."
     missed = f"The goal of {status.goal:g} is not certified."
+    if now.uncovered:
+        return f"The goal of {status.goal:g} is not certified for the whole table."
     if now.open_in_audit:
         count = len(now.open_in_audit)
         return f"{missed} Label the {count} audit rows that are still open: `jalbounds audit --sheet`."
@@ -109,19 +124,29 @@ def _by_the_rule(now: Snapshot, status: "Status") -> str:
     state, goal = now.state, f"goal of {status.goal:g}"
     if status.ended and not now.population.groups.split:
         return f"No row is left that could audit the model, and the {goal} is not certified."
-    if status.ended:
+    if status.ended and not hope.is_hopeless(now):
         return _on_the_end(now, status)
     if status.more_labels == 0:
         return f"No label is missing. Ask for rows again, to audit a model for the {goal}."
     if status.more_labels is not None:
-        hope = ", if the model learns well" * (not now.evidence and now.trainer.learns)
-        return f"The {goal} will take roughly {status.more_labels} more labels{hope}."
+        proviso = ", if the model learns well" * (not now.evidence and now.trainer.learns)
+        return f"The {goal} will take roughly {status.more_labels} more labels{proviso}{in_range(status)}."
     if state.estimate is None:
         few = "groups" if now.population.groups.matter else "rows"
-        return f"The {goal} looks out of reach: the table has too few {few} to show it, even of a good model."
+        return (
+            f"The {goal} looks out of reach: the table has too few {few} to show it, even of a good "
+            "model. " + _FOR_THE_TABLE
+        )
     reach = status.within_reach
     easier = f" One of about {reach:g} is within reach of the present model." if reach else ""
-    return f"The {goal} looks out of reach with these rows and features.{easier}"
+    end = " So no more rows are asked for, unless you pass --anyway or ask(anyway=True)." * status.ended
+    return f"The {goal} looks out of reach with these rows and features.{end}{easier} {_FOR_THE_TABLE}"
+
+
+def in_range(status: "Status") -> str:
+    """What follows a forecast."""
+    low, high = status.more_labels_range or (0, 0)
+    return f": likely {low:,} to {high:,}" * (low < high)
 
 
 def _on_the_end(now: Snapshot, status: "Status") -> str:
@@ -135,7 +160,7 @@ def _on_the_end(now: Snapshot, status: "Status") -> str:
     return (
         f"The rows that were set aside for audits are used up, and {missed} The {blank:,} rows without a "
         "label cannot audit this model, since the picks have left the easy ones, or their groups were "
-        f"seen. Ease the goal, or bring more rows and {_BEGIN_AGAIN}."
+        f"seen. Ease the goal, or add rows to the table. {_FOR_THE_TABLE}"
     )
 
 
@@ -146,6 +171,9 @@ def _on_the_audit(now: Snapshot, status: "Status") -> Iterator[str]:
             "The model under audit is not at hand: its file is lost, or the features or your own model have "
             "changed. Put that back to keep its audit, which ends once more rows are asked for."
         )
+    elif now.uncovered:
+        way = f"Draw a new audit with {FRESH}" if state.by_hand else "The next rows are for a new audit"
+        yield f"No certificate covers the {now.uncovered:,} rows that joined the table later. {way}."
     elif state.audit and state.audit.goal.level and state.audit.goal != state.goal and not status.ended:
         at = f" at a tolerance of {state.audit.goal.tolerance:g}" if state.audit.goal.tolerance else ""
         yield (
@@ -165,7 +193,12 @@ def _on_the_audit(now: Snapshot, status: "Status") -> Iterator[str]:
         name, assumed = now.certified_model.name, premises_of(now.certified.with_state(goal=goal))
         word = weakest_first(assumed)[0].allows
         stays = f"certified at {level}" if word == "certified" else f"at {level} ({word})"
-        yield f"The {goal.metric} of {name} stays {stays}; state that goal to use it."
+        use = (
+            f", for{covered_part(now.certified)} only"
+            if now.certified.uncovered
+            else "; state that goal to use it"
+        )
+        yield f"The {goal.metric} of {name} stays {stays}{use}."
     if state.by_hand and state.audit:
         yield from _on_an_audit_by_hand(now, state.audit)
     if evidence and evidence.waits_for_unlabelled(now.limit) and not state.sample.is_late:
@@ -201,6 +234,25 @@ def _on_an_audit_by_hand(now: Snapshot, audit: AuditState) -> Iterator[str]:
             yield "More audit labels may yet show that the model is better."
         if constant.error <= (audit.goal.level or 0.0):
             yield audit.goal.metric.instead
+
+
+def _on_the_cut_off(now: Snapshot, status: "Status") -> Iterator[str]:
+    """What a goal for one class costs on the other side."""
+    goal, model = now.state.goal, now.model and now.model.model
+    entries = [one for name, one in status.classes.items() if label_key(name) == goal.positive]
+    if not entries:
+        return
+    weights = model.class_weights.values() if isinstance(model, LearnedModel) else [1.0]
+    if (weight := math.prod(weights)) != 1:
+        among = " against the likeliest other class" * (len(weights) > 2)
+        cut_off = f"{1 / (1 + weight):.2g}{among}"
+        yield f"For this goal, the model says {goal.positive!r} from a probability of {cut_off}."
+    sides = [side for side in ("precision", "recall") if side != goal.metric_name]
+    yield (
+        "As an estimate, "
+        + " and ".join(f"its {side} is {in_words(entries[0][side])}" for side in sides)
+        + "."
+    )
 
 
 def _on_the_rows(now: Snapshot, status: "Status") -> Iterator[str]:
@@ -241,7 +293,7 @@ def _trend(now: Snapshot) -> str | None:
     return rising_error(rows, losses, np.isin(rows, audited), classes, now.population.dates)
 
 
-def _on_the_goal(now: Snapshot, status: "Status") -> Iterator[str]:
+def on_the_labels(now: Snapshot, status: "Status") -> Iterator[str]:
     goal, metric, classes = now.state.goal, now.state.goal.metric, now.state.classes
     if not goal.largest_loss and not status.ended:
         yield "State the largest possible error now (max_loss, or --max-loss), or no audit can certify."

@@ -38,18 +38,34 @@ def _scope(now: Snapshot) -> str:
         count = len(sample.rows)
         return f"one row from each of the table's {count} groups without a label ({sample.grouped_by})"
     if sample.is_late or not (state.reserve.rows or now.state.audit):
-        return f"the table's {len(now.population)} rows"
-    only_unlabelled = bool(sample.given) and not now.counts_given
+        count = sample.covers[1] if sample.covers else len(now.population)
+        deleted = count - int(now.population.present[:count].sum())
+        first = "first " * (count < len(now.population))
+        return f"the table's {first}{count} rows" + f", with the {deleted} that were deleted" * bool(deleted)
+    only_unlabelled, part = bool(sample.given) and not now.counts_given, covered_part(now)
     if not _is_of_this_table(now):
-        like = "those that came without a label" if only_unlabelled else "the table's"
-        return new_rows(like, groups.basis) if groups.split else SINGLE_ROWS
+        like = f"those{part and ' of' + part} that came without a label" if only_unlabelled else part[1:]
+        return (
+            new_rows(like or "the table's", groups.basis)
+            if groups.split
+            else SINGLE_ROWS + (part and " among" + part)
+        )
     which = " that came without a label" * only_unlabelled
     # Picks take the hard rows from the pool, and the reserve then stands for nothing but itself.
     is_whole = not now.trainer.learns and not state.released and sample.drawn == "first"
+    is_whole = is_whole and not sample.covers and bool(now.population.present.all())
     if is_whole and groups.split and set(state.asked) <= set(sample.rows):
         return f"this table's rows{which}" + f", one from each group ({groups.basis})" * bool(groups)
     count = now.evidence.tests[0].rows if now.evidence else len(sample.rows)
     return f"this table's {count} random rows that are set aside{which and ' and came without a label'}"
+
+
+def covered_part(now: Snapshot) -> str:
+    """In words, after a space: the rows that the sample was drawn from. Empty if that is all of them."""
+    start, stop = now.state.sample.covers or (0, len(now.population))
+    if start:
+        return f" the {stop - start:,} rows that joined the table after its first {start:,}"
+    return f" the table's first {stop:,} rows" * (stop < len(now.population))
 
 
 def premises_of(now: Snapshot) -> list[Premise]:
@@ -73,7 +89,7 @@ def premises_of(now: Snapshot) -> list[Premise]:
     if metric.is_by_class and state.classes:
         found.append(premises.NO_OTHER_CLASS(f"{len(state.classes)}, as you have stated"))
     if metric.max_loss is None:
-        found.append(_of_the_range(now, now.estimate.scale))
+        found.append(of_the_range(now, now.estimate.scale))
     return found
 
 
@@ -110,7 +126,7 @@ def share_of_other_classes(now: Snapshot) -> float:
     return odds / (1 + odds)
 
 
-def _of_the_range(now: Snapshot, limit: float) -> Premise:
+def of_the_range(now: Snapshot, limit: float) -> Premise:
     """A prediction that is further than `limit` from its label, or from all labels, refutes the limit."""
     assert now.model
     answers, state = now.answers, now.state

@@ -4,20 +4,26 @@ import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
+from xml.etree.ElementTree import Element
 
-from jalbounds.campaign import costs
+import numpy as np
+
+from jalbounds.campaign import costs, hope
 from jalbounds.campaign.report.advice import advice_on
 from jalbounds.campaign.report.claims import premises_of, subject_of
+from jalbounds.campaign.report.forecast import NONE_NEEDED, forecast_of
+from jalbounds.campaign.report.intervals import by_class, in_words, risk_interval
 from jalbounds.campaign.report.source import on_source, source_fields
 from jalbounds.campaign.skill import constant_on_audit
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Certificate, Subject
 from jalbounds.certify.sentences import at_least, at_most, confidence_level, listed, plain_fields
+from jalbounds.certify.views import bullets, element, folded, html_table, notebook_view
 from jalbounds.core.tasks import CLASSIFICATION
 from jalbounds.core.terms.terms import Terms
 
-_AFFORDABLE_AUDIT, _FEWEST_FOR_A_CONSTANT = 300, 30
+_AFFORDABLE_AUDIT, _FEWEST_FOR_A_CONSTANT, _SHOWN_CLASSES = 300, 30, 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +63,13 @@ class Status:
     """The error beyond which a quantity counts as missed: yours, or the one that was certified for a box."""
     source: dict[str, Any] | None = None
     """A source's `rows`, how many are `shared`, its `distance`, also by `columns`, and the `trust` in it."""
+    scope: str = "new"
+    interval: tuple[float, float] | None = None
+    """Both ends of a 95% interval around the estimate. It is no bound either."""
+    classes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """For each class its `recall` and `precision`, each as an `estimate` with its `low` and `high` end."""
+    more_labels_range: tuple[int, int] | None = None
+    """The labels that the goal takes lie in this range about four times in five."""
     is_score: bool = dataclasses.field(default=False, repr=False)
     in_full: bool = dataclasses.field(default=False, repr=False)
     """Whether `str()` gives even a vacuous bound, and the assumptions before the end."""
@@ -70,21 +83,62 @@ class Status:
         return plain_fields(self)
 
     def __str__(self) -> str:
-        lines = [self._COUNTS.format_map(self.counts), *([on_source(self.source)] if self.source else [])]
+        lines = [self.counts_in_words, *([on_source(self.source)] if self.source else []), self.claim()]
+        if (self.ended and not self.vacuous) or self.in_full:
+            lines += listed("It assumes:", self.assumptions)
+        return "\n".join(filter(None, [*lines, *self._on_the_classes(), self.advice]))
+
+    def _repr_html_(self) -> str:
+        return notebook_view(
+            self.headline,
+            *(element("p", text) for text in (self.claim(), self.counts_in_words, self.advice) if text),
+            None if self.vacuous else folded("It assumes", bullets(self.assumptions)),
+            folded("Estimates for each class", self.class_table()) if self.classes else None,
+        )
+
+    @property
+    def headline(self) -> str:
+        if self.goal is None:
+            return "There is no goal yet"
+        word = "certified" if self.stop else "not certified" if self.ended else "not certified yet"
+        return f"The goal of {self.goal:g} is {word}"
+
+    @property
+    def counts_in_words(self) -> str:
+        return self._COUNTS.format_map(self.counts)
+
+    def claim(self) -> str:
+        """The bound and the estimate, in words. Empty if there is neither."""
         estimate = "" if self.estimate is None else f"{self.estimate:.3g}"
-        if self.in_full or not self.vacuous:
-            chance = f"With probability {confidence_level(self.delta)} over the whole campaign,"
-            opening = "The formula suggests that" if self.guarantee == "indicative" else chance
-            side = f"at least {at_least(self.bound)}" if self.is_score else f"at most {at_most(self.bound)}"
-            word = self.guarantee + ", vacuous" * self.vacuous
-            lines.append(
-                f"{opening} {self.subject} is {side} ({word})."
-                + f" Its estimate is {estimate}." * bool(estimate)
-            )
-            lines += listed("It assumes:", self.assumptions) if self.ended or self.in_full else []
-        elif estimate:
-            lines.append(f"There is no useful bound yet. As an estimate, {self.subject} is {estimate}.")
-        return "\n".join([*lines, self.advice])
+        estimate += " ({:.3g} to {:.3g})".format(*self.interval) if self.interval else ""
+        if self.vacuous and not self.in_full:
+            return estimate and f"There is no useful bound yet. As an estimate, {self.subject} is {estimate}."
+        chance = f"With probability {confidence_level(self.delta)} over the whole campaign,"
+        opening = "The formula suggests that" if self.guarantee == "indicative" else chance
+        side = f"at least {at_least(self.bound)}" if self.is_score else f"at most {at_most(self.bound)}"
+        word = self.guarantee + ", vacuous" * self.vacuous
+        return f"{opening} {self.subject} is {side} ({word})." + f" Its estimate is {estimate}." * bool(
+            estimate
+        )
+
+    def class_table(self) -> Element:
+        rows = [
+            (name, in_words(one["recall"]), in_words(one["precision"])) for name, one in self.classes.items()
+        ]
+        return html_table(
+            ("class", "recall: its rows that get its label", "precision: those labels that are right"), rows
+        )
+
+    def _on_the_classes(self) -> list[str]:
+        known = {
+            name: one["recall"] for name, one in self.classes.items() if one["recall"]["estimate"] is not None
+        }
+        worst = sorted(known, key=lambda name: known[name]["estimate"])[:_SHOWN_CLASSES]
+        each = ", ".join(f"{name!r} {in_words(known[name])}" for name in worst)
+        which = (
+            "each class" if len(worst) == len(known) else f"the {len(worst)} hardest of {len(known)} classes"
+        )
+        return [f"As an estimate, the share that is labelled right of {which}: {each}."] * (len(known) > 1)
 
 
 class Wording(NamedTuple):
@@ -113,9 +167,10 @@ def status_of(campaign: Snapshot, wording: Wording = _OF_A_TABLE) -> Status:
         estimate = now.estimate.risk
     has_estimate = state.estimate and not now.is_stale and (audited or now.trainer.learns)
     counts = _counts(campaign)
-    ended = now.is_settled or not (_has_rows_left(now) or counts["open"])
+    ended = now.is_settled or hope.is_hopeless(now) or not (_has_rows_left(now) or counts["open"])
     is_planned = goal.level is not None and not state.by_hand
-    more = 0 if is_met else None if ended or goal.level is None else _more_labels(now)
+    more = NONE_NEEDED if is_met else None if ended or goal.level is None else forecast_of(now)
+    low, high = sorted(goal.shown(end, scale) for end in risk_interval(now, estimate))
     status = Status(
         stop=is_met and words["guarantee"] == "certified",
         bound=goal.shown(risk, scale) if risk < 1 or goal.largest_loss else math.inf,
@@ -126,7 +181,10 @@ def status_of(campaign: Snapshot, wording: Wording = _OF_A_TABLE) -> Status:
         estimate=goal.shown(estimate, scale) if has_estimate else None,
         counts=counts,
         groups=now.population.groups.count if now.population.groups else None,
-        more_labels=more,
+        more_labels=more and more.labels,
+        more_labels_range=more and more.ends,
+        interval=(low, high) if has_estimate else None,
+        classes=by_class(now) if has_estimate else {},
         out_of_reach=is_planned and more is None and skill is None,
         within_reach=_within_reach(now, risk) if is_planned and has_estimate and not skill else None,
         ended=ended,
@@ -157,8 +215,8 @@ def _has_rows_left(now: Snapshot) -> bool:
     if now.ahead or state.audit is None:
         return bool(now.ahead) or now.trainable > 0
     # An audit that ends hands its rows over to training.
-    may_end = state.by_hand or not (now.evidence and state.audit.goal == state.goal)
-    return may_end and not now.answers.answered.all()
+    may_end = state.by_hand or now.uncovered or not (now.evidence and state.audit.goal == state.goal)
+    return bool(may_end) and not now.answers.answered.all()
 
 
 def _risk_of_a_constant(now: Snapshot) -> float:
@@ -172,29 +230,14 @@ def _risk_of_a_constant(now: Snapshot) -> float:
     )
 
 
-def _more_labels(now: Snapshot) -> int | None:
-    """By hand, those that the running audit needs; otherwise those of the rule's cheapest way."""
-    state, plan, evidence, risk = now.state, now.cost_model, now.evidence, now.risk
-    unanswered, labels, first = now.answers.unanswered_count, math.inf, 0
-    if state.by_hand:
-        plan = dataclasses.replace(plan, held=unanswered)
-    if evidence and state.audit and (state.audit.goal == state.goal or now.skill):
-        labels = float(plan.audit_labels(risk, evidence.nats - evidence.earned(now.limit)))
-    if evidence and evidence.too_few and evidence.waits_for_unlabelled(now.limit):
-        labels = evidence.too_few.rows - len(evidence.too_few.losses)
-    if not evidence and now.trainer.learns and (lacking := now.trainer.fewest - plan.trained) > 0:
-        first, risk = min(int(lacking), plan.trainable), min(risk, costs.ASSUMED_RISK * plan.limit)
-        plan = dataclasses.replace(plan, trained=plan.trained + first)
-    nats = costs.nats_needed(state.budget, state.delta)
-    for learning in (plan.learning, costs.FAST_LEARNING * bool(plan.learning)):
-        if labels == math.inf and not state.by_hand:
-            labels = first + dataclasses.replace(plan, learning=learning).best(risk, nats)[0]
-    return None if labels == math.inf else min(10 * math.ceil(max(labels, 1) / 10), unanswered)
-
-
 def _within_reach(now: Snapshot, bound: float) -> float | None:
     goal, nats = now.state.goal, costs.nats_needed(now.state.budget, now.state.delta)
-    reach = min(now.cost_model.within_reach(now.risk, nats, _AFFORDABLE_AUDIT), bound)
+    risk = (
+        float(np.fmax(now.risk, now.evidence.estimate))
+        if hope.is_hopeless(now) and now.evidence
+        else now.risk
+    )
+    reach = min(now.cost_model.within_reach(risk, nats, _AFFORDABLE_AUDIT), bound)
     rounded = at_least if goal.metric.is_score else at_most
     return (
         float(rounded(goal.shown(reach, now.estimate.scale), 2)) if reach < _risk_of_a_constant(now) else None

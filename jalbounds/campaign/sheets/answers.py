@@ -47,7 +47,10 @@ def take_answers(loop: Loop, paths: Sequence[Path], *, replace: bool, other_loop
     new = [row for row in labels if not loop.labelled[row]]
     conflicts = [r for r in labels if loop.labelled[r] and not loop.column.holds(r, labels[r], loop.rule)]
     if conflicts and not replace:
-        lines = [f"row {r} is {loop.texts[r]!r} there, and {cells[r]} has {labels[r]!r}" for r in conflicts]
+        lines = [
+            f"{loop.table.row_name(r)} is {loop.texts[r]!r} there, and {cells[r]} has {labels[r]!r}"
+            for r in conflicts
+        ]
         raise ValueError(
             f"{len(conflicts)} label(s) conflict with those on record. Nothing was taken; correct them, or "
             f"pass --replace:{screenful(lines)}"

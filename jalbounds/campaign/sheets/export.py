@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from jalbounds.api.learner.model import LearnedModel
-from jalbounds.campaign.models import Predictor
+from jalbounds.campaign.finishing.filling import model_confidence, model_labels
+from jalbounds.campaign.sheets.workbook import write_table_workbook
+from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.table.loop import AUDIT_LABEL, CHECKS, PICKED, Loop
 from jalbounds.data.cells import TEXT, as_text, distinct
 from jalbounds.data.features.columns import OWN_PREFIX
@@ -16,15 +18,15 @@ from jalbounds.data.groups.search import GROUP
 from jalbounds.data.labels.rules import rule_for
 from jalbounds.data.labels.texts import holds_lists
 
-PREDICTION, CONFIDENCE, EITHER, ODD = (
-    OWN_PREFIX + name for name in ("prediction", "confidence", "label_or_prediction", "odd")
+PREDICTION, CONFIDENCE, EITHER, BY, ODD = (
+    OWN_PREFIX + name for name in ("prediction", "confidence", "label_or_prediction", "labelled_by", "odd")
 )
 
 _BLOCK_ROWS = 1_000
 
 
 def check_new_path(path: Path) -> None:
-    check_csv_path(path)
+    check_csv_path(path, ".xlsx")
     if path.exists():
         raise ValueError(f"{path} exists; give the output a new name")
 
@@ -38,17 +40,18 @@ def write_predictions(
         for pair in zip(table.names, table.columns, strict=True)
         if pair[0] not in (PREDICTION, CONFIDENCE, ODD)
     ]
+    said = model.named(x)
     added = [
-        (PREDICTION, _predicted(model.task, model.named(x), table)),
-        (CONFIDENCE, _confidence(model, x, table)),
+        (PREDICTION, _predicted(model.task, said, table)),
+        (CONFIDENCE, _numbers(_confidence(model, x, said), table)),
     ]
     added += [(ODD, marks)] if (marks != "").any() else []
-    write_columns(path, kept + added, table.separator)
+    write_columns(path, kept + added, table)
 
 
-def export(loop: Loop, path: Path, model: Predictor | None) -> None:
+def export(loop: Loop, path: Path, now: Snapshot) -> None:
     """Audit labels get their own column, so that training on the target column leaves the audit valid."""
-    table, record, withheld, every = loop.table, loop.record, loop.withheld, np.arange(len(loop.table))
+    table, record, withheld, model = loop.table, loop.record, loop.withheld, now.shown.model
     earlier = loop.exported(PICKED)
     picked = np.where(loop.labelled & (earlier == ""), "unknown", earlier).astype(TEXT)
     picked[loop.picked] = "adaptive"
@@ -63,33 +66,32 @@ def export(loop: Loop, path: Path, model: Predictor | None) -> None:
     audited = np.where(withheld & loop.labelled, labels, loop.exported(AUDIT_LABEL))
     columns += [(PICKED, picked), (AUDIT_LABEL, audited)]
     if model is not None:
-        columns.append(
-            (PREDICTION, predictions := _predicted(record.campaign.goal.task, model.predict(every), table))
-        )
+        said = model_labels(now)
+        columns.append((PREDICTION, predictions := _predicted(record.campaign.goal.task, said, table)))
     if record.checks:
         columns.append((CHECKS, np.full(len(table), record.checks)))
     if loop.groups:
         columns.append((GROUP, loop.groups.codes))
     if model is not None:
-        confidence = (
-            _numbers(model.probabilities(every).max(axis=1), table)
-            if model.probabilities
-            else np.full(len(table), "")
-        )
-        if model.model:
-            confidence = _confidence(model.model, loop.features.values, table)
-        columns += [(CONFIDENCE, confidence), (EITHER, np.where(loop.labelled, labels, predictions))]
-    write_columns(path, columns, table.separator)
+        columns += [
+            (CONFIDENCE, _numbers(model_confidence(now, said), table)),
+            (EITHER, np.where(loop.labelled, labels, predictions)),
+            (BY, np.where(loop.labelled, "person", "model")),
+        ]
+    write_columns(path, [(name, cells[table.file_order]) for name, cells in columns], table)
 
 
-def _confidence(model: LearnedModel, x: np.ndarray, table: Table) -> np.ndarray:
+def _confidence(model: LearnedModel, x: np.ndarray, said: np.ndarray) -> np.ndarray:
     """The predicted class's probability, or a quantity's standard deviation."""
-    return _numbers(model.probabilities(x).max(axis=1) if model.classes else model.deviations(x), table)
+    if not model.classes:
+        return model.deviations(x)
+    return (model.probabilities(x) * (said[:, None] == np.array(model.classes, object)[None, :])).sum(axis=1)
 
 
 def _numbers(values: np.ndarray, table: Table) -> np.ndarray:
     """With the table's decimal mark: a file with two marks would have its other columns read otherwise."""
-    return np.array([f"{value:.4g}".replace(".", table.decimal_mark or ".") for value in values], TEXT)
+    texts = ("" if np.isnan(value) else f"{value:.4g}" for value in values)
+    return np.array([text.replace(".", table.decimal_mark or ".") for text in texts], TEXT)
 
 
 def _predicted(task: str | None, predictions: np.ndarray, table: Table) -> np.ndarray:
@@ -98,13 +100,16 @@ def _predicted(task: str | None, predictions: np.ndarray, table: Table) -> np.nd
     return np.array([rule.with_mark(text, table.decimal_mark) for text in texts], TEXT)[codes]
 
 
-def write_columns(path: Path, columns: list[tuple[str, np.ndarray]], separator: str) -> None:
+def write_columns(path: Path, columns: list[tuple[str, np.ndarray]], table: Table) -> None:
+    """In the style of the `table` that they come from."""
+    if path.suffix.lower() == ".xlsx":
+        return write_table_workbook(path, columns, table.decimal_mark)
     blocks = (
         zip(*(as_text(cells[start : start + _BLOCK_ROWS]).tolist() for _, cells in columns), strict=True)
         for start in range(0, len(columns[0][1]), _BLOCK_ROWS)
     )
     rows = itertools.chain([tuple(name for name, _ in columns)], itertools.chain.from_iterable(blocks))
-    write_csv(path, rows, separator, seen=None)
+    return write_csv(path, rows, table.separator, seen=None)
 
 
 def _labels(loop: Loop) -> np.ndarray:

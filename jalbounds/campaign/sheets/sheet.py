@@ -42,7 +42,9 @@ class SheetAnswers:
 
 def _check_code(loop: Loop, row: int) -> str:
     """What a typing slip in a key, or another table's sheet, does not match."""
-    return digest(sorted(loop.record.fingerprints.values()), loop.record.target, row)[:6]
+    return digest(
+        loop.record.first_fingerprints or sorted(loop.record.fingerprints.values()), loop.record.target, row
+    )[:6]
 
 
 def _shown_columns(loop: Loop) -> list[int]:
@@ -58,6 +60,10 @@ def _shown_columns(loop: Loop) -> list[int]:
     readable = [p for p in positions if sizes[stems.get(names[p], "\0")] <= longest]
     positions = readable or positions[:_LONGEST_BESIDE_TEXT]
     return sorted(sorted(positions, key=lambda position: names[position] in measured)[:_MOST_SHOWN])
+
+
+def describe_row(loop: Loop, row: int) -> str:
+    return loop.table.described(row, _shown_columns(loop))
 
 
 def check_sheet_path(loop: Loop, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jalbounds.core.checks import warn
 from jalbounds.data.labels.classes import label_key
@@ -15,12 +15,7 @@ def warn_of_new_classes(known: Sequence[str], typed: Sequence[str]) -> None:
     counts, keys = collections.Counter(map(label_key, typed)), set(map(label_key, known))
     names = {label_key(label): label for label in [*typed, *known]}
     new = sorted(key for key in counts if key not in keys)
-    slips = {
-        key: other
-        for key in new
-        for other in names
-        if counts[key] < _OFTEN and (other in keys or counts[other] > counts[key]) and _is_slip(key, other)
-    }
+    slips = likely_slips({key: _OFTEN if key in keys else counts[key] for key in names})
     if shown := new if known else list(slips):
         doubts = "".join(f" {names[a]!r} may be a typing slip for {names[b]!r}." for a, b in slips.items())
         warn(
@@ -28,6 +23,16 @@ def warn_of_new_classes(known: Sequence[str], typed: Sequence[str]) -> None:
             "change it in the sheet or in one from `jalbounds status --sheet`, and hand that in with "
             "`jalbounds label --replace`"
         )
+
+
+def likely_slips(counts: Mapping[str, int]) -> dict[str, str]:
+    """From how often each class was given: the rare ones that are a slip away from a commoner one."""
+    return {
+        name: other
+        for name in sorted(name for name in counts if counts[name] < _OFTEN)
+        for other in counts
+        if counts[other] > counts[name] and _is_slip(label_key(name), label_key(other))
+    }
 
 
 def _is_slip(typed: str, meant: str) -> bool:

@@ -1,4 +1,4 @@
-"""Write a sheet as an .xlsx workbook that is pleasant to fill in."""
+"""Write .xlsx workbooks: a sheet that is pleasant to fill in, or a table. Text stays text in both."""
 
 import bisect
 import re
@@ -6,12 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jalbounds.core.checks import warn
+import numpy as np
+
+from jalbounds.core.checks import require, warn
+from jalbounds.data.cells import TEXT, as_text, means_no_value
 from jalbounds.data.files.ooxml import escape
 from jalbounds.data.files.write import replacing
 
 _NARROWEST, _WIDEST, _LONGEST_TEXT = 12, 70, 32_767
+_MOST_ROWS, _MOST_COLUMNS = 1_048_576, 16_384
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,9})(\.\d{0,14}[1-9])?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9][0-9])?")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -65,6 +70,61 @@ def write_workbook(
             f"{len(too_long)} cell(s) of {path}, the first beside {too_long[0]}, are cut at "
             f"{_LONGEST_TEXT:,} letters, the most that a workbook holds; each says so at its end"
         )
+
+
+def write_table_workbook(path: Path, columns: list[tuple[str, np.ndarray]], decimal_mark: str | None) -> None:
+    """Columns of numbers get numbers, and all else is text. It refuses what a workbook would cut."""
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+
+    require(
+        len(columns[0][1]) < _MOST_ROWS and len(columns) <= _MOST_COLUMNS,
+        f"a workbook holds at most {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns; write a .csv",
+    )
+    texts = [as_text(cells) for _, cells in columns]
+    for (name, _), cells in zip(columns, texts, strict=True):
+        long = cells[np.strings.str_len(cells) > _LONGEST_TEXT // 8].tolist()
+        require(
+            all(_excess(one) <= 0 for one in long),
+            f"{name!r} has a text that is too long for a workbook; write a .csv",
+        )
+    numbers = [
+        _numbers(text, decimal_mark if cells.dtype == TEXT else None)
+        for text, (_, cells) in zip(texts, columns, strict=True)
+    ]
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("table")
+    sheet.freeze_panes = "A2"
+
+    def cell_of(text: str, number: str | None = None) -> Any:
+        cell = WriteOnlyCell(sheet, number)
+        if number:
+            cell.data_type = "n"
+        else:
+            _put(cell, text, as_text=True)
+        return cell
+
+    sheet.append([cell_of(name) for name, _ in columns])
+    for row in zip(*texts, strict=True):
+        sheet.append(
+            [
+                cell_of(text, known.get(text)) if text else None
+                for text, known in zip(row, numbers, strict=True)
+            ]
+        )
+    with replacing(path, None) as file:
+        book.save(file.buffer)
+
+
+def _numbers(cells: np.ndarray, decimal_mark: str | None) -> dict[str, str]:
+    """Each cell with a decimal point; or none if any is a code, such as `007`, or `1.10` beside `1.1`."""
+    pointed = {
+        text: text.replace(".", "_").replace(",", ".") if decimal_mark == "," else text
+        for text in set(cells.tolist())
+        if not means_no_value(text)
+    }
+    are_numbers = all(map(_NUMBER.fullmatch, pointed.values()))
+    return pointed if are_numbers and len(set(map(float, pointed.values()))) == len(pointed) else {}
 
 
 def _put(cell: Any, text: str, *, as_text: bool) -> None:

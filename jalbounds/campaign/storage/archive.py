@@ -77,6 +77,7 @@ class SavedCampaign:
     model: SavedModel | None
     certified_model: SavedModel | None
     source: SavedSource | None
+    identifiers: tuple[tuple[str, np.ndarray], ...]
 
 
 CAMPAIGN = Format(
@@ -87,7 +88,7 @@ CAMPAIGN = Format(
             SavedCampaign,
             stored_keys(
                 "state labels skipped missing_label x encoding groups dates has_estimator model "
-                "certified:certified_model source"
+                "certified:certified_model source identifiers"
             ),
         ),
         Schema(SavedModel, stored_keys("learned identity fitted_to predicted")),
@@ -95,7 +96,7 @@ CAMPAIGN = Format(
         Schema(Groups, stored_keys("codes basis stated column drawn_by")),
         *MODEL_SCHEMAS,
     ),
-    ((2, migrate_archive), (3, lambda fields: fields.update(source=None))),
+    ((2, migrate_archive), (3, lambda fields: fields.update(source=None, identifiers=[]))),
 )
 
 
@@ -117,14 +118,15 @@ def write_campaign(
         groups=population.groups,
         dates=population.dates,
         has_estimator=now.trainer.is_users,
-        model=_saved(now.model, count) if now.model else None,
-        certified_model=_saved(now.certified_model, count) if now.certified_model else certified,
+        model=saved_model(now.model, count) if now.model else None,
+        certified_model=saved_model(now.certified_model, count) if now.certified_model else certified,
         source=SavedSource.of(population.source, population.shared or ()) if population.source else None,
+        identifiers=tuple((population.identifiers or {}).items()),
     )
     write_archive(path, saved, CAMPAIGN)
 
 
-def _saved(model: Predictor, count: int) -> SavedModel:
+def saved_model(model: Predictor, count: int) -> SavedModel:
     if model.fitted_to is None:
         return SavedModel(model.model, None, None, None)
     predicted = [list(range(count)), model.predict(np.arange(count)).tolist()]

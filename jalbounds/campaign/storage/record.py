@@ -11,7 +11,7 @@ import numpy as np
 from jalbounds.campaign.source import SourceSummary
 from jalbounds.campaign.state import CampaignState
 from jalbounds.certify.draws import Chance, Draws, Position
-from jalbounds.certify.metrics import Positive
+from jalbounds.certify.metrics import Positive, Scope
 from jalbounds.core.checks import require
 from jalbounds.core.tasks import TASKS
 from jalbounds.data.groups.partition import Groups
@@ -64,6 +64,14 @@ class Record:
     """The loop's sheets carry it."""
     fingerprints: dict[str, str] = field(default_factory=dict)
     sketches: dict[str, tuple[Positive, float, float]] = field(default_factory=dict)
+    first_rows: Position | None = None
+    """Once the table has grown: how many of its rows shape the features."""
+    first_fingerprints: list[str] | None = None
+    """Once it has changed: those that the keys of its sheets go by."""
+    deleted: list[Position] | None = None
+    """The rows that the table lacked when it was last read."""
+    copied: str | None = None
+    """A digest of the copy of the rows that lies beside the record."""
 
     # What the user has stated. Files are named from the table's folder.
     ignored: list[str] = field(default_factory=list)
@@ -76,6 +84,7 @@ class Record:
     positive: str | None = None
     max_loss: Positive | None = None
     tolerance: Positive | None = None
+    scope: Scope = "new"
     classes: list[str] | None = None
     distance: Literal["euclidean", "cosine"] = "euclidean"
     missing: list[str] | None = None
@@ -120,6 +129,7 @@ class Record:
             "batches": [row for batch in self.batches for row in batch.rows],
             "by_value": self.by_value,
             "in_source": self.in_source or [],
+            "deleted": self.deleted or [],
             "campaign": self.campaign.named_rows,
         }
         for key, rows in named.items():

@@ -65,6 +65,8 @@ def hand_over(loop: Loop, delta: float | None, seed: int | None) -> None:
     state, goal = record.campaign, goal_of(loop)
     if delta:
         record.campaign = at_delta(state, delta)
+    if goal.finishes_table:
+        return loop.change(by_hand=False)
     if state.audit:
         now = open_campaign(loop)
         save_campaign(loop, now)

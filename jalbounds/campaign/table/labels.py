@@ -23,6 +23,7 @@ class LabelColumn:
 
     def __init__(self, table: Table, position: int, record: Record) -> None:
         self._record, self._column = record, f"column {table.names[position]!r} of {table.path}"
+        self._row = table.row_name
         # A loop that has begun goes by the rows as they were read, so it must still open.
         if not record.fingerprints:
             table.check_whole()
@@ -34,7 +35,7 @@ class LabelColumn:
         self._numbers = rule_for(record.task).numbers(
             self.given,
             [table.decimal_mark],
-            lambda text: f"row {(self.given == text).argmax()} in {self._column}",
+            lambda text: f"{self._row(int((self.given == text).argmax()))} in {self._column}",
             thousands=record.thousands,
         )
         self.suspect = suspected_mark(self.given, record.task) if record.missing is None else None
@@ -64,13 +65,15 @@ class LabelColumn:
 
         def locate(text: str) -> str:
             row = int((texts == text).argmax())
-            stored = f"row {row} of the loop's record" if row in rows else f"row {row} in {self._column}"
+            stored = (
+                f"row {row} of the loop's record" if row in rows else f"{self._row(row)} in {self._column}"
+            )
             return origins.get(row, stored)
 
         task = record.task or self._infer_task(texts, numbers, withheld)
         rule = rule_for(task)
         if conflicts := [
-            f"row {row} is {self.given[row]!r} in the table but {texts[row]!r} in a sheet"
+            f"{self._row(row)} is {self.given[row]!r} in the table but {texts[row]!r} in a sheet"
             for row in rows
             if self.given[row] and not self._agree(row, self._given_label(row, rule), rule)
         ]:

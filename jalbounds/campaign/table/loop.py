@@ -17,13 +17,15 @@ from jalbounds.api.learner.storage import load
 from jalbounds.campaign.models import identity_of
 from jalbounds.campaign.population import row_mask
 from jalbounds.campaign.storage.file import RecordFile
-from jalbounds.campaign.storage.fingerprint import changed_column, fingerprints, sketches
+from jalbounds.campaign.storage.fingerprint import fingerprints, sketches
+from jalbounds.campaign.storage.known_rows import KnownRows
 from jalbounds.campaign.storage.record import Record, StoredGroups
 from jalbounds.campaign.storage.texts import TextCache
 from jalbounds.campaign.table.labels import LabelColumn
-from jalbounds.core.checks import warn
+from jalbounds.core.checks import require, warn
 from jalbounds.core.tasks import REGRESSION
 from jalbounds.data.cells import TEXT, as_text
+from jalbounds.data.digests import digest
 from jalbounds.data.features.codes import Features, encode
 from jalbounds.data.features.columns import OWN_PREFIX, Column, read_column
 from jalbounds.data.features.embeddings import read_embeddings
@@ -42,38 +44,45 @@ class Loop:
     """Before a loop has begun, its record is blank and stays in memory until `save`."""
 
     def __init__(
-        self, table: Table, record: Record, file: RecordFile, *, in_loop: bool, may_begin: bool = False
+        self,
+        table: Table,
+        columns: dict[int, Column],
+        record: Record,
+        file: RecordFile,
+        *,
+        in_loop: bool,
+        may_begin: bool = False,
     ) -> None:
+        """`table` has its rows in the record's order, and `columns` are its `read_columns`."""
         self.table, self.record, self.file, self.in_loop = table, record, file, in_loop
         self._may_write = in_loop or may_begin
         self.position = table.find(record.target)
         self.target = table.names[self.position]
         self._ignored = {position for name in record.ignored for position in table.positions(name)}
-        self.columns: list[Column] = [
-            read_column(table, position)
-            for position, name in enumerate(table.names)
-            if position != self.position and position not in self._ignored and not name.startswith(OWN_PREFIX)
-        ]
-        if in_loop:
-            self._check_unchanged()
+        self._every_column = list(columns.values())
+        self.columns = [column for position, column in columns.items() if position not in self._ignored]
         self._unsaved: set[str] = set()
         self.column = LabelColumn(table, self.position, record)
         self.refresh()
 
-    def _check_unchanged(self) -> None:
-        record, ignored = self.record, set(map(name_key, self.record.ignored))
-        expected = {name: value for name, value in record.fingerprints.items() if name not in ignored}
-        change = (
-            changed_column(expected, record.sketches, self.columns)
-            if record.rows == len(self.table)
-            else f"it had {record.rows} rows and now has {len(self.table)}"
+    def renew_fingerprints(self) -> None:
+        """Call it once rows have joined or changed. Sheets that are out stay valid."""
+        record, own = self.record, self._own_columns
+        record.first_fingerprints = record.first_fingerprints or sorted(record.fingerprints.values())
+        record.fingerprints, record.sketches = record.fingerprints | fingerprints(own), sketches(own)
+
+    def check_in_order(self, name: str | Path) -> None:
+        """Refuse a second file that goes by the table's order, if that has changed."""
+        require(
+            self.table.places is None,
+            f"{self.table.path} was sorted or has lost rows, so it is not known which of them the rows of "
+            f"{name} belong to. Undo that; rows may only be added at the end of both",
         )
-        if change:
-            raise ValueError(
-                f"{self.table.path} has changed since its loop began: {change}. The labels are safe in "
-                f"{self.file.path}. They go by row number, so first undo the change or restore a copy. "
-                "To edit the table after that, run `jalbounds export` and begin a new loop on the export"
-            )
+
+    def named(self, rows: Sequence[int]) -> list[int]:
+        """Where those of these rows that are in the table stand there now."""
+        places = self.table.places
+        return list(rows) if places is None else [int(places[row]) for row in rows if places[row] >= 0]
 
     def refresh(self, origins: Mapping[int, str] | None = None) -> None:
         """Read the labels again after changing them. `origins` names the cells that new ones came from."""
@@ -162,7 +171,7 @@ class Loop:
 
     def still_open(self, rows: Sequence[int]) -> list[int]:
         """Those of `rows` that are neither labelled nor skipped, in order and once each."""
-        skipped = set(self.record.skipped)
+        skipped = {*self.record.skipped, *(self.record.deleted or ())}
         return [row for row in dict.fromkeys(rows) if not self.labelled[row] and row not in skipped]
 
     @property
@@ -208,6 +217,7 @@ class Loop:
         # Rows that a campaign's audits hand over to training do not change the features.
         state, embedding = record.campaign, self._embedding
         rows, texts = self._without(state.reserve.rows), TextCache(self.file.beside("texts"), record.encoder)
+        rows[record.first_rows or len(rows) :] = False
         # A model that has been audited keeps its features, even if this version would make others.
         audited = self.models.get(CURRENT) if state.audit or state.certified else None
         kept = audited.encoding.codes if audited else ()
@@ -227,8 +237,10 @@ class Loop:
 
     @functools.cached_property
     def _embedding(self) -> list[Column]:
-        name = self.record.embeddings
-        return read_embeddings(self.find_file(name), len(self.table)) if name else []
+        if not (name := self.record.embeddings):
+            return []
+        self.check_in_order(name)
+        return read_embeddings(self.find_file(name), len(self.table))
 
     def find_file(self, name: str) -> Path:
         """A file that the record names."""
@@ -254,12 +266,20 @@ class Loop:
         # A certified model goes to its own file before the record names it there.
         self._write(CERTIFIED)
         try:
+            self._copy_rows()
             self.file.save(record)
         except ValueError as error:
             hint = "" if self.in_loop else ". Keep the loop's record elsewhere with --loop PATH"
             raise ValueError(f"{error}{hint}") from None
         self.in_loop = True
         self._write(CURRENT)
+
+    def _copy_rows(self) -> None:
+        record, path = self.record, self.file.beside("rows")
+        copied = digest(record.name, sorted(record.fingerprints.items()), self.column.given.tolist())
+        if copied != record.copied or not path.exists():
+            KnownRows.of(record.name, self._every_column, self.column.given).write(path)
+            record.copied = copied
 
     def _write(self, kind: str) -> None:
         if kind in self._unsaved:

@@ -51,6 +51,8 @@ def read_predictions(loop: Loop, source: str) -> GivenPredictions:
         position = next(
             iter(table.positions("prediction") or table.positions(f"{OWN_PREFIX}prediction")), None
         )
+    if table is not loop.table:
+        loop.check_in_order(source)
     predictions = None if position is None else label_texts(table, position, loop.record.missing)
     classes = class_columns(table, predictions)
     probabilities = _read_probabilities(table, classes)
@@ -67,7 +69,9 @@ def read_predictions(loop: Loop, source: str) -> GivenPredictions:
         _check_order(loop, table)
     if (predictions == "").any():
         raise ValueError(f"{source} has no prediction for row {(predictions == '').argmax()}")
-    return _as_model(loop, predictions, probabilities, table.decimal_mark, source)
+    given = _as_model(loop, predictions, probabilities, table.decimal_mark, source)
+    named = tuple(classes.values()) if len(classes) > 1 and given.predictor.probabilities else ()
+    return dataclasses.replace(given, predictor=dataclasses.replace(given.predictor, classes=named))
 
 
 def _as_model(

@@ -4,10 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from jalbounds.campaign import rule, steps
+from jalbounds.campaign import steps
 from jalbounds.campaign.answers import Answers
 from jalbounds.campaign.models import Fixed, Predictor, Trainer
 from jalbounds.campaign.population import Population, row_mask
+from jalbounds.campaign.scopes import rule_of
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.table.loop import CERTIFIED, CURRENT, Loop
 from jalbounds.campaign.table.predictions import stated_predictions
@@ -38,7 +39,8 @@ def goal_of(loop: Loop, task: str | None = None) -> Goal:
     record, task = loop.record, loop.task or task
     if record.metric:
         positive = record.positive and label_key(record.positive)
-        return Goal.of(record.metric, record.goal, positive, task, record.max_loss, record.tolerance)
+        goal = Goal.of(record.metric, record.goal, positive, task, record.max_loss, record.tolerance)
+        return goal.for_a_table(record.scope)
     # A goal may be stated before any label shows the task, and must not keep labels from being taken.
     if void := why_void(loop, task):
         warn(f"the goal cannot be used: {void}")
@@ -51,10 +53,19 @@ def bare_snapshot(loop: Loop) -> Snapshot:
     record, count = loop.record, len(loop.table)
     groups = loop.groups if loop.in_loop or record.groups else Groups.of_single_rows(count)
     source = source_of(loop), record.in_source
-    population = Population(loop.features.values, loop.encoding, groups, row_dates(loop.columns), *source)
+    population = Population(
+        loop.features.values,
+        loop.encoding,
+        groups,
+        row_dates(loop.columns),
+        *source,
+        places=loop.table.places,
+    )
     labels = np.where(loop.labelled, loop.labels.astype(object), np.array(None))
     corrected = frozenset(row for row, _ in record.replaced)
-    answers = Answers(labels, row_mask(record.skipped, count), corrected, loop.column.given != "")
+    # A row that was deleted while it was open counts as skipped, for as long as it stays away.
+    skipped = record.skipped + sorted(set(record.deleted or ()) & set(record.campaign.asked))
+    answers = Answers(labels, row_mask(skipped, count), corrected, loop.column.given != "")
     state = dataclasses.replace(record.campaign, goal=goal_of(loop), classes=record.classes)
     return steps.note_answers(Snapshot(state, population, answers))
 
@@ -77,7 +88,7 @@ def open_campaign(loop: Loop) -> Snapshot:
         model=by_identity.get(state.estimate.model) if state.estimate else None,
         certified_model=by_identity.get(state.certified.estimate.model) if state.certified else None,
     )
-    return rule.advance(now)
+    return rule_of(now).advance(now)
 
 
 def save_campaign(loop: Loop, now: Snapshot) -> None:

@@ -46,6 +46,18 @@ def balanced_capital(limit: float, losses: np.ndarray, members: np.ndarray, bets
     return staked @ risks + np.cumsum(np.log1p(-bets * losses))
 
 
+def remainder_capital(
+    left: np.ndarray, losses: np.ndarray, chances: np.ndarray, bets: np.ndarray
+) -> np.ndarray:
+    """Σ log((1 − λ·ℓ/q)/(1 − λ·left)), for rows that are drawn without replacement with the chances `q`.
+
+    Here the hypothesis is that the rows which a draw could give have losses that add up to `left` or more.
+    Each bet `λ` is below the least chance of its draw, so that the true `λ·left` is below 1.
+    """
+    staked = np.clip(bets * left, 0, 1 - ROUNDING)
+    return np.cumsum(np.log1p(-bets * losses / chances) - np.log1p(-staked))
+
+
 def least_certified(certifies: Callable[[float], bool], floor: float) -> float:
     """The least limit from `floor` up that is certified, rounded up; or else 1."""
     if certifies(floor):

@@ -189,6 +189,24 @@ class ClassLikelihood(Likelihood):
 
 
 @pytree
+class WeightedClasses(ClassLikelihood):
+    """It predicts the class with the largest weighted probability. The probabilities stay as they are."""
+
+    log_weights: Array
+    """One for each output."""
+
+    def predict(self, scores: Array) -> jax.Array:
+        return super().predict(self._shifted(scores))
+
+    def variance_loss(self, scores: jax.Array, variance: jax.Array, noise: Scalar) -> VarianceLoss:
+        """So that picks go to the cut-off in use."""
+        return super().variance_loss(self._shifted(scores), variance, noise)
+
+    def _shifted(self, scores: Array) -> jax.Array:
+        return jnp.add(scores, self.log_weights[None, :] / self.calibration)
+
+
+@pytree
 class QuantityLikelihood(Likelihood):
     """A quantity is `centre + unit·score`."""
 

@@ -3,16 +3,18 @@
 import dataclasses
 import difflib
 import re
+import textwrap
 from pathlib import Path
 
 import numpy as np
 
-from jalbounds.data.cells import TEXT, unprotect
+from jalbounds.data.cells import TEXT, as_text, unprotect
 from jalbounds.data.labels.classes import fold
 
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 16_000
 MAX_CELLS = 200_000_000
+_NAMING_CELLS, _LONGEST_CELL = 3, 160
 MAX_ROW_BYTES = 2**27
 
 FORMATS_READ = (
@@ -83,9 +85,44 @@ class Table:
     """The positions of the columns whose texts show lists."""
     stray_quotes: tuple[int, int] | None = None
     """The lines of two quotes that seem to have made one cell of the rows between them."""
+    places: np.ndarray | None = None
+    """For rows that `take` has put in another order: where each stands in the file, or -1 for nowhere."""
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """These rows. For -1 there are the cells of the last, which only keep its place."""
+        places = rows if self.places is None else self.places[rows]
+        return dataclasses.replace(
+            self,
+            columns=tuple(cells[rows] for cells in self.columns),
+            entries={at: [cells[rows] for cells in entries] for at, entries in self.entries.items()},
+            escaped={at: cells[rows] for at, cells in self.escaped.items()},
+            places=None if np.array_equal(places, np.arange(len(rows))) else places,
+        )
+
+    @property
+    def file_order(self) -> np.ndarray:
+        """The rows that stand in the file, as they do there."""
+        if self.places is None:
+            return np.arange(len(self))
+        return np.argsort(self.places)[np.count_nonzero(self.places < 0) :]
+
+    def row_name(self, row: int) -> str:
+        """For a message."""
+        place = row if self.places is None else self.places[row]
+        return f"row {place}" if place >= 0 else f"the former row {row}"
+
+    def described(self, row: int, positions: list[int]) -> str:
+        """The row's name, with its cells in the first few of these columns."""
+        cells = [
+            (self.names[at], str(as_text(self.columns[at][[row]])[0])) for at in positions[:_NAMING_CELLS]
+        ]
+        shown = (
+            f"{name}: {textwrap.shorten(cell, _LONGEST_CELL, placeholder='...')}" for name, cell in cells
+        )
+        return f"{self.row_name(row)} ({'; '.join(shown)})"
 
     def check_whole(self) -> None:
         """Refuse a table of which stray quotes have taken rows."""

@@ -54,6 +54,10 @@ def columns_and_index(X: TableLike) -> list[Column]:
 
 
 def stated_groups(groups: TableLike, rows: int) -> Groups:
+    return Groups.of(group_keys(groups, rows), "rows with the same entry in groups", stated=True)
+
+
+def group_keys(groups: TableLike, rows: int) -> np.ndarray:
     """From one name or number for each of so many rows."""
     keys = np.array(groups, object) if isinstance(groups, list | tuple) else to_numpy(groups)
     require(
@@ -64,7 +68,7 @@ def stated_groups(groups: TableLike, rows: int) -> Groups:
     require(not gaps.any(), f"groups has no entry for row {gaps.argmax()}; give every row a group")
     if keys.dtype.kind not in "fiub":
         keys = np.array(list(map(functools.cache(label_key), keys.tolist())))
-    return Groups.of(keys, "rows with the same entry in groups", stated=True)
+    return keys
 
 
 def stated_column(column: Column) -> Groups:

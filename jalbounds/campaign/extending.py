@@ -1,0 +1,107 @@
+"""Add rows to a campaign in memory."""
+
+import dataclasses
+import zlib
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from jalbounds.campaign.growth import grown_groups
+from jalbounds.campaign.population import Population
+from jalbounds.core.checks import require
+from jalbounds.data.arrays import TableLike, count_rows
+from jalbounds.data.features.dates import row_dates
+from jalbounds.data.frames import columns_of
+from jalbounds.data.groups.identifiers import names_a_person
+from jalbounds.data.groups.overlap import in_source, names_of
+from jalbounds.data.groups.partition import Groups
+from jalbounds.data.groups.search import columns_and_index, find_in_matrix, group_keys, groups_of
+from jalbounds.data.labels.classes import label_key
+
+_STATED = ""
+"""The name under which the entries of a `groups=` argument are kept."""
+
+
+def identifiers_of(X: TableLike, groups: Any, column: str | None) -> dict[str, np.ndarray]:
+    """By column, a number for what each row's cell says, by which later rows can join its group."""
+    if groups is not None and not isinstance(groups, str | int):
+        names, codes = np.unique(group_keys(groups, count_rows(X)), return_inverse=True)
+        return {_STATED: np.array([zlib.crc32(label_key(name).encode()) for name in names], float)[codes]}
+    return {
+        one.name: np.where(one.gaps, np.nan, names_of(one))
+        for one in columns_and_index(X)
+        if one.name == column or (groups is None and names_a_person(one))
+    }
+
+
+def extended(population: Population, X: TableLike, groups: TableLike | None) -> Population:
+    """With the rows of `X` at its end. They get their features as the first rows did."""
+    more, count = population.encoding.checked(X, allow_mismatch=True), len(population)
+    x = np.concatenate([population.x, more.astype(population.x.dtype)])
+    found, identifiers = _links(population, X, x, groups)
+    joined, dates, shared = grown_groups(population.groups, found), population.dates, population.shared
+    if dates is not None:
+        new = row_dates(columns_of(X))
+        dates = np.append(dates, np.full(len(more), np.nan) if new is None else new)
+    if population.source:
+        copied = in_source(more, population.source.read().x, joined.among(np.arange(count, len(x))))
+        shared = [*(shared or ()), *(count + np.flatnonzero(copied)).tolist()]
+    return dataclasses.replace(
+        population, x=x, groups=joined, dates=dates, shared=shared, identifiers=identifiers
+    )
+
+
+def _links(
+    population: Population, X: TableLike, x: np.ndarray, groups: TableLike | None
+) -> tuple[Groups, dict[str, np.ndarray]]:
+    """The groups of all rows, as far as the new ones show them; and the identifiers of all rows."""
+    old, count, known = population.groups, len(population), population.identifiers or {}
+    found = Groups.of_single_rows(len(x))
+    if groups is not None and count_rows(groups) == len(x):
+        known, new = {}, identifiers_of(x, groups, None)
+    else:
+        is_stated = _STATED in known or (old.stated and bool(old) and old.column is None)
+        require(is_stated or groups is None, f"groups must have one entry for each of all {len(x)} rows")
+        require(groups is not None or not is_stated, "this campaign has groups; pass those of the new rows")
+        new = identifiers_of(X, groups, old.column)
+        needed = _STATED if is_stated else old.column
+        require(
+            needed is None or needed in new,
+            f"the new rows need the column {needed!r}, which names the groups",
+        )
+        require(
+            needed is None or needed in known, f"pass groups, with one entry for each of all {len(x)} rows"
+        )
+        new = {
+            name: np.append(one, new.get(name, np.full(len(x) - count, np.nan)))
+            for name, one in known.items()
+        }
+    for name, keys in new.items():
+        # Any other person's column counts only if it did not repeat before, and so may just have begun to.
+        if name in (_STATED, old.column) or not Groups.of(keys[:count], name, alone=np.isnan(keys[:count])):
+            basis = f"rows with the same {name!r}" if name else "rows with the same entry in groups"
+            found = found.joined(Groups.of(keys, basis, alone=np.isnan(keys)))
+    if not old.stated:
+        own = groups_of(X, None)
+        found = found.joined(Groups.of(np.append(-1 - np.arange(count), own.codes), own.basis))
+        found = found.joined(find_in_matrix(x))
+    return found, new
+
+
+def stacked(X: TableLike, more: TableLike) -> TableLike:
+    """The user's own rows and then `more`, in the type of the first, for their estimator."""
+    if scipy.sparse.issparse(X):
+        return scipy.sparse.vstack([X, more])
+    if isinstance(X, list | tuple):
+        return [*X, *more]
+    if isinstance(X, np.ndarray):
+        return np.concatenate([X, more])
+    require(
+        type(more) is type(X), f"your estimator takes a {type(X).__name__}, so the new rows must be one too"
+    )
+    if hasattr(X, "iloc"):
+        import pandas
+
+        return pandas.concat([X, more])
+    return X.vstack(more) if hasattr(X, "vstack") else np.concatenate([X, more])
