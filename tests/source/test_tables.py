@@ -118,3 +118,9 @@ def test_the_loop_remembers_its_source_and_says_how_it_differs(tmp_path):
     assert "They differ most, in standard deviations, in 'b'" in run(*command).out
     dropped = as_json(*command, "--source", "")
     assert (dropped["stop"], dropped["subject"], dropped["source"]) == (True, state["subject"], None)
+
+
+def test_minus_one_as_a_mark_is_pointed_out_with_a_source_too():
+    y = np.where(np.arange(250) < 20, TRUTH == "cat", -1)
+    with pytest.warns(UserWarning, match="-1 is read as a label"):
+        jb.learn(X, y, "classification", source=(OLD[0], 1 * (OLD[1] == "cat")))

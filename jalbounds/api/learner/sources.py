@@ -10,8 +10,9 @@ from jalbounds.core.checks import is_traced, require
 from jalbounds.core.tasks import Task
 from jalbounds.data.arrays import TableLike
 from jalbounds.data.features.encoding import Encoding
+from jalbounds.data.labels.classes import exact_array
 from jalbounds.data.labels.missing import Mark, is_missing
-from jalbounds.data.labels.targets import Targets, as_labels, as_targets
+from jalbounds.data.labels.targets import Targets, as_labels, as_targets, warn_of_minus_one
 from jalbounds.data.source import Source, check_spelling, source_features, source_labels, source_pair
 
 
@@ -56,6 +57,8 @@ def read_with_source(
     labels = np.where(is_missing(labels, missing_label), np.array(None), labels.astype(object)).reshape(rows)
     old_labels = source_labels(old_y, len(x), missing_label)
     found = together(labels, Source.of(x, old_labels), task)
+    if missing_label is None and found[0].labelled.all():
+        warn_of_minus_one(exact_array(labels.tolist()), found[0].rule)
     if found[0].classes:
         check_spelling(labels, old_labels)
     return found

@@ -79,12 +79,16 @@ def as_targets(
             raise ValueError(f"y is infinite in row {np.flatnonzero(labelled)[infinite][0]}")
     rule, values = rule_for(task or infer_task(seen, whole=whole)), np.zeros(rows)
     values[labelled], classes = rule.encode(seen)
-    suspect = (
-        missing_label is None and bool(labelled.all()) and minus_one_may_be_a_mark(seen, rule.fewest_marks)
-    )
-    if suspect:
-        warn(f"-1 is read as a label, in {is_missing(seen, -1).sum()} of {rows} rows. {MINUS_ONE_ADVICE}.")
+    suspect = missing_label is None and bool(labelled.all()) and warn_of_minus_one(seen, rule)
     return Targets(rule.task, values, labelled, classes, suspect)
+
+
+def warn_of_minus_one(labels: np.ndarray, rule: LabelRule) -> bool:
+    """Whether -1 may be meant as the mark for no label, in a column that has no other gaps."""
+    if suspect := minus_one_may_be_a_mark(labels, rule.fewest_marks):
+        count = is_missing(labels, -1).sum()
+        warn(f"-1 is read as a label, in {count} of {len(labels)} rows. {MINUS_ONE_ADVICE}.")
+    return suspect
 
 
 def as_labels(y: TableLike) -> np.ndarray:
