@@ -99,3 +99,15 @@ def test_a_campaign_that_took_lists_for_classes_goes_on(tmp_path):
     assert "any stop are withdrawn" in result.err and read_rows(sheet)
     status = as_json("status", table)
     assert status["counts"]["training"] + status["counts"]["audit"] == 75 and status["estimate"] < 0.1
+
+
+@pytest.mark.parametrize("name", ["finished", "next"])
+def test_a_released_loop_keeps_its_scope_and_its_labels_when_rows_are_added(tmp_path, name):
+    loop = Released(tmp_path, name)
+    rows = read_rows(table := loop.folder / "t.csv")
+    write_rows(table, [*rows, *(row | {"a": float(row["a"]) + 0.37} for row in rows[:0:-9])])
+    state = loop("status")
+    assert state["scope"] == "new" and not state["stop"] and state["counts"]["rows"] == 556
+    assert loop.stored()["labels"] == loop.before["labels"]
+    if name == "next":
+        assert loop.answer()["taken"]["new"] == 10
