@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ class Answers:
     """Rows whose labels are known to have been replaced."""
     in_table: np.ndarray | None = None
     """A mask of the labels that stand in the user's own table, where any model of theirs may learn them."""
+    deleted: Sequence[int] = ()
+    """Rows that have left the user's file. In an audit they can count against the model, and never for it."""
 
     @functools.cached_property
     def labelled(self) -> np.ndarray:

@@ -156,6 +156,8 @@ def _proved(state: CampaignState, audit: AuditState, answers: Answers, counted: 
     """Such a bound stands while all of its rows count and keep their labels."""
     if not (audit.reuse and audit.model_key in audit.reuse.proved and counted[audit.rows].all()):
         return math.inf
+    if np.isin(audit.rows, answers.deleted).any():
+        return math.inf
     labels = audit.goal.keys(answers.labels[audit.rows])
     same = all(
         state.first_answers.get(row) in (None, one) for row, one in zip(audit.rows, labels, strict=True)
@@ -177,7 +179,7 @@ def _test(
     blank = np.equal(first, np.array(None))
     errors, weights = metric.outcomes(np.where(blank, predicted, first), predicted)
     losses = np.minimum(errors / audit.estimate.scale, 1.0)
-    unasked = ~np.isin(rows, state.asked + audit.sample.given)
+    unasked = ~np.isin(rows, state.asked + audit.sample.given) | np.isin(rows, answers.deleted)
     weights = np.where(~needed | (unasked & (losses == 0)), 0.0, weights)
     losses, weights = (np.where(needed & blank, 1.0, part) for part in (losses, weights))
     risks = costs.running_risks(audit, losses, weights)

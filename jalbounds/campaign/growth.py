@@ -8,8 +8,8 @@ from jalbounds.campaign.samples import AuditSample
 from jalbounds.campaign.state import AuditState, CampaignState
 from jalbounds.data.groups.partition import Groups
 
-_LEAST_SHARE = 0.25
-"""Of the new rows that could be set aside. If the old reserve cannot match so many, it is given up."""
+_ENOUGH = 2
+"""A reserve is replaced if new rows alone give one so many times as large. Its limit is raised as much."""
 
 
 def grown_groups(old: Groups, found: Groups) -> Groups:
@@ -44,37 +44,47 @@ def grown_state(state: CampaignState, old: Groups, groups: Groups, labelled: np.
 def _with_new_reserve(
     state: CampaignState, old: Groups, groups: Groups, labelled: np.ndarray
 ) -> CampaignState:
-    """New rows are shuffled in among those that no audit has reached, in their share of the table."""
+    """Among the rows that no audit has reached, each new one gets the chance that an old one has."""
     reserve, count, total = state.reserve, len(old.codes), len(labelled)
     reached = [] if state.sample.is_late else state.audited
     rest, start = reserve.after(state.released + len(reached)), (reserve.covers or (0, count))[0]
-    # A new row can show that a row which was set aside belongs with one that a model has seen.
-    is_seen = groups.with_any_of(np.flatnonzero(~old.kept_with(rest.rows))) & groups.split
-    rows = np.array(rest.rows, int)
-    is_kept = ~is_seen[rows] & np.isin(
-        np.arange(len(rows)), np.unique(groups.codes[rows], return_index=True)[1]
-    )
-    is_uniform = np.arange(len(rows)) < rest.uniform
-
     rng = np.random.default_rng([state.seed, total, 4])
-    fresh = groups.draw(rng)
-    fresh = fresh[~groups.with_any_of(np.arange(count))[fresh]]
-    ratio = len(fresh) / len(np.unique(old.codes[start:]))
-    most = min(len(fresh) // 2, state.goal.metric.most_set_aside(state.goal.level))
-    size = min(round(ratio * (is_kept & is_uniform).sum()), len(fresh))
-    if size < int(_LEAST_SHARE * most * min(len(reserve.rows) / old.count, 1)):
-        is_kept, size, start = np.zeros_like(is_kept), most, count
-    unlabelled = fresh[size:][~labelled[fresh[size:]]][: round(ratio * (is_kept & ~is_uniform).sum())]
+    drawn, rows = groups.draw(rng), np.array(rest.rows, int)
+    fresh, is_uniform = (
+        drawn[~groups.with_any_of(np.arange(count))[drawn]],
+        np.arange(len(rows)) < rest.uniform,
+    )
+    # A new row can show that a row which was set aside belongs with one that a model has seen.
+    is_seen = groups.with_any_of(np.flatnonzero(~old.kept_with(rows))) & groups.split
+    is_first = np.isin(np.arange(len(rows)), np.unique(groups.codes[rows], return_index=True)[1])
+    is_kept = ~is_seen[rows] & is_first
+
+    old_groups, most = len(np.unique(old.codes[start:])), state.goal.metric.most_set_aside(state.goal.level)
+    size = (is_kept & is_uniform).sum() * (1 + len(fresh) / old_groups)
+    if _ENOUGH * size < min(len(fresh) // 2, most):
+        is_kept, start, chances = np.zeros_like(is_kept), count, (min(0.5, most / len(fresh)), 0.0)
+    else:
+        is_kept &= rng.random(len(rows)) * size < _ENOUGH * most
+        unlabelled = max(old_groups * (1 - reserve.given_share), 1)
+        chances = (is_kept & is_uniform).sum() / old_groups, (is_kept & ~is_uniform).sum() / unlabelled
+    coins = rng.random(len(fresh))
+    joins = coins < chances[0], (coins >= chances[0]) & (coins < sum(chances)) & ~labelled[fresh]
+
+    # A group that has gained rows must give each of its rows the same chance.
+    other = drawn[np.argsort(groups.codes[drawn])][groups.codes[rows]]
+    kept = np.where((other >= count) & (is_uniform | ~labelled[other]) & groups.split, other, rows)
     uniform, others = (
-        rng.permutation(np.append(rows[is_kept & kind], new)).tolist()
-        for kind, new in ((is_uniform, fresh[:size]), (~is_uniform, unlabelled))
+        rng.permutation(np.append(kept[is_kept & kind], fresh[new])).tolist()
+        for kind, new in zip((is_uniform, ~is_uniform), joins, strict=True)
     )
     released = reserve.rows[: state.released] + rows[~is_kept].tolist()
-    share = labelled[fresh[size:]].mean() if len(fresh) > size else 0.0
+    chosen = released + reached + uniform + others
+    given = np.intersect1d(chosen, np.append(reserve.given, count + np.flatnonzero(labelled[count:])))
+    share = labelled[fresh[~joins[0]]].mean() if not joins[0].all() else 0.0
     sample = AuditSample(
-        released + reached + uniform + others,
-        len(released) + len(reached) + len(uniform),
-        sorted(reserve.given + fresh[:size][labelled[fresh[:size]]].tolist()),
+        chosen,
+        len(chosen) - len(others),
+        given.astype(int).tolist(),
         float((reserve.given_share * (count - start) + share * (total - count)) / (total - start)),
         reserve.drawn,
         covers=(start, total),

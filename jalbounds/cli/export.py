@@ -14,6 +14,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Copy the table, with every label and the model's predictions."""
+    from jalbounds.campaign.finishing.evidence import running_audit
     from jalbounds.campaign.scopes import rule_of
     from jalbounds.campaign.sheets import export as exporting
     from jalbounds.campaign.table.loop import AUDIT_LABEL
@@ -41,7 +42,12 @@ def export(
     labels = int(loop.labelled[rows].sum())
     apart = labels - int(loop.for_training[rows].sum())
     note = f" The {apart} of the audit are in the column {AUDIT_LABEL!r}." if apart else ""
-    if own:
+    audit = running_audit(now)
+    if own and own.model and audit and audit.predictions and audit.model != own.identity:
+        note += (
+            f" The predictions are those on the audit's record, whose model is lost; {own.name} is a new one."
+        )
+    elif own:
         note += f" The predictions are those of {own.name}" + (f", saved as {model}." if model else ".")
     if own:
         note += (

@@ -9,8 +9,8 @@ from jalbounds.data.features.columns import Column, why_left_out
 
 _ROUNDING, _LONGEST_KEPT_NUMBER = 2e-7, 1e9
 """Saving with eight digits moves a number by less than this share."""
-_ODDS = 20
-"""How unlikely it must be that a changed row resembles a new one by chance."""
+_FEWEST_MOVED, _ODDS = 3, 20
+"""Rows that show a file to be sorted; and the odds against a changed row resembling a new one by chance."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +23,8 @@ class ColumnPair:
     is_identifier: bool
     is_required: bool
     """Otherwise it may change freely, and only tells equal rows apart."""
+    is_counter: bool
+    """Whether it counts up through the new file, and so may have been numbered afresh."""
 
     @classmethod
     def of(cls, old: Column, new: Column, *, is_own: bool) -> "ColumnPair":
@@ -38,16 +40,11 @@ class ColumnPair:
             }
             renamed = np.array([*map(places.get, new.categories or ()), -1])[new.values]
             kinds = codes = 1 + np.append(old.values, renamed)
-        # Programs number the rows afresh whenever they save a table, and spreadsheets respell dates.
-        is_free = old.is_date or (
-            new.categories is None and (np.diff(new.values) == 1).all() and new.values[0] in (0, 1)
-        )
-        is_identifier = not is_free and why_left_out(old, np.ones(count, bool)) in (
-            "identifier",
-            "row number",
-        )
+        is_identifier = why_left_out(old, np.ones(count, bool)) in ("identifier", "row number")
+        is_counter = is_identifier and new.categories is None and bool((np.diff(new.values) == 1).all())
         parts = (codes[:count], codes[count:]), (kinds[:count], kinds[count:])
-        return cls(*parts, is_identifier, is_identifier or (is_own and not is_free))
+        # Spreadsheets respell dates whenever they save them.
+        return cls(*parts, is_identifier, is_identifier or (is_own and not old.is_date), is_counter)
 
 
 def _without_rounding(values: np.ndarray) -> np.ndarray:
@@ -56,6 +53,16 @@ def _without_rounding(values: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         is_near = (np.diff(values) <= _ROUNDING * np.abs(values[1:])) & np.isfinite(values[1:])
     return np.append(0, np.cumsum(~is_near | (is_exact[1:] & is_exact[:-1])))
+
+
+def without_renumbering(pairs: list[ColumnPair], labels: ColumnPair) -> list[ColumnPair]:
+    """Without a column of row numbers, if the file is better explained by those having been given afresh."""
+    others = [pair for pair in pairs if not pair.is_counter]
+    if len(others) in (0, len(pairs)):
+        return pairs
+    kept, free = (places[places >= 0] for places in (matched_rows(one, labels) for one in (pairs, others)))
+    is_shifted = len(free) > len(kept) and (np.diff(free) > 0).all()
+    return others if is_shifted or len(free) >= len(kept) + _FEWEST_MOVED else pairs
 
 
 def matched_rows(pairs: Sequence[ColumnPair], labels: ColumnPair) -> np.ndarray:

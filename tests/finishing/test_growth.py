@@ -22,7 +22,7 @@ def test_a_certificate_for_new_rows_is_not_inherited_by_rows_of_another_kind():
     assert not status.stop and "the table's first 600 rows" in status.subject and status.bound <= 0.1
     assert (campaign.labels[:600] == labels).all() and "No certificate covers the 300 rows" in status.advice
     held = np.array(campaign._now.state.held[len(campaign._now.state.audited) :])
-    assert np.mean(held >= 600) == pytest.approx(1 / 3, abs=0.01)
+    assert np.mean(held >= 600) == pytest.approx(1 / 3, abs=0.05)
     status = finish(campaign, np.append(Y[:600], odd), most=300)
     assert not status.stop and "for the table's first 600 rows only" in status.advice
 
@@ -40,6 +40,16 @@ def test_a_new_row_joins_its_group_after_a_load_too(how, tmp_path):
     now = campaign._now
     assert (now.population.groups.codes == who).all() and not set(who[now.pool]) & set(who[now.state.held])
     assert len(set(who[now.state.held])) == len(now.state.held) > 200
+    # A third of the rows of the groups 150 to 299 are new.
+    grown = np.array([row for row in now.state.held if 150 <= who[row] < 300])
+    assert np.mean(grown >= 600) == pytest.approx(1 / 3, abs=0.15)
+
+
+def test_rows_that_come_one_at_a_time_get_their_share_of_the_next_audit():
+    campaign = jb.Campaign(X[:300], goal=0.1, groups=False)
+    for row in range(300, 450):
+        campaign.extend(X[[row]])
+    assert np.mean(np.array(campaign._now.state.held) >= 300) == pytest.approx(1 / 3, abs=0.08)
 
 
 def test_an_audit_set_aside_from_new_rows_alone_says_so():
@@ -148,6 +158,37 @@ def test_another_table_is_refused_and_nothing_is_lost(loop, change, cause):
     record = loop.record.read_bytes()
     edit(loop, change)
     assert cause in refusal("status", loop.table) and loop.record.read_bytes() == record
+
+
+def test_a_table_cut_down_to_other_rows_than_were_audited_has_no_stop(loop):
+    before = exported(loop)
+    kept = before.index[before["jalbounds_picked"] == ""][:60]
+    if loop("status")["scope"] == "table":
+        edit(loop, lambda rows: pd.concat([rows, table_of(660)[600:].assign(y="")]))
+        loop("status")
+        kept = [f"n{at}" for at in range(600, 660)]
+    edit(loop, lambda rows: rows[rows.id.isin(kept)])
+    status = loop("status")
+    assert not status["stop"] and status["counts"]["rows"] == 60
+
+
+@pytest.mark.parametrize("renumbered", [False, True])
+def test_row_numbers_identify_rows_unless_they_were_given_afresh(tmp_path, renumbered):
+    table = pd.DataFrame({"id": np.arange(1, 61), "a": np.arange(60) % 6, "b": np.arange(60) // 6 + 0.5})
+    loop = Loop(tmp_path, table, Y[:60])
+    loop("query", "--target", "y", "--sheet", loop.sheet, "--batch", 60, "--group", "")
+    loop.fill()
+    loop("label", loop.sheet)
+    if renumbered:
+        edit(loop, lambda rows: rows.drop(57).assign(id=np.arange(1, 60)))
+    else:
+        edit(
+            loop,
+            lambda rows: pd.concat(
+                [rows.assign(a=rows.a + 9 * rows.id.isin([20, 21])), rows[19:20].assign(id=61)]
+            ),
+        )
+    assert list(exported(loop)["y"]) == ([*Y[:57], *Y[58:60]] if renumbered else [*Y[:60], ""])
 
 
 def test_equal_rows_keep_their_own_labels_by_an_ignored_column(tmp_path):

@@ -12,8 +12,8 @@ TRUSTED_ERRORS, _STRATA = 5.0, (0.02, 0.1)
 _LEAST_DOUBT = 1e-6
 _LEAST_SHARE = 0.05
 """No row's doubt is below this share of the mean, since the model may be sure and wrong."""
-_SHARPENING = 1.2
-"""The learner sets its confidence on the doubtful rows, and so has too little on the others."""
+_HIDDEN = 0.012
+"""The share of positives that are taken to look like any negative."""
 SHORTEST_WINDOW, _PLAUSIBLE = 60, 0.2
 
 
@@ -29,8 +29,6 @@ def filled_and_doubts(now: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.n
         classes[chances.argmax(1)] if is_learner and chances is not None else goal.keys(model.predict(rows))
     )
     if chances is not None and len(classes):
-        chances = chances**_SHARPENING if is_learner else chances
-        chances = chances / chances.sum(axis=1, keepdims=True)
         kinds, places = np.unique(keys, return_inverse=True)
         doubts = (chances * losses_of(goal, classes[None, :], kinds[:, None], scale)[places]).sum(axis=1)
     elif chances is not None:
@@ -104,6 +102,6 @@ def screening_doubts(now: Snapshot, chances: np.ndarray, each: float) -> tuple[n
     by_rank = first * (count / (count + ranks)) ** 3
     by_rank = by_rank if knows_positives(now) else np.full(len(chances), _LEAST_DOUBT)
     drawn = now.state.goal.keys(now.answers.labels[audit.drawn if audit else []]) == now.state.goal.positive
-    anywhere = max(drawn.sum() - 1, 0) / max(len(drawn), 1)
+    anywhere = max(max(drawn.sum() - 1, 0) / max(len(drawn), 1), _HIDDEN * hit.sum() / len(now.population))
     by_model = chances * np.minimum(chances / _PLAUSIBLE, 1.0) ** 2
     return np.maximum(np.maximum(by_rank, by_model), anywhere), float(min(later, latest.sum()) + 1)

@@ -56,8 +56,12 @@ def running_audit(now: Snapshot) -> TableAudit | None:
     audit = now.state.table_audit
     if audit is None or not audit.goal.is_like(now.state.goal):
         return None
-    is_replaced = not (now.trainer.learns or audit.goal.screens) and now.estimate.model != audit.model
-    return None if is_replaced else audit
+    if not now.population.present[: audit.covers].any():
+        return None
+    if now.trainer.learns or audit.goal.screens or now.model is None or now.model.identity == audit.model:
+        return audit
+    said = audit.goal.keys(now.model.predict(np.arange(audit.covers)))
+    return audit if said.tolist() == audit.predictions else None
 
 
 def filled_keys(audit: TableAudit) -> np.ndarray:

@@ -7,16 +7,18 @@ from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.core.checks import require
 
 
-def model_labels(now: Snapshot) -> np.ndarray:
-    """For every row. Under an audit of the table they are those on record, even if the model is lost."""
+def model_labels(now: Snapshot, rows: np.ndarray | None = None) -> np.ndarray:
+    """By default for every row. An audit's are those on its record, even if the model is lost."""
     model, audit, goal = now.shown.model, running_audit(now), now.state.goal
     require(model is not None, "there is no model to fill in the rows yet; label some first")
     assert model
-    labels = model.predict(np.arange(len(now.population))).astype(object)
+    rows = np.arange(len(now.population)) if rows is None else rows
+    labels = model.predict(rows).astype(object)
     if audit and audit.predictions:
         known = list(dict.fromkeys([*labels.tolist(), *now.answers.labels[now.answers.labelled].tolist()]))
         spellings = dict(zip(goal.keys(known), known, strict=True)) if now.estimate.classes else {}
-        labels[: audit.covers] = [spellings.get(key, key) for key in audit.predictions]
+        keys = [audit.predictions[row] for row in rows[rows < audit.covers].tolist()]
+        labels[rows < audit.covers] = [spellings.get(key, key) for key in keys]
     return labels
 
 

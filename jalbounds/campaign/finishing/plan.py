@@ -10,7 +10,7 @@ import dataclasses
 import numpy as np
 
 _RATES = np.append(1.25 ** np.arange(18), 1e6)
-_BETS = np.array([0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.96, 0.99])
+_BETS = np.array([0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.99])
 _SLACKS = np.append(1.005 * 1.06 ** np.arange(16), 2.6 * 1.25 ** np.arange(14))
 """The time, over that which would do if no error turned up."""
 _PRICES = np.append(0, 1.4 ** np.arange(35))

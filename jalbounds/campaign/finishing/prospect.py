@@ -23,12 +23,13 @@ from jalbounds.data.arrays import some
 
 SURVEYED = 16_384
 """A forecast or a pick goes by at most so many rows."""
-_TABLE_SHARE, _SCREENING_SHARE = 0.8, 0.97
+_TABLE_SHARE, _SCREENING_SHARE = 0.9, 0.97
 """The part of the error budget that an audit takes. In screening no new model needs a new audit."""
 LEARNING = 0.15
 """Besides the rows that it labels, training is taken to cut the doubts as this power of the labels."""
 _MORE_TRAINING = 0.25, 1.0, 3.0, 9.0
 """As multiples of the labels so far."""
+_LABELS_FOR_AN_ERROR = 50
 _FIRST_SEARCH, _FIRST_SHARE, _LEAST_HIT_RATE = 200, 0.1, 0.01
 
 
@@ -64,8 +65,9 @@ class Prospect:
             doubts, support = doubting.screening_doubts(now, doubting.chances_of_positives(now, rows), each)
             return cls(now, audit, rows, doubts, each, final_labels(now, count, np.zeros(0)), support)
         keys, doubts = doubting.filled_and_doubts(now, rows)
+        support = min(1 + len(now.training) / _LABELS_FOR_AN_ERROR, doubting.TRUSTED_ERRORS)
         needed, labels = goal.metric.needs_label(keys), final_labels(now, count, keys, each)
-        return cls(now, None, rows[needed], doubts[needed], each, labels, doubting.TRUSTED_ERRORS)
+        return cls(now, None, rows[needed], doubts[needed], each, labels, support)
 
     @property
     def scale(self) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from jalbounds.campaign import costs
 from jalbounds.campaign.finishing import doubts as doubting
 from jalbounds.campaign.finishing.evidence import TableEvidence, read_evidence, running_audit
+from jalbounds.campaign.finishing.filling import model_labels
 from jalbounds.campaign.finishing.prospect import LEARNING, Prospect
 from jalbounds.campaign.finishing.rule import beyond_the_draws, is_blocked, is_met
 from jalbounds.campaign.report.advice import on_the_labels
@@ -133,7 +134,11 @@ def _premises(now: Snapshot, evidence: TableEvidence) -> tuple[premises.Premise,
     if evidence.is_audited:
         found += [premises.BLIND_LABELS, premises.UNKNOWN_DRAWS, premises.ONE_CAMPAIGN]
     if now.state.goal.metric.max_loss is None and now.model and evidence.left:
-        found.append(of_the_range(now, audit.scale if audit else now.estimate.scale))
+        found.append(
+            of_the_range(
+                now, lambda rows: model_labels(now, rows), audit.scale if audit else now.estimate.scale
+            )
+        )
     return tuple(found)
 
 
@@ -247,7 +252,7 @@ def _notes(now: Snapshot, status: Status, evidence: TableEvidence) -> Iterator[s
     if evidence.uncovered:
         yield f"No certificate covers the {evidence.uncovered:,} rows that joined the table later."
     if state.table_audit and not running_audit(now):
-        yield "The audit for your earlier goal or predictions is kept until more rows are asked for."
+        yield "The audit for your earlier goal, predictions or rows is kept until more rows are asked for."
     elif state.notice and not state.table_audit and not status.stop:
         yield state.notice
     counts = np.array([evidence.labels.count(key) for key in evidence.labels.given])

@@ -48,6 +48,8 @@ def is_met(now: Snapshot) -> bool:
 def is_blocked(prospect: Prospect) -> bool:
     """Whether the skipped rows alone would miss the goal, however many others were labelled."""
     goal = prospect.now.state.goal
+    if not (prospect.audit or goal.screens or _has_learned_enough(prospect.now)):
+        return False
     may_change = (
         prospect.is_searching if goal.screens else goal.metric.has_positive or goal.metric.is_by_class
     )
@@ -61,7 +63,7 @@ def ask(now: Snapshot, size: int, *, anyway: bool = False) -> tuple[Snapshot, li
     if len(rows := now.open[:size]) == size:
         return now, rows
     if now.state.table_audit and not running_audit(now):
-        now = _end_audit(now, "the goal or the predictions had changed")
+        now = _end_audit(now, "the goal, the predictions or the rows had changed")
     now, new = _next_rows(now, size - len(rows), anyway)
     return now, rows + new
 
@@ -70,13 +72,13 @@ def _next_rows(now: Snapshot, size: int, anyway: bool) -> tuple[Snapshot, list[i
     goal, audit = now.state.goal, now.state.table_audit
     if goal.level is None or not (audit or goal.screens or _has_learned_enough(now)):
         return steps.pick(now, size)
+    prospect = Prospect.of(now, audit, None) if goal.screens else Prospect.of(now, audit)
+    if is_blocked(prospect) and not anyway:
+        return now, []
     if audit and len(added := beyond_the_draws(now, audit)):
         if len(added) <= Prospect.of(now, None).plan.labels:
             return _outright(now, _likeliest_first(now, added)[:size])
         return _next_rows(_end_audit(now, "rows had joined the table"), size, anyway)
-    prospect = Prospect.of(now, audit, None) if goal.screens else Prospect.of(now, audit)
-    if is_blocked(prospect) and not anyway:
-        return now, []
     if goal.screens and prospect.is_searching:
         return _most_doubtful(prospect, size) if doubting.knows_positives(now) else steps.pick(now, size)
     if audit is None:

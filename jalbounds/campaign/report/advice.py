@@ -267,6 +267,8 @@ def _on_the_rows(now: Snapshot, status: "Status") -> Iterator[str]:
     elif is_set_aside and groups.split and (sentence := on_groups(groups)):
         other = f" To name other groups, pass groups= or --group; for none, {NO_GROUPS}."
         yield sentence + other * (not groups.stated and not status.stop)
+    if deleted := int(np.isin(now.state.audited, now.answers.deleted).sum()):
+        yield f"{deleted:,} of the audit's rows were deleted, and no longer speak for the model."
     if now.model and not now.is_stale and (trend := _trend(now)):
         yield trend
 

@@ -1,6 +1,7 @@
 """What a campaign's certificate is about, and what it rests on."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -89,7 +90,8 @@ def premises_of(now: Snapshot) -> list[Premise]:
     if metric.is_by_class and state.classes:
         found.append(premises.NO_OTHER_CLASS(f"{len(state.classes)}, as you have stated"))
     if metric.max_loss is None:
-        found.append(of_the_range(now, now.estimate.scale))
+        assert now.model
+        found.append(of_the_range(now, now.model.predict, now.estimate.scale))
     return found
 
 
@@ -126,15 +128,15 @@ def share_of_other_classes(now: Snapshot) -> float:
     return odds / (1 + odds)
 
 
-def of_the_range(now: Snapshot, limit: float) -> Premise:
+def of_the_range(now: Snapshot, predict: Callable[[np.ndarray], np.ndarray], limit: float) -> Premise:
     """A prediction that is further than `limit` from its label, or from all labels, refutes the limit."""
-    assert now.model
     answers, state = now.answers, now.state
     # A user's predictions cost nothing, and the learner's are clipped to the labels' range.
     rows = np.union1d(np.flatnonzero(answers.labelled), state.sample.rows).astype(int)
     rows = np.arange(len(now.population)) if now.trainer.is_users else rows
-    predictions, labels = now.model.predict(rows).astype(float), answers.labels[rows].astype(float)
-    nearest = np.where(np.isnan(labels), np.clip(predictions, np.nanmin(labels), np.nanmax(labels)), labels)
+    predictions, labels = predict(rows).astype(float), answers.labels[rows].astype(float)
+    ends = np.fmin.reduce(labels), np.fmax.reduce(labels)
+    nearest = np.where(np.isnan(labels), np.fmin(np.fmax(predictions, ends[0]), ends[1]), labels)
     errors = np.abs(predictions - nearest)
     if not errors.max() <= limit:
         worst = int(np.argmax(np.nan_to_num(errors, nan=np.inf)))

@@ -202,7 +202,7 @@ def status_of(campaign: Snapshot, wording: Wording = _OF_A_TABLE) -> Status:
 def _counts(now: Snapshot) -> dict[str, int]:
     answers = now.answers
     return {
-        "rows": len(answers.labels),
+        "rows": int(now.population.present.sum()),
         "training": len(now.training),
         "audit": int(answers.labelled[now.withheld].sum()),
         "open": len(now.open),

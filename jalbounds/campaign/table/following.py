@@ -13,7 +13,7 @@ from jalbounds.data.cells import TEXT, as_text
 from jalbounds.data.features.columns import OWN_PREFIX, Column, read_column
 from jalbounds.data.files.table import Table, name_key
 from jalbounds.data.labels.texts import label_texts, screenful
-from jalbounds.data.matching import ColumnPair, changed_rows, matched_rows, unmatched
+from jalbounds.data.matching import ColumnPair, changed_rows, matched_rows, unmatched, without_renumbering
 
 
 def read_columns(table: Table, record: Record) -> dict[int, Column]:
@@ -65,7 +65,9 @@ def in_loop_order(
         raise _refusal(table, file, change)
     target = table.find(record.target)
     labels = KnownColumn.of_labels(label_texts(table, target, record.missing)).first(len(table))
-    places = matched_rows(pairs, ColumnPair.of(known.labels.first(count), labels, is_own=False))
+    label_pair = ColumnPair.of(known.labels.first(count), labels, is_own=False)
+    pairs = without_renumbering(pairs, label_pair)
+    places = matched_rows(pairs, label_pair)
     lost = np.setdiff1d(np.flatnonzero(places < 0), record.deleted or [])
     if 2 * len(lost) > count - len(record.deleted or []) and len(unmatched(places, len(table))):
         raise _refusal(table, file, f"{len(lost):,} of its {count:,} rows were edited or replaced")

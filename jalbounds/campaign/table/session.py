@@ -65,7 +65,9 @@ def bare_snapshot(loop: Loop) -> Snapshot:
     corrected = frozenset(row for row, _ in record.replaced)
     # A row that was deleted while it was open counts as skipped, for as long as it stays away.
     skipped = record.skipped + sorted(set(record.deleted or ()) & set(record.campaign.asked))
-    answers = Answers(labels, row_mask(skipped, count), corrected, loop.column.given != "")
+    answers = Answers(
+        labels, row_mask(skipped, count), corrected, loop.column.given != "", record.deleted or ()
+    )
     state = dataclasses.replace(record.campaign, goal=goal_of(loop), classes=record.classes)
     return steps.note_answers(Snapshot(state, population, answers))
 
