@@ -1,4 +1,4 @@
-"""Finishing one table: `python -m benchmarks.finishing DATA [SEEDS] [tables] [others] [screening]`.
+"""Finishing one table: `python -m benchmarks.finishing DATA [SEEDS] [tables|others|screening|rounds]`.
 
 Every label that a person gives is counted. The peers run on the same rows.
 """
@@ -7,6 +7,7 @@ import csv
 import gzip
 import pathlib
 import sys
+import tempfile
 from typing import NamedTuple
 
 import jax
@@ -17,7 +18,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import jalbounds as jb
-from benchmarks.datasets import read
+from benchmarks.datasets import clusters, read
+from benchmarks.processes import COMMAND, Cost, cost, write_table
 from benchmarks.report import print_header, print_machine, print_row
 
 TABLES = {"phoneme": 0.05, "spambase": 0.02, "mnist5k_pca50": 0.03}
@@ -25,6 +27,7 @@ OTHERS = {"magic": 0.05, "htru2": 0.015, "pendigits": 0.01, "segment": 0.02}
 """These chose no number of the rule."""
 TOPICS = {"banking77": "card_payment_fee_charged", "clinc150": "transfer"}
 ROWS, TEXTS, POSITIVES, RECALL, DELTA, BATCH = 4000, 3000, 60, 0.95, 0.05, 25
+ROUNDS, PEER_SEEDS = 9, 15
 PEER_TRAINS, PEER_CALIBRATES = (200, 400, 600, 800, 1200), (200, 400, 600, 800, 1200)
 
 
@@ -62,9 +65,10 @@ def tables(folder: pathlib.Path, goals: dict[str, float], seeds: int) -> None:
     ratios = []
     for name, goal in goals.items():
         data, ours, peers = read(next(folder.glob(f"{name}.csv*"))), [], []
-        for seed in range(seeds):
+        # With few seeds, the best of the peer's 25 pairs of sizes would be the luckiest.
+        for seed in range(max(seeds, PEER_SEEDS)):
             rows = np.random.default_rng(seed).permutation(len(data.y))[:ROWS]
-            ours.append(finished(data.x[rows], data.y[rows], goal, seed))
+            ours += [finished(data.x[rows], data.y[rows], goal, seed)] if seed < seeds else []
             peers.append(by_peer(data.x[rows], data.y[rows], goal, seed))
         (labels, errors), peer = np.array(ours).T, np.median(peers, axis=0).min()
         ratios.append(np.median(labels) / peer)
@@ -157,10 +161,48 @@ def screening(folder: pathlib.Path, seeds: int) -> None:
             print_row([name, len(positives), who, *medians, spread, f"{recall.min():.3f}"])
 
 
+def rounds() -> None:
+    """`next` as a new process, on 100,000 rows of 32 columns. The first two rounds fill its cache."""
+    print_header("100,000 rows", "labels", "the median round", "the slowest")
+    goals = {"a table": ["--goal", 0.02], "screening": ["--goal", 0.9, "--metric", "recall", "--positive", 1]}
+    x = clusters(100_000, 32)
+    for (job, options), truth in zip(
+        goals.items(), (x[:, 0] > x[:, 1], x[:, 0] > np.quantile(x[:, 0], 0.995)), strict=True
+    ):
+        with tempfile.TemporaryDirectory() as name:
+            folder, costs = pathlib.Path(name), []
+            write_table(folder / "t.csv", *x.shape, 0)
+            command = [
+                *COMMAND,
+                "next",
+                "t.csv",
+                "--target",
+                "y",
+                "--scope",
+                "table",
+                "--sheet",
+                "s.csv",
+                "--batch",
+                100,
+            ]
+            for _ in range(ROUNDS):
+                costs.append(cost([*command, *options], folder))
+                with (folder / "s.csv").open(encoding="utf-8-sig", newline="") as file:
+                    header, *rows = csv.reader(file)
+                filled = [[key, int(truth[int(key[1:].split("-")[0])]), *rest] for key, _, *rest in rows]
+                with (folder / "s.csv").open("w", newline="") as file:
+                    csv.writer(file).writerows([header, *filled])
+        print_row(
+            [job, 100 * len(costs), Cost(*np.median(costs[2:], axis=0)), Cost(*np.max(costs[2:], axis=0))]
+        )
+
+
 def main(folder: str, seeds: str = "5", *parts: str) -> None:
     print_machine()
-    for part in parts or ("tables", "others", "screening"):
-        if part == "screening":
+    for part in parts or ("tables", "others", "screening", "rounds"):
+        if part == "rounds":
+            rounds()
+        elif part == "screening":
             screening(pathlib.Path(folder), int(seeds))
         else:
             tables(pathlib.Path(folder), {"tables": TABLES, "others": OTHERS}[part], int(seeds))

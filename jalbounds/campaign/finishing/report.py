@@ -26,7 +26,7 @@ from jalbounds.certify.sentences import confidence_level
 from jalbounds.core.terms.terms import Terms
 
 _SHOWN_ROWS = 5
-_FEWER, _MORE = 0.55, 1.55
+_FEWER, _MORE = 0.48, 1.42
 
 
 class TableStatus(Status):

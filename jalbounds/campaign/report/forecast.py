@@ -20,8 +20,9 @@ class Forecast(NamedTuple):
     @classmethod
     def of(cls, low: float, labels: float, high: float, most: int) -> "Forecast":
         """In round numbers, and within the `most` that can still be asked for."""
-        likely, upper = (min(10 * math.ceil(max(one, 1) / 10), most) for one in (labels, high))
-        return cls(likely, (min(max(10 * round(min(low, most / 2) / 10), 1), likely), upper))
+        likely, upper = (min(10 * max(round(one / 10), 1), most) for one in (labels, high))
+        lower = math.ceil(min(low, most / 2))
+        return cls(likely, (min(lower if lower < 10 else 10 * math.ceil(lower / 10), likely), upper))
 
     def __str__(self) -> str:
         return "{:,} to {:,}".format(*self.ends) if self.ends[0] < self.ends[1] else f"{self.labels:,}"
