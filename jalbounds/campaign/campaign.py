@@ -15,6 +15,7 @@ from jalbounds.campaign.estimators import as_trainer
 from jalbounds.campaign.extending import extended, identifiers_of, stacked
 from jalbounds.campaign.finishing.filling import model_confidence, model_labels
 from jalbounds.campaign.growth import grown_state
+from jalbounds.campaign.labelling import in_classes, with_task
 from jalbounds.campaign.models import Fixed, Trainer
 from jalbounds.campaign.population import Population, row_mask
 from jalbounds.campaign.report.page import write_page
@@ -44,8 +45,7 @@ from jalbounds.data.frames import columns_of, parsed, without_column
 from jalbounds.data.groups.search import groups_of
 from jalbounds.data.labels.classes import exact_array, label_key
 from jalbounds.data.labels.missing import Mark
-from jalbounds.data.labels.rules import infer_task, rule_for
-from jalbounds.data.labels.tags import several_classes_message
+from jalbounds.data.labels.rules import rule_for
 from jalbounds.data.labels.targets import as_labels, as_targets
 from jalbounds.data.reader import read_features
 from jalbounds.data.source import check_spelling
@@ -140,8 +140,8 @@ class Campaign:
         labels = as_targets(y, rows, wanted.task, missing_label, whole=CLASSIFICATION).labels
         require(source is None or estimator is None, "a source trains the learner, so leave out estimator")
         old_labels = labels_of(source, missing_label)
-        wanted = _with_task(wanted, np.append(labels, old_labels))
-        answers = Answers(_in_classes(labels, labels, wanted.task, listed), np.zeros(rows, bool))
+        wanted = with_task(wanted, np.append(labels, old_labels))
+        answers = Answers(in_classes(labels, labels, wanted.task, listed), np.zeros(rows, bool))
         table, seed = parsed(X), seed_or_fresh(seed)
         found = groups_of(table, groups)
         reserve = AuditSample() if wanted.finishes_table else set_aside(wanted, answers.labelled, found, seed)
@@ -159,12 +159,10 @@ class Campaign:
             kept = CampaignSource.of(old, population.x[~found.kept_with(reserve.rows)], encoding)
             population = dataclasses.replace(population, source=kept, shared=shared.tolist())
         now = Snapshot(state, population, answers)
-        now, self._own = (
-            now.replace(trainer=_trainer(estimator, X, now)),
-            None if estimator is None else (estimator, X),
-        )
+        now = now.replace(trainer=_trainer(estimator, X, now))
+        self._own = None if estimator is None else (estimator, X)
         if isinstance(now.trainer, Fixed):
-            now = now.with_state(goal=_with_task(wanted, now.trainer.predictor.predict(np.arange(rows))))
+            now = now.with_state(goal=with_task(wanted, now.trainer.predictor.predict(np.arange(rows))))
         self._change(now)
         if reserve.rows and found.matter and (status := rule_of(now).status(self._now)).out_of_reach:
             warn(status.advice)
@@ -187,7 +185,7 @@ class Campaign:
         """Take the labels of these rows, or none of them. NaN or None skips a row.
 
         A row that was not asked for may train, and never speaks for the model in an audit. In an audit, a
-        skipped row and a corrected label count as errors.
+        skipped row and a corrected label count as errors. Telling a row again corrects its label.
         """
         known, rows = self._now.answers, to_numpy(rows)
         whole = rows.ndim == 1 and (rows.size == 0 or rows.dtype.kind in "iu")
@@ -234,8 +232,8 @@ class Campaign:
         state, known = self._now.state, self._now.answers.labels
         mark = np.nan if self._missing_label is None else self._missing_label
         new = as_targets(labels, count, state.goal.task, mark, whole=CLASSIFICATION).labels
-        goal = _with_task(state.goal, np.append(known, new))
-        return goal, _in_classes(new, known, goal.task, state.classes)
+        goal = with_task(state.goal, np.append(known, new))
+        return goal, in_classes(new, known, goal.task, state.classes)
 
     def status(self) -> Status:
         """Whether to stop, the bound on `model`, and how many labels may still be needed."""
@@ -381,29 +379,6 @@ def _for_boxes() -> Any:
     from jalbounds.campaign.box.campaign import BoxCampaign
 
     return BoxCampaign
-
-
-def _with_task(goal: Goal, labels: np.ndarray) -> Goal:
-    """With a goal below 1, only fractions among the first labels make a regression."""
-    if goal.task or not len(seen := labels[np.not_equal(labels, np.array(None))]):
-        return goal
-    return dataclasses.replace(goal, task=infer_task(seen, whole=CLASSIFICATION).name)
-
-
-def _in_classes(
-    labels: np.ndarray, known: np.ndarray, task: str | None, classes: list[str] | None
-) -> np.ndarray:
-    """`labels`, with one spelling for each class. One that is none of the stated `classes` is refused."""
-    label_rule = rule_for(task)
-    if classes and (strays := set(label_rule.keys(labels)) - {None, *classes}):
-        raise ValueError(f"the label {min(strays)!r} is none of the classes that you stated")
-    # A label such as `bill;refund` may show what it is only beside those of earlier rounds.
-    old, new = ([label for label in some.tolist() if isinstance(label, str)] for some in (known, labels))
-    if (found := label_rule.naming_several(old + new)) and (
-        labels is known or not label_rule.naming_several(old)
-    ):
-        raise ValueError(several_classes_message(found, "a row"))
-    return label_rule.respelled(labels, known)
 
 
 def _trainer(estimator: Any, X: TableLike, now: Snapshot) -> Trainer:

@@ -39,8 +39,8 @@ def extended(population: Population, X: TableLike, groups: TableLike | None) -> 
     """With the rows of `X` at its end. They get their features as the first rows did."""
     more, count = population.encoding.checked(X, allow_mismatch=True), len(population)
     x = np.concatenate([population.x, more.astype(population.x.dtype)])
-    found, identifiers = _links(population, X, x, groups)
-    joined, dates, shared = grown_groups(population.groups, found), population.dates, population.shared
+    identifiers, dates, shared = _all_identifiers(population, X, groups), population.dates, population.shared
+    joined = grown_groups(population.groups, _links(population.groups, X, x, identifiers))
     if dates is not None:
         new = row_dates(columns_of(X))
         dates = np.append(dates, np.full(len(more), np.nan) if new is None else new)
@@ -52,41 +52,41 @@ def extended(population: Population, X: TableLike, groups: TableLike | None) -> 
     )
 
 
-def _links(
-    population: Population, X: TableLike, x: np.ndarray, groups: TableLike | None
-) -> tuple[Groups, dict[str, np.ndarray]]:
-    """The groups of all rows, as far as the new ones show them; and the identifiers of all rows."""
-    old, count, known = population.groups, len(population), population.identifiers or {}
-    found = Groups.of_single_rows(len(x))
-    if groups is not None and count_rows(groups) == len(x):
-        known, new = {}, identifiers_of(x, groups, None)
-    else:
-        is_stated = _STATED in known or (old.stated and bool(old) and old.column is None)
-        require(is_stated or groups is None, f"groups must have one entry for each of all {len(x)} rows")
-        require(groups is not None or not is_stated, "this campaign has groups; pass those of the new rows")
-        new = identifiers_of(X, groups, old.column)
-        needed = _STATED if is_stated else old.column
+def _all_identifiers(population: Population, X: TableLike, groups: TableLike | None) -> dict[str, np.ndarray]:
+    """Those of the old rows, and then those of the rows of `X`."""
+    old, known, count = population.groups, population.identifiers or {}, count_rows(X)
+    total = len(population) + count
+    if groups is not None and count_rows(groups) == total:
+        return identifiers_of(groups, groups, None)
+    is_stated = _STATED in known or (old.stated and bool(old) and old.column is None)
+    needed, new = _STATED if is_stated else old.column, identifiers_of(X, groups, old.column)
+    of_all = f"pass groups with one entry for each of all {total} rows"
+    require(is_stated or groups is None, f"this campaign was not given groups row by row; {of_all}")
+    if needed is not None:
+        require(needed in known, f"this campaign's file does not hold the names of its groups; {of_all}")
         require(
-            needed is None or needed in new,
-            f"the new rows need the column {needed!r}, which names the groups",
+            needed in new,
+            f"the new rows need the column {needed!r}, which names the groups"
+            if needed
+            else "this campaign has groups; pass those of the new rows",
         )
-        require(
-            needed is None or needed in known, f"pass groups, with one entry for each of all {len(x)} rows"
-        )
-        new = {
-            name: np.append(one, new.get(name, np.full(len(x) - count, np.nan)))
-            for name, one in known.items()
-        }
-    for name, keys in new.items():
+    return {name: np.append(one, new.get(name, np.full(count, np.nan))) for name, one in known.items()}
+
+
+def _links(old: Groups, X: TableLike, x: np.ndarray, identifiers: dict[str, np.ndarray]) -> Groups:
+    """The groups of all rows, whose features are `x`, as far as the new ones in `X` show them."""
+    found, count = Groups.of_single_rows(len(x)), len(old.codes)
+    for name, keys in identifiers.items():
         # Any other person's column counts only if it did not repeat before, and so may just have begun to.
         if name in (_STATED, old.column) or not Groups.of(keys[:count], name, alone=np.isnan(keys[:count])):
             basis = f"rows with the same {name!r}" if name else "rows with the same entry in groups"
             found = found.joined(Groups.of(keys, basis, alone=np.isnan(keys)))
-    if not old.stated:
-        own = groups_of(X, None)
-        found = found.joined(Groups.of(np.append(-1 - np.arange(count), own.codes), own.basis))
-        found = found.joined(find_in_matrix(x))
-    return found, new
+    if old.stated:
+        return found
+    own = groups_of(X, None)
+    return found.joined(Groups.of(np.append(-1 - np.arange(count), own.codes), own.basis)).joined(
+        find_in_matrix(x)
+    )
 
 
 def stacked(X: TableLike, more: TableLike) -> TableLike:

@@ -39,8 +39,10 @@ class RemainderTest:
 
 @dataclasses.dataclass(frozen=True)
 class TableEvidence:
-    """Losses are shares of the largest one."""
+    """Losses are shares of the largest one, which is `scale`."""
 
+    goal: Goal
+    scale: float
     labels: FinalLabels
     """Of the rows that it covers."""
     left: float
@@ -49,6 +51,11 @@ class TableEvidence:
     """How many rows came after the audit began. Once all of those have labels, this is 0."""
     is_audited: bool
     """Otherwise every filled label is taken to be wrong."""
+
+    @property
+    def bound(self) -> float:
+        """In the metric's own terms."""
+        return self.goal.metric.of_table(self.left * self.scale, self.labels)
 
 
 def running_audit(now: Snapshot) -> TableAudit | None:
@@ -123,7 +130,8 @@ def read_evidence(now: Snapshot) -> TableEvidence:
     audit, count = running_audit(now), len(now.population)
     unlabelled = ~now.answers.labelled & now.population.present
     if audit is None:
-        return TableEvidence(final_labels(now, count, np.zeros(0)), float(unlabelled.sum()), 0, False)
+        labels = final_labels(now, count, np.zeros(0))
+        return TableEvidence(now.state.goal, now.estimate.scale, labels, float(unlabelled.sum()), 0, False)
     test, most = remainder_test(now, audit), int(suspects(now, audit).sum())
     if audit.goal.metric.is_binary:
         left = first_where(lambda errors: test.refutes(errors + 1), most, whole=True)
@@ -131,7 +139,8 @@ def read_evidence(now: Snapshot) -> TableEvidence:
         left = first_where(test.refutes, most, whole=False)
     covers = audit.covers if unlabelled[audit.covers :].any() else count
     labels = final_labels(now, covers, filled_keys(audit)[unlabelled[: audit.covers]])
-    return TableEvidence(labels, left, int(now.population.present[covers:].sum()), left < most)
+    uncovered = int(now.population.present[covers:].sum())
+    return TableEvidence(now.state.goal, audit.scale, labels, left, uncovered, left < most)
 
 
 def first_where(holds: Callable[[float], bool], most: float, *, whole: bool) -> float:

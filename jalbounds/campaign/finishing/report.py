@@ -2,31 +2,28 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from jalbounds.campaign import costs
 from jalbounds.campaign.finishing import doubts as doubting
+from jalbounds.campaign.finishing.advice import table_advice
 from jalbounds.campaign.finishing.evidence import TableEvidence, read_evidence, running_audit
 from jalbounds.campaign.finishing.filling import model_labels
 from jalbounds.campaign.finishing.prospect import LEARNING, Prospect
 from jalbounds.campaign.finishing.rule import beyond_the_draws, is_blocked, is_met
-from jalbounds.campaign.report.advice import on_the_labels
 from jalbounds.campaign.report.claims import of_the_range
 from jalbounds.campaign.report.forecast import NONE_NEEDED, Forecast
 from jalbounds.campaign.report.intervals import Interval, class_entry, count_interval, spelled
-from jalbounds.campaign.report.source import source_fields
-from jalbounds.campaign.report.status import Status
+from jalbounds.campaign.report.status import Status, shared_fields
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.certify import premises
 from jalbounds.certify.certificate import Certificate, Subject
-from jalbounds.certify.sentences import confidence_level
 from jalbounds.core.terms.terms import Terms
 
-_SHOWN_ROWS = 5
 _FEWER, _MORE = 0.48, 1.42
+"""The ends of a forecast, as multiples of the plan's labels."""
+_FIRST_GUESS, _FIRST_GUESS_IN_SCREENING = 0.25, 0.6
+"""Before there is a model to go by: the share of the rows that will need labels."""
 
 
 class TableStatus(Status):
@@ -40,56 +37,34 @@ class TableStatus(Status):
 
 def table_status(now: Snapshot) -> Status:
     """Call it on a snapshot that has advanced."""
-    state, goal, audit, evidence = now.state, now.state.goal, running_audit(now), read_evidence(now)
+    goal, audit, evidence, met = now.state.goal, running_audit(now), read_evidence(now), is_met(now)
     prospect = Prospect.of(now, audit) if now.model or audit else None
-    scale = audit.scale if audit else now.estimate.scale
-
-    def value(left: float) -> float:
-        return goal.metric.of_table(left * scale, (prospect or evidence).labels)
-
-    met, counts, bound = (
-        is_met(now),
-        _counts(now),
-        goal.metric.of_table(evidence.left * scale, evidence.labels),
+    words = Certificate(
+        Terms(evidence.bound, 0, 0, 0), _premises(now, evidence), {}, 1.0, _subject(now, evidence)
+    ).in_words()
+    is_constant, blocked = (
+        _has_one_class(now),
+        bool(prospect and goal.level and not met and is_blocked(prospect)),
     )
-    words = Certificate(Terms(bound, 0, 0, 0), _premises(now, evidence), {}, 1.0, _subject(now, evidence))
-    is_constant = _has_one_class(now)
-    blocked = bool(prospect and goal.level and not met and is_blocked(prospect))
     ended = met or not (now.open or (len(now.pickable) and not blocked))
-    left = _left(prospect, evidence) if prospect else None
     forecast = NONE_NEEDED if met else None if ended or blocked else _forecast(now, prospect)
     status = TableStatus(
-        stop=met and not is_constant and words.in_words()["guarantee"] == "certified",
-        bound=bound if goal.largest_loss or evidence.is_audited or not evidence.left else math.inf,
+        stop=met and not is_constant and words["guarantee"] == "certified",
+        bound=evidence.bound if goal.largest_loss or evidence.is_audited or not evidence.left else math.inf,
         vacuous=is_constant if met else not evidence.is_audited,
-        delta=state.delta,
-        metric=goal.metric_name,
-        goal=goal.level,
-        scope=goal.scope,
-        estimate=value(left[0]) if left and not (goal.screens and is_constant) else None,
-        interval=_ordered(*map(value, left[1])) if left and not (goal.screens and is_constant) else None,
-        classes=_by_class(now, prospect, left) if prospect and left else {},
-        counts=counts,
-        groups=now.population.groups.count if now.population.groups else None,
-        more_labels=forecast and forecast.labels,
-        more_labels_range=forecast and forecast.ends,
+        counts=_counts(now),
         out_of_reach=goal.level is not None and forecast is None,
         within_reach=None,
         ended=ended,
-        doubted=tuple(now.estimate.doubted),
-        advice="",
-        tolerance=goal.tolerance,
-        source=source_fields(now),
-        is_score=goal.metric.is_score,
-        **words.in_words(),
+        **(
+            _estimates(prospect, evidence)
+            if prospect and not (goal.screens and is_constant)
+            else {"estimate": None}
+        ),
+        **shared_fields(now, forecast),
+        **words,
     )
-    step = _on_a_met_goal(now, status, evidence) if met else _next_step(now, status, prospect, evidence)
-    advice = " ".join([step, *_notes(now, status, evidence), *on_the_labels(now, status)])
-    return dataclasses.replace(status, advice=advice)
-
-
-def _ordered(one: float, other: float) -> Interval:
-    return min(one, other), max(one, other)
+    return dataclasses.replace(status, advice=table_advice(now, status, prospect, evidence))
 
 
 def _counts(now: Snapshot) -> dict[str, int]:
@@ -130,24 +105,29 @@ def _subject(now: Snapshot, evidence: TableEvidence) -> Subject:
 
 
 def _premises(now: Snapshot, evidence: TableEvidence) -> tuple[premises.Premise, ...]:
-    found, audit = [premises.RIGHT_LABELS], running_audit(now)
+    found = [premises.RIGHT_LABELS]
     if evidence.is_audited:
         found += [premises.BLIND_LABELS, premises.UNKNOWN_DRAWS, premises.ONE_CAMPAIGN]
     if now.state.goal.metric.max_loss is None and now.model and evidence.left:
-        found.append(
-            of_the_range(
-                now, lambda rows: model_labels(now, rows), audit.scale if audit else now.estimate.scale
-            )
-        )
+        found.append(of_the_range(now, lambda rows: model_labels(now, rows), evidence.scale))
     return tuple(found)
 
 
-def _left(prospect: Prospect, evidence: TableEvidence) -> tuple[float, Interval]:
-    """The losses that are expected to be left, and their interval. Neither exceeds what is certified."""
+def _estimates(prospect: Prospect, evidence: TableEvidence) -> dict[str, Any]:
+    """From the losses that are expected to be left. None is worse than what is certified."""
     size = doubting.loss_size(prospect.now, prospect.doubts)
-    low, high = count_interval(prospect.expected, prospect.support, size)
-    expected = min(prospect.expected, evidence.left)
-    return expected, (min(low, expected), min(high, evidence.left))
+    left, low, high = (
+        min(one, evidence.left)
+        for one in (prospect.expected, *count_interval(prospect.expected, prospect.support, size))
+    )
+    estimate, *ends = (
+        evidence.goal.metric.of_table(one * evidence.scale, prospect.labels) for one in (left, low, high)
+    )
+    return {
+        "estimate": estimate,
+        "interval": tuple(sorted(ends)),
+        "classes": _by_class(prospect.now, prospect, (left, (low, high))),
+    }
 
 
 def _by_class(now: Snapshot, prospect: Prospect, left: tuple[float, Interval]) -> dict[str, Any]:
@@ -174,7 +154,7 @@ def _forecast(now: Snapshot, prospect: Prospect | None) -> Forecast | None:
         return None
     most, audit = len(now.open) + len(now.pickable), running_audit(now)
     if prospect is None or not (audit or len(now.training) >= now.trainer.fewest or not now.trainer.learns):
-        return _around(most * (0.6 if now.state.goal.screens else 0.25), most)
+        return _around(most * (_FIRST_GUESS_IN_SCREENING if now.state.goal.screens else _FIRST_GUESS), most)
     labels = prospect.plan.labels
     if audit and (added := len(beyond_the_draws(now, audit))):
         afresh = Prospect.of(now, None).plan.labels
@@ -186,79 +166,3 @@ def _forecast(now: Snapshot, prospect: Prospect | None) -> Forecast | None:
 
 def _around(labels: float, most: int) -> Forecast:
     return Forecast.of(_FEWER * labels, labels, _MORE * labels, most)
-
-
-def _how_many_left(now: Snapshot, evidence: TableEvidence) -> str:
-    chance = (
-        f"With probability {confidence_level(now.state.delta)}, " if evidence.is_audited else "For certain, "
-    )
-    many = f"at most {evidence.left:,.0f}" if evidence.left else "none"
-    which = " that the audit covers" * bool(evidence.uncovered)
-    what = f"are {now.state.goal.positive!r}" if now.state.goal.screens else "have a wrong label"
-    return f"{chance}{many} of the rows{which} that nobody labelled {what}."
-
-
-def _on_a_met_goal(now: Snapshot, status: Status, evidence: TableEvidence) -> str:
-    goal = now.state.goal
-    met = f"the goal of {status.goal:g} is met"
-    if status.vacuous and goal.metric.has_positive:
-        return f"This ends without a stop, since nothing was found. {_how_many_left(now, evidence)}"
-    if status.vacuous:
-        return (
-            f"This ends without a stop: {met}, but all labels are of one class, and so are no better than a "
-            f"constant answer. {_how_many_left(now, evidence)} {goal.metric.instead}"
-        )
-    if not status.stop:
-        return f"{met.capitalize()}, but not certified: see the first assumption."
-    found = f" You found {status.counts['found']:,}." if goal.screens else ""
-    counts_rows = goal.metric.is_binary and evidence.left and (goal.screens or not goal.metric.has_positive)
-    return f"You can stop: {met}.{found} {_how_many_left(now, evidence) * bool(counts_rows)}".strip()
-
-
-def _next_step(now: Snapshot, status: Status, prospect: Prospect | None, evidence: TableEvidence) -> str:
-    goal = now.state.goal
-    if goal.level is None:
-        return (
-            "There is no goal yet, so the rows that are asked for train. Set one to have the table audited."
-        )
-    if status.more_labels is None and prospect and len(skipped := prospect.skipped):
-        rows = ", ".join(map(str, now.population.named(skipped[:_SHOWN_ROWS])))
-        return (
-            f"The goal of {goal.level:g} cannot be certified while {len(skipped):,} rows are skipped, since "
-            f"each counts as wrong. Label some of them, such as rows {rows}, or ease the goal."
-        )
-    if status.more_labels_range is None:
-        return f"No row is left to label, and the goal of {goal.level:g} is not met."
-    cost = Forecast(status.more_labels or 0, status.more_labels_range)
-    if not (goal.screens and prospect):
-        return f"The goal of {goal.level:g} will take {cost} more labels."
-    found = status.counts["found"]
-    if not found:
-        left = _how_many_left(now, evidence)
-        return f"Nothing is found so far. {left} To rule out any takes {cost} more labels."
-    if prospect.is_searching or prospect.expected >= prospect.too_many:
-        return (
-            f"{found:,} are found so far, and the search goes on. A certificate will take {cost} more labels."
-        )
-    return (
-        f"The search has dried up: {found:,} are found, and about {round(prospect.expected):,} are left. "
-        f"That is only an estimate. To certify the goal of {goal.level:g} takes {cost} more labels, most "
-        "of them on random rows."
-    )
-
-
-def _notes(now: Snapshot, status: Status, evidence: TableEvidence) -> Iterator[str]:
-    state, goal = now.state, now.state.goal
-    if evidence.uncovered:
-        yield f"No certificate covers the {evidence.uncovered:,} rows that joined the table later."
-    if state.table_audit and not running_audit(now):
-        yield "The audit for your earlier goal, predictions or rows is kept until more rows are asked for."
-    elif state.notice and not state.table_audit and not status.stop:
-        yield state.notice
-    counts = np.array([evidence.labels.count(key) for key in evidence.labels.given])
-    rare = evidence.labels.rows - counts.max(initial=0)
-    if status.stop and goal.metric.is_mean_loss and len(counts) and 0 < rare <= evidence.left:
-        yield (
-            f"Only {rare:,} final labels are not of the commonest class, so this allows most of the rarer "
-            f"classes to be missed. {goal.metric.instead}"
-        )

@@ -1,20 +1,18 @@
 """The rule for one table: label the doubtful rows, freeze the filled labels, and audit those."""
 
-import dataclasses
-import math
-
 import numpy as np
 
-from jalbounds.campaign import costs, steps
+from jalbounds.campaign import steps
 from jalbounds.campaign.finishing import doubts as doubting
-from jalbounds.campaign.finishing.evidence import found_losses, read_evidence, running_audit, suspects
+from jalbounds.campaign.finishing.asking import draw, end_table_audit, most_doubtful, outright
+from jalbounds.campaign.finishing.evidence import read_evidence, running_audit, suspects
 from jalbounds.campaign.finishing.prospect import Prospect
 from jalbounds.campaign.snapshot import Snapshot
-from jalbounds.campaign.state import PastAudit, TableAudit
+from jalbounds.campaign.state import TableAudit
 
 _EXPLORED, _EXPLORED_FOR_A_CLASS = 200, 5
 """Up to so many labels, the picker chooses. From then on the most doubtful rows save more."""
-_PATIENCE, _FEWEST_ROWS, _SMALLEST_BATCH = 1.1, 60, 10
+_PATIENCE, _FEWEST_ROWS = 1.1, 60
 
 
 def advance(now: Snapshot) -> Snapshot:
@@ -39,10 +37,8 @@ def _has_little_to_learn(now: Snapshot) -> bool:
 
 def is_met(now: Snapshot) -> bool:
     """Whether the bound is within the goal, for every row of the table."""
-    evidence, goal, audit = read_evidence(now), now.state.goal, running_audit(now)
-    scale = audit.scale if audit else now.estimate.scale
-    value = goal.metric.of_table(evidence.left * scale, evidence.labels)
-    return now.model is not None and goal.is_met_by(value) and not evidence.uncovered
+    evidence = read_evidence(now)
+    return now.model is not None and now.state.goal.is_met_by(evidence.bound) and not evidence.uncovered
 
 
 def is_blocked(prospect: Prospect) -> bool:
@@ -63,7 +59,7 @@ def ask(now: Snapshot, size: int, *, anyway: bool = False) -> tuple[Snapshot, li
     if len(rows := now.open[:size]) == size:
         return now, rows
     if now.state.table_audit and not running_audit(now):
-        now = _end_audit(now, "the goal, the predictions or the rows had changed")
+        now = end_table_audit(now, "the goal, the predictions or the rows had changed")
     now, new = _next_rows(now, size - len(rows), anyway)
     return now, rows + new
 
@@ -77,15 +73,15 @@ def _next_rows(now: Snapshot, size: int, anyway: bool) -> tuple[Snapshot, list[i
         return now, []
     if audit and len(added := beyond_the_draws(now, audit)):
         if len(added) <= Prospect.of(now, None).plan.labels:
-            return _outright(now, _likeliest_first(now, added)[:size])
-        return _next_rows(_end_audit(now, "rows had joined the table"), size, anyway)
+            return outright(now, _likeliest_first(now, added)[:size])
+        return _next_rows(end_table_audit(now, "rows had joined the table"), size, anyway)
     if goal.screens and prospect.is_searching:
-        return _most_doubtful(prospect, size) if doubting.knows_positives(now) else steps.pick(now, size)
+        return most_doubtful(prospect, size) if doubting.knows_positives(now) else steps.pick(now, size)
     if audit is None:
-        return _draw(prospect, size) if goal.screens or _is_ready(prospect) else _train_on(prospect, size)
+        return draw(prospect, size) if goal.screens or _is_ready(prospect) else _train_on(prospect, size)
     if _should_give_up(prospect):
-        return _next_rows(_end_audit(now, "a new attempt looked cheaper"), size, anyway)
-    return _draw(prospect, size)
+        return _next_rows(end_table_audit(now, "a new attempt looked cheaper"), size, anyway)
+    return draw(prospect, size)
 
 
 def beyond_the_draws(now: Snapshot, audit: TableAudit) -> np.ndarray:
@@ -117,84 +113,11 @@ def _train_on(prospect: Prospect, size: int) -> tuple[Snapshot, list[int]]:
     explored = max(_EXPLORED, _EXPLORED_FOR_A_CLASS * len(now.estimate.classes))
     has_order = now.model and now.model.probabilities and len(now.estimate.classes) > 1 and len(prospect.rows)
     if has_order and len(now.training) >= explored:
-        return _most_doubtful(prospect, size)
+        return most_doubtful(prospect, size)
     return steps.pick(now, size)
-
-
-def _most_doubtful(prospect: Prospect, size: int) -> tuple[Snapshot, list[int]]:
-    return _outright(prospect.now, prospect.rows[np.argsort(-prospect.doubts, kind="stable")[:size]])
 
 
 def _likeliest_first(now: Snapshot, rows: np.ndarray) -> np.ndarray:
     if not now.state.goal.screens:
         return rows
     return rows[np.argsort(-doubting.chances_of_positives(now, rows), kind="stable")]
-
-
-def _outright(now: Snapshot, rows: np.ndarray) -> tuple[Snapshot, list[int]]:
-    return steps.note_asked(now, rows.tolist())
-
-
-def _draw(prospect: Prospect, size: int) -> tuple[Snapshot, list[int]]:
-    """The rows that the plan asks for outright, and then random ones. The first of those begins an audit."""
-    now, plan = prospect.now, prospect.plan
-    if not plan.labels and now.open:
-        return now, []
-    if not len(prospect.rows):
-        return _outright(now, now.pickable[:size])
-    size = min(size, max(math.ceil(plan.labels), _SMALLEST_BATCH))
-    if prospect.audit is None and (not now.state.goal.screens or np.isinf(plan.rates).sum() < size):
-        now = _begin_audit(prospect)
-        if not now.state.goal.screens:
-            return _draw(Prospect.of(now, now.state.table_audit), size)
-    if (audit := now.state.table_audit) is None:
-        return _most_doubtful(prospect, size)
-    rng = np.random.default_rng([now.state.seed, now.state.audits, len(now.state.asked), 3])
-    waits = rng.exponential(size=len(plan.rates)) / plan.rates
-    chosen = np.lexsort((-prospect.doubts, waits))[:size]
-    rates = np.where(np.isinf(plan.rates), 0.0, plan.rates)
-    totals = np.maximum(
-        rates.sum() - (np.cumsum(rates[chosen]) - rates[chosen]), np.maximum(rates[chosen], 1)
-    )
-    # The proof needs to know every row that these draws could not give.
-    apart = np.setdiff1d(np.arange(audit.covers), np.append(audit.rows, prospect.rows))
-    none, rows = [0.0] * len(apart), prospect.rows[chosen].tolist()
-    audit = dataclasses.replace(
-        audit,
-        rows=audit.rows + apart.tolist() + rows,
-        chances=audit.chances + none + (rates[chosen] / totals).tolist(),
-        bets=audit.bets + none + (plan.bet * (rates[chosen] > 0) / totals).tolist(),
-    )
-    return steps.note_asked(now.with_state(table_audit=audit), rows)
-
-
-def _begin_audit(prospect: Prospect) -> Snapshot:
-    """Freeze the filled labels, and give their test a part of the error budget."""
-    now, count = prospect.now, len(prospect.now.population)
-    state, estimate, keys, doubts = now.state, now.estimate, [], []
-    if not state.goal.screens:
-        filled, expected = doubting.filled_and_doubts(now, np.arange(count))
-        keys, doubts = filled.tolist(), [float(f"{one:.3g}") for one in expected]
-    given = np.flatnonzero(now.answers.answered).tolist()
-    none = [0.0] * len(given)
-    parts = estimate.model, estimate.scale, prospect.share, count, keys, doubts, given, none, none, len(given)
-    audit = TableAudit(state.goal, *parts)
-    budget = max(state.budget - audit.share, 0.0)
-    return now.with_state(table_audit=audit, budget=budget, audits=state.audits + 1, notice=None)
-
-
-def _end_audit(now: Snapshot, cause: str) -> Snapshot:
-    """Its labels train. Its share of δ stays spent."""
-    audit, past = now.state.table_audit, []
-    assert audit
-    if running_audit(now) and not audit.goal.screens:
-        seen = np.array(audit.rows[audit.given :], int)
-        seen = seen[now.answers.labelled[seen]]
-        found, expected = found_losses(now, audit)[seen].sum(), np.array(audit.doubts)[seen].sum()
-        # Its doubts had been corrected by the audits before it.
-        unscaled = expected / costs.correction(
-            now.state.past, doubting.loss_size(now, np.array(audit.doubts))
-        )
-        past = [*now.state.past, PastAudit(audit.model, len(now.training), float(found), float(unscaled))]
-    notice = f"The last audit was given up, because {cause}. Every label is kept."
-    return steps.train(now.with_state(table_audit=None, past=past, notice=notice))

@@ -11,7 +11,7 @@ import numpy as np
 from jalbounds.campaign import costs, hope
 from jalbounds.campaign.report.advice import advice_on
 from jalbounds.campaign.report.claims import premises_of, subject_of
-from jalbounds.campaign.report.forecast import NONE_NEEDED, forecast_of
+from jalbounds.campaign.report.forecast import NONE_NEEDED, Forecast, forecast_of
 from jalbounds.campaign.report.intervals import by_class, in_words, risk_interval
 from jalbounds.campaign.report.source import on_source, source_fields
 from jalbounds.campaign.skill import constant_on_audit
@@ -175,28 +175,37 @@ def status_of(campaign: Snapshot, wording: Wording = _OF_A_TABLE) -> Status:
         stop=is_met and words["guarantee"] == "certified",
         bound=goal.shown(risk, scale) if risk < 1 or goal.largest_loss else math.inf,
         vacuous=not is_met and (skill is not None or risk >= _risk_of_a_constant(now)),
-        delta=state.delta,
-        metric=goal.metric_name,
-        goal=goal.level,
         estimate=goal.shown(estimate, scale) if has_estimate else None,
         counts=counts,
-        groups=now.population.groups.count if now.population.groups else None,
-        more_labels=more and more.labels,
-        more_labels_range=more and more.ends,
         interval=(low, high) if has_estimate else None,
         classes=by_class(now) if has_estimate else {},
         out_of_reach=is_planned and more is None and skill is None,
         within_reach=_within_reach(now, risk) if is_planned and has_estimate and not skill else None,
         ended=ended,
-        doubted=tuple(now.estimate.doubted),
-        advice="",
-        tolerance=goal.tolerance,
-        source=source_fields(now),
-        is_score=goal.metric.is_score,
         in_full=state.by_hand and audited and now.has_audit_labels,
+        **shared_fields(now, more),
         **words,
     )
     return dataclasses.replace(status, advice=wording.advice(now, status))
+
+
+def shared_fields(now: Snapshot, forecast: Forecast | None) -> dict[str, Any]:
+    """Those of a `Status` that every scope fills in alike. The advice comes last, since it needs the rest."""
+    goal, groups = now.state.goal, now.population.groups
+    return {
+        "delta": now.state.delta,
+        "metric": goal.metric_name,
+        "goal": goal.level,
+        "scope": goal.scope,
+        "tolerance": goal.tolerance,
+        "is_score": goal.metric.is_score,
+        "groups": groups.count if groups else None,
+        "source": source_fields(now),
+        "more_labels": forecast and forecast.labels,
+        "more_labels_range": forecast and forecast.ends,
+        "doubted": tuple(now.estimate.doubted),
+        "advice": "",
+    }
 
 
 def _counts(now: Snapshot) -> dict[str, int]:

@@ -1,0 +1,87 @@
+"""The steps for one table: ask for rows outright, draw them, and begin or end the audit."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from jalbounds.campaign import costs, steps
+from jalbounds.campaign.finishing import doubts as doubting
+from jalbounds.campaign.finishing.evidence import found_losses, running_audit
+from jalbounds.campaign.finishing.prospect import Prospect
+from jalbounds.campaign.snapshot import Snapshot
+from jalbounds.campaign.state import PastAudit, TableAudit
+
+_SMALLEST_BATCH = 10
+
+
+def most_doubtful(prospect: Prospect, size: int) -> tuple[Snapshot, list[int]]:
+    return outright(prospect.now, prospect.rows[np.argsort(-prospect.doubts, kind="stable")[:size]])
+
+
+def outright(now: Snapshot, rows: np.ndarray) -> tuple[Snapshot, list[int]]:
+    return steps.note_asked(now, rows.tolist())
+
+
+def draw(prospect: Prospect, size: int) -> tuple[Snapshot, list[int]]:
+    """The rows that the plan asks for outright, and then random ones. The first of those begins an audit."""
+    now, plan = prospect.now, prospect.plan
+    if not plan.labels and now.open:
+        return now, []
+    if not len(prospect.rows):
+        return outright(now, now.pickable[:size])
+    size = min(size, max(math.ceil(plan.labels), _SMALLEST_BATCH))
+    if prospect.audit is None and (not now.state.goal.screens or np.isinf(plan.rates).sum() < size):
+        now = _begin_audit(prospect)
+        if not now.state.goal.screens:
+            return draw(Prospect.of(now, now.state.table_audit), size)
+    if (audit := now.state.table_audit) is None:
+        return most_doubtful(prospect, size)
+    rng = np.random.default_rng([now.state.seed, now.state.audits, len(now.state.asked), 3])
+    waits = rng.exponential(size=len(plan.rates)) / plan.rates
+    chosen = np.lexsort((-prospect.doubts, waits))[:size]
+    rates = np.where(np.isinf(plan.rates), 0.0, plan.rates)
+    # The sum of the rates that are left at each draw. The limit only guards against rounding, and against 0.
+    totals = rates.sum() - (np.cumsum(rates[chosen]) - rates[chosen])
+    totals = np.maximum(totals, np.maximum(rates[chosen], 1))
+    # The proof needs to know every row that these draws could not give.
+    apart = np.setdiff1d(np.arange(audit.covers), np.append(audit.rows, prospect.rows))
+    none, rows = [0.0] * len(apart), prospect.rows[chosen].tolist()
+    audit = dataclasses.replace(
+        audit,
+        rows=audit.rows + apart.tolist() + rows,
+        chances=audit.chances + none + (rates[chosen] / totals).tolist(),
+        bets=audit.bets + none + (plan.bet * (rates[chosen] > 0) / totals).tolist(),
+    )
+    return steps.note_asked(now.with_state(table_audit=audit), rows)
+
+
+def _begin_audit(prospect: Prospect) -> Snapshot:
+    """Freeze the filled labels, and give their test a part of the error budget."""
+    now, count = prospect.now, len(prospect.now.population)
+    state, estimate, keys, doubts = now.state, now.estimate, [], []
+    if not state.goal.screens:
+        filled, expected = doubting.filled_and_doubts(now, np.arange(count))
+        keys, doubts = filled.tolist(), [float(f"{one:.3g}") for one in expected]
+    given = np.flatnonzero(now.answers.answered).tolist()
+    none = [0.0] * len(given)
+    parts = estimate.model, estimate.scale, prospect.share, count, keys, doubts, given, none, none, len(given)
+    audit = TableAudit(state.goal, *parts)
+    budget = max(state.budget - audit.share, 0.0)
+    return now.with_state(table_audit=audit, budget=budget, audits=state.audits + 1, notice=None)
+
+
+def end_table_audit(now: Snapshot, cause: str) -> Snapshot:
+    """Its labels train. Its share of δ stays spent."""
+    audit, past = now.state.table_audit, []
+    assert audit
+    if running_audit(now) and not audit.goal.screens:
+        seen = np.array(audit.rows[audit.given :], int)
+        seen = seen[now.answers.labelled[seen]]
+        found, expected = found_losses(now, audit)[seen].sum(), np.array(audit.doubts)[seen].sum()
+        # Its doubts had been corrected by the audits before it.
+        size = doubting.loss_size(now, np.array(audit.doubts))
+        unscaled = expected / costs.correction(now.state.past, size)
+        past = [*now.state.past, PastAudit(audit.model, len(now.training), float(found), float(unscaled))]
+    notice = f"The last audit was given up, because {cause}. Every label is kept."
+    return steps.train(now.with_state(table_audit=None, past=past, notice=notice))
