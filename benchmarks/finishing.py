@@ -124,14 +124,27 @@ def screened_by_peer(texts: list[str], y: np.ndarray, seed: int) -> Screened:
             )
         scores[order] = -np.inf
         order += np.argsort(-scores)[: min(BATCH, len(y) - len(order))].tolist()
-    dry, before, rest = len(order), y[order].sum(), rng.permutation(np.setdiff1d(np.arange(len(y)), order))
-    for drawn in range(BATCH, len(rest) + BATCH, BATCH):
-        hits = y[rest[:drawn]].sum()
-        too_many = int((before + hits) / RECALL + 1e-9) + 1 - before
-        if stats.hypergeom.cdf(hits, len(rest), too_many, min(drawn, len(rest))) <= DELTA:
-            break
-    order += rest[:drawn].tolist()
+    dry, rest = len(order), rng.permutation(np.setdiff1d(np.arange(len(y)), order))
+    order += rest[: _peers_draws(y[order].sum(), y[rest])].tolist()
     return Screened(_until_found(y, order), dry, len(order), y[order].sum() / y.sum())
+
+
+def _peers_draws(before: int, rest: np.ndarray) -> int:
+    """How many of the `rest` it reads, once it has found so many `before`."""
+    sizes = np.append(np.arange(BATCH, len(rest), BATCH), len(rest))
+    hits = np.cumsum(rest)[sizes - 1]
+    too_many = ((before + hits) / RECALL + 1e-9).astype(int) + 1 - before
+    return int(sizes[np.argmax(stats.hypergeom.cdf(hits, len(rest), too_many, sizes) <= DELTA)])
+
+
+def peers_false_stops(runs: int = 2000) -> float:
+    """Where 9 of 60 positives look like negatives."""
+    rng, rests = np.random.default_rng(0), np.tile(np.arange(2650) < 9, (runs, 1))
+    return float(
+        np.mean(
+            [51 + rest[: _peers_draws(51, rest)].sum() < RECALL * 60 for rest in rng.permuted(rests, axis=1)]
+        )
+    )
 
 
 def _until_found(y: np.ndarray, order: list[int]) -> float:
@@ -159,6 +172,9 @@ def screening(folder: pathlib.Path, seeds: int) -> None:
             medians = (f"{np.median(one):,.0f}" for one in (found, dry, stop))
             spread = f"{stop.min():,.0f} to {stop.max():,.0f}"
             print_row([name, len(positives), who, *medians, spread, f"{recall.min():.3f}"])
+    print(
+        f"\nWhere 9 of 60 positives look like negatives, {peers_false_stops():.1%} of the peer's stops are false."
+    )
 
 
 def rounds() -> None:

@@ -146,6 +146,8 @@ class TableAudit:
     """For each of the `rows`. Both are 0 for one that was not drawn at random."""
     given: Position = 0
     """How many of the first `rows` had an answer when the audit began."""
+    trained: Position = 0
+    """How many labels the model had that last set the `doubts`."""
 
     def __post_init__(self) -> None:
         filled = self.covers * (not self.goal.screens)

@@ -7,12 +7,12 @@ import numpy as np
 
 from jalbounds.campaign import costs, steps
 from jalbounds.campaign.finishing import doubts as doubting
-from jalbounds.campaign.finishing.evidence import found_losses, running_audit
+from jalbounds.campaign.finishing.evidence import filled_keys, found_losses, running_audit
 from jalbounds.campaign.finishing.prospect import Prospect
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import PastAudit, TableAudit
 
-_SMALLEST_BATCH = 10
+_SMALLEST_BATCH, _REFRESH = 10, 1.06
 
 
 def most_doubtful(prospect: Prospect, size: int) -> tuple[Snapshot, list[int]]:
@@ -62,13 +62,35 @@ def _begin_audit(prospect: Prospect) -> Snapshot:
     state, estimate, keys, doubts = now.state, now.estimate, [], []
     if not state.goal.screens:
         filled, expected = doubting.filled_and_doubts(now, np.arange(count))
-        keys, doubts = filled.tolist(), [float(f"{one:.3g}") for one in expected]
+        keys, doubts = filled.tolist(), _short(expected)
     given = np.flatnonzero(now.answers.answered).tolist()
     none = [0.0] * len(given)
     parts = estimate.model, estimate.scale, prospect.share, count, keys, doubts, given, none, none, len(given)
-    audit = TableAudit(state.goal, *parts)
+    audit = TableAudit(state.goal, *parts, trained=estimate.labels)
     budget = max(state.budget - audit.share, 0.0)
     return now.with_state(table_audit=audit, budget=budget, audits=state.audits + 1, notice=None)
+
+
+def with_new_doubts(now: Snapshot, audit: TableAudit) -> Snapshot:
+    """A model of all labels so far judges the frozen ones. It steers the draws, and fills in nothing."""
+    if (
+        not (now.trainer.learns and now.model and now.model.classes)
+        or len(now.training) < _REFRESH * audit.trained
+    ):
+        return now
+    rows, doubts = np.setdiff1d(np.arange(audit.covers), audit.rows), np.array(audit.doubts)
+    new = doubting.filled_and_doubts(steps.train(now), rows, filled_keys(audit)[rows])[1]
+    # Only their order is new. Their level swings from fit to fit, and the draws are a better guide to it.
+    doubts[rows[np.argsort(new, kind="stable")]] = np.sort(doubts[rows])
+    doubts[rows] = np.where(new > 0.5, new, doubts[rows])
+    return now.with_state(
+        table_audit=dataclasses.replace(audit, doubts=_short(doubts), trained=len(now.training))
+    )
+
+
+def _short(doubts: np.ndarray) -> list[float]:
+    """For the record, which holds one for every row."""
+    return [float(f"{one:.3g}") for one in doubts]
 
 
 def end_table_audit(now: Snapshot, cause: str) -> Snapshot:

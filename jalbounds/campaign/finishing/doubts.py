@@ -17,17 +17,22 @@ _HIDDEN = 0.012
 SHORTEST_WINDOW, _PLAUSIBLE = 60, 0.2
 
 
-def filled_and_doubts(now: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Their keys, and their expected losses as shares of the largest, in the light of earlier audits."""
+def filled_and_doubts(
+    now: Snapshot, rows: np.ndarray, keys: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Their keys, and their expected losses as shares of the largest, in the light of earlier audits.
+
+    The `keys` of classes may be given, for an earlier model's labels that this one is to judge.
+    """
     model, goal, scale = now.model, now.state.goal, now.estimate.scale
     assert model
     if not len(rows):
         return np.zeros(0, object), np.zeros(0)
     chances, classes = model.probabilities(rows) if model.probabilities else None, goal.keys(model.classes)
     is_learner = not now.trainer.is_users
-    keys = (
-        classes[chances.argmax(1)] if is_learner and chances is not None else goal.keys(model.predict(rows))
-    )
+    if keys is None:
+        is_likeliest = is_learner and chances is not None
+        keys = classes[np.argmax(chances, axis=1)] if is_likeliest else goal.keys(model.predict(rows))  # type: ignore[arg-type]
     if chances is not None and len(classes):
         kinds, places = np.unique(keys, return_inverse=True)
         doubts = (chances * losses_of(goal, classes[None, :], kinds[:, None], scale)[places]).sum(axis=1)

@@ -4,7 +4,13 @@ import numpy as np
 
 from jalbounds.campaign import steps
 from jalbounds.campaign.finishing import doubts as doubting
-from jalbounds.campaign.finishing.asking import draw, end_table_audit, most_doubtful, outright
+from jalbounds.campaign.finishing.asking import (
+    draw,
+    end_table_audit,
+    most_doubtful,
+    outright,
+    with_new_doubts,
+)
 from jalbounds.campaign.finishing.evidence import read_evidence, running_audit, suspects
 from jalbounds.campaign.finishing.prospect import Prospect
 from jalbounds.campaign.snapshot import Snapshot
@@ -25,8 +31,11 @@ def advance(now: Snapshot) -> Snapshot:
     now = steps.note_answers(now)
     if now.model is None or now.model.identity != now.estimate.model:
         now = now.with_state(estimate=None).replace(model=None)
-    is_frozen = now.model and running_audit(now) and (not now.state.goal.screens or _has_little_to_learn(now))
-    return now if is_frozen else steps.train(now)
+    if not (now.model and (audit := running_audit(now))):
+        return steps.train(now)
+    if audit.goal.screens:
+        return now if _has_little_to_learn(now) else steps.train(now)
+    return with_new_doubts(now, audit)
 
 
 def _has_little_to_learn(now: Snapshot) -> bool:
