@@ -137,16 +137,6 @@ def _peers_draws(before: int, rest: np.ndarray) -> int:
     return int(sizes[np.argmax(stats.hypergeom.cdf(hits, len(rest), too_many, sizes) <= DELTA)])
 
 
-def peers_false_stops(runs: int = 2000) -> float:
-    """Where 9 of 60 positives look like negatives."""
-    rng, rests = np.random.default_rng(0), np.tile(np.arange(2650) < 9, (runs, 1))
-    return float(
-        np.mean(
-            [51 + rest[: _peers_draws(51, rest)].sum() < RECALL * 60 for rest in rng.permuted(rests, axis=1)]
-        )
-    )
-
-
 def _until_found(y: np.ndarray, order: list[int]) -> float:
     enough = np.cumsum(y[order]) >= RECALL * y.sum()
     return 1 + enough.argmax() if enough.any() else np.inf
@@ -172,9 +162,6 @@ def screening(folder: pathlib.Path, seeds: int) -> None:
             medians = (f"{np.median(one):,.0f}" for one in (found, dry, stop))
             spread = f"{stop.min():,.0f} to {stop.max():,.0f}"
             print_row([name, len(positives), who, *medians, spread, f"{recall.min():.3f}"])
-    print(
-        f"\nWhere 9 of 60 positives look like negatives, {peers_false_stops():.1%} of the peer's stops are false."
-    )
 
 
 def rounds() -> None:

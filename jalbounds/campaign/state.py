@@ -143,7 +143,8 @@ class TableAudit:
     """Those that can no longer be drawn, in the order in which that came about."""
     chances: list[Share] = dataclasses.field(default_factory=list)
     bets: list[Share] = dataclasses.field(default_factory=list)
-    """For each of the `rows`. Both are 0 for one that was not drawn at random."""
+    aims: list[Position] = dataclasses.field(default_factory=list)
+    """For each of the `rows`, as in `remainder_capital`. All are 0 for one that was not drawn at random."""
     given: Position = 0
     """How many of the first `rows` had an answer when the audit began."""
     trained: Position = 0
@@ -157,7 +158,8 @@ class TableAudit:
         sound = [
             bet < chance or bet == chance == 0 for bet, chance in zip(self.bets, self.chances, strict=True)
         ]
-        require(len(sound) == len(self.rows) and all(sound), "an audit's `bets` do not suit its `chances`")
+        is_whole = len(sound) == len(self.aims) == len(self.rows)
+        require(is_whole and all(sound), "an audit's `bets` and `aims` do not suit its `chances`")
 
     @property
     def drawn(self) -> list[int]:

@@ -15,19 +15,31 @@ from jalbounds.certify.metrics import FinalLabels, Goal
 from jalbounds.core.bounds.sequential import remainder_capital
 
 
-def test_the_capital_has_a_mean_of_one_over_all_orders_of_weighted_draws():
+@pytest.mark.parametrize("aim", [0, 1, 2])
+def test_the_capital_has_a_mean_of_one_over_all_orders_of_weighted_draws(aim):
     rates, losses, means = np.array([1.0, 1.5, 4.0, 1.0, 9.0]), np.array([1.0, 0.0, 0.4, 0.0, 1.0]), 0.0
     for order in map(list, itertools.permutations(range(5))):
         totals, left = (np.cumsum(part[order][::-1])[::-1] for part in (rates, losses))
         chances = rates[order] / totals
-        means += chances.prod() * np.exp(remainder_capital(left, losses[order], chances, 0.9 / totals))
+        means += chances.prod() * np.exp(
+            remainder_capital(left, losses[order], chances, 0.9 / totals, np.full(5, aim))
+        )
     np.testing.assert_allclose(means, 1.0)
 
 
 def test_with_equal_chances_and_no_error_it_is_the_hypergeometric_test():
     chances = 1 / (300 - np.arange(160))
-    capital = remainder_capital(np.full(160, 4), np.zeros(160), chances, chances * (1 - 1e-12))
+    capital = remainder_capital(
+        np.full(160, 4), np.zeros(160), chances, chances * (1 - 1e-12), np.full(160, 4)
+    )
     np.testing.assert_allclose(np.exp(-capital[-1]), stats.hypergeom.pmf(0, 300, 4, 160), rtol=1e-6)
+
+
+def test_the_capital_grows_with_the_hypothesis_and_survives_an_error_beyond_its_aim():
+    chances, losses = 1 / (300 - np.arange(210)), 1.0 * (np.arange(210) == 50)
+    later, aims = 1 * (np.arange(210) <= 50), np.full(210, 4)
+    ends = [remainder_capital(left + later, losses, chances, 0.99 * chances, aims)[-1] for left in range(30)]
+    assert (np.diff(ends) > 0).all() and ends[4] > -np.log(0.05) > ends[3]
 
 
 SCORES = {

@@ -52,6 +52,7 @@ def draw(prospect: Prospect, size: int) -> tuple[Snapshot, list[int]]:
         rows=audit.rows + apart.tolist() + rows,
         chances=audit.chances + none + (rates[chosen] / totals).tolist(),
         bets=audit.bets + none + (plan.bet * (rates[chosen] > 0) / totals).tolist(),
+        aims=audit.aims + [0] * len(apart) + (prospect.aim * (rates[chosen] > 0)).tolist(),
     )
     return steps.note_asked(now.with_state(table_audit=audit), rows)
 
@@ -65,8 +66,8 @@ def _begin_audit(prospect: Prospect) -> Snapshot:
         keys, doubts = filled.tolist(), _short(expected)
     given = np.flatnonzero(now.answers.answered).tolist()
     none = [0.0] * len(given)
-    parts = estimate.model, estimate.scale, prospect.share, count, keys, doubts, given, none, none, len(given)
-    audit = TableAudit(state.goal, *parts, trained=estimate.labels)
+    parts = estimate.model, estimate.scale, prospect.share, count, keys, doubts, given
+    audit = TableAudit(state.goal, *parts, none, none, [0] * len(given), len(given), trained=estimate.labels)
     budget = max(state.budget - audit.share, 0.0)
     return now.with_state(table_audit=audit, budget=budget, audits=state.audits + 1, notice=None)
 

@@ -26,12 +26,15 @@ class RemainderTest:
     losses: np.ndarray
     chances: np.ndarray
     bets: np.ndarray
+    aims: np.ndarray
     surplus: np.ndarray
     """By how much the losses that a draw could have given exceed, at least, those that are left now."""
 
     def capital(self, left: float) -> np.ndarray:
         """Its logarithm at the start and after each draw, against `left` or more."""
-        return np.append(0.0, remainder_capital(left + self.surplus, self.losses, self.chances, self.bets))
+        return np.append(
+            0.0, remainder_capital(left + self.surplus, self.losses, self.chances, self.bets, self.aims)
+        )
 
     def refutes(self, left: float) -> bool:
         return bool(self.capital(left).max() >= self.nats + ROUNDING)
@@ -111,8 +114,10 @@ def remainder_test(now: Snapshot, audit: TableAudit, *, hopeful: bool = False) -
     keys = np.array([first[row] for row in drawn[noted].tolist()], object)
     at_first = losses_of(audit.goal, keys, filled_keys(audit)[drawn[noted]], audit.scale)
     losses[noted] = np.maximum(losses[noted], at_first)
-    chances, bets = (np.array(part)[is_drawn] for part in (audit.chances, audit.bets))
-    return RemainderTest(-math.log(audit.share * now.state.delta), losses, chances, bets, surplus[is_drawn])
+    chances, bets, aims = (np.array(part)[is_drawn] for part in (audit.chances, audit.bets, audit.aims))
+    return RemainderTest(
+        -math.log(audit.share * now.state.delta), losses, chances, bets, aims, surplus[is_drawn]
+    )
 
 
 def final_labels(now: Snapshot, covers: int, filled: np.ndarray, each: float = 1.0) -> FinalLabels:

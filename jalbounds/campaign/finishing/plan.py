@@ -36,11 +36,13 @@ def cheapest_plan(
     slope: float = 0.0,
     size: float = 1.0,
     each: float = 1.0,
+    has_aim: bool = False,
 ) -> DrawPlan:
     """To earn `nats` against losses that add up to `too_many`, among rows whose expected losses are `doubts`.
 
     `slope` is what the draws so far earn from each further error that is found. A loss that is not 0 is taken
-    to have this `size`. Each row stands for `each` rows of the table.
+    to have this `size`. Each row stands for `each` rows of the table. With an aim, an error that turns
+    up lowers the bets before it, and so earns nothing and costs less.
     """
     outright = DrawPlan(each * len(doubts), np.full(len(doubts), np.inf), 0.0)
     if too_many <= 0 or not len(doubts):
@@ -56,7 +58,8 @@ def cheapest_plan(
     times = nats / (too_many * bets) * _SLACKS[None, :, None]
     drawn = -np.expm1(-rates * times)
     waited = drawn / rates - times * (1 - drawn)
-    lost = -drawn * (np.log1p(-size * bets / rates) / size + slope) - bets * waited
+    staked, waited = (bets * too_many / (too_many + 1), 0 * waited) if has_aim else (bets, waited)
+    lost = -drawn * (np.log1p(-size * staked / rates) / size + slope) - bets * waited
     stakes = (_PRICES[:, None] * means[None, :])[None, None, :, :, None]
     costs = drawn[:, :, None, None, :] + stakes * lost[:, :, None, None, :]
     # The dual of "the fewest labels that earn the nats", which is smoother on a grid than that problem is.

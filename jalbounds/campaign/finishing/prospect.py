@@ -29,7 +29,7 @@ LEARNING = 0.15
 """Besides the rows that it labels, training is taken to cut the doubts as this power of the labels."""
 _MORE_TRAINING = 0.25, 1.0, 3.0, 9.0
 """As multiples of the labels so far."""
-_LABELS_FOR_AN_ERROR = 50
+_LABELS_FOR_AN_ERROR, _FEW_ERRORS = 50, 20
 _FIRST_SEARCH, _FIRST_SHARE, _LEAST_HIT_RATE = 200, 0.1, 0.01
 
 
@@ -99,6 +99,12 @@ class Prospect:
         )
 
     @property
+    def aim(self) -> int:
+        """The errors to rule out if they are few, so that one that turns up cannot ruin the test; else 0."""
+        errors = max(self.too_many - len(self.skipped), 0)
+        return int(errors) if self.now.state.goal.metric.is_binary and errors <= _FEW_ERRORS else 0
+
+    @property
     def share(self) -> float:
         """Of δ, for an audit that begins now."""
         part = _SCREENING_SHARE if self.now.state.goal.screens else _TABLE_SHARE
@@ -112,7 +118,8 @@ class Prospect:
         test = remainder_test(self.now, self.audit, hopeful=True)
         capital = test.capital(self.too_many)
         earned = capital.max() if capital.max() > test.nats else capital[-1]
-        return test.nats - float(earned), float(test.bets.sum())
+        slope = test.capital(self.too_many + 1)[-1] - capital[-1] if self.aim else test.bets.sum()
+        return test.nats - float(earned), float(slope)
 
     @functools.cached_property
     def plan(self) -> DrawPlan:
@@ -121,7 +128,9 @@ class Prospect:
     def _plan(self, doubts: np.ndarray, nats: float, slope: float) -> DrawPlan:
         size = doubting.loss_size(self.now, doubts)
         too_many = self.too_many - len(self.skipped)
-        plan = cheapest_plan(doubts, too_many, nats, slope=slope, size=size, each=self.each)
+        plan = cheapest_plan(
+            doubts, too_many, nats, slope=slope, size=size, each=self.each, has_aim=self.aim > 0
+        )
         # With so few rows left, even all of them may be wrong.
         enough = max(self.each * len(doubts) - math.ceil(too_many) + 1, 0)
         return dataclasses.replace(plan, labels=0.0 if nats < 0 else min(plan.labels, enough))

@@ -43,7 +43,7 @@ _KEYS: dict[type, str] = {
     ModelEstimate: "model basis labels classes scale risk weight needed doubted by_class confusions",
     AuditState: """goal estimate sample share aim expected trust counts_given tests_unlabelled reuse reached
         predictions met""",
-    TableAudit: "goal model scale share covers predictions doubts rows chances bets given trained",
+    TableAudit: "goal model scale share covers predictions doubts rows chances bets aims given trained",
     Reuse: "share size models blind proved",
     PastAudit: "model labels losses expected",
 }

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-_BISECTIONS = 24
+_BISECTIONS, _LEAST_SHARE = 24, 0.5
 ROUNDING = 1e-9
 """Covers rounding in a sum of log-capitals."""
 
@@ -47,15 +47,17 @@ def balanced_capital(limit: float, losses: np.ndarray, members: np.ndarray, bets
 
 
 def remainder_capital(
-    left: np.ndarray, losses: np.ndarray, chances: np.ndarray, bets: np.ndarray
+    left: np.ndarray, losses: np.ndarray, chances: np.ndarray, bets: np.ndarray, aims: np.ndarray
 ) -> np.ndarray:
-    """Σ log((1 − λ·ℓ/q)/(1 − λ·left)), for rows that are drawn without replacement with the chances `q`.
+    """Σ log((1 − c·λ·ℓ/q)/(1 − c·λ·left)), for rows that are drawn without replacement with the chances `q`.
 
     Here the hypothesis is that the rows which a draw could give have losses that add up to `left` or more.
-    Each bet `λ` is below the least chance of its draw, so that the true `λ·left` is below 1.
+    Each bet `λ` is below the least chance of its draw, so that the true `λ·left` is below 1. Where a draw
+    has an aim above 0, a hypothesis beyond it stakes only the share `c = aim/left`, but at least a half.
     """
-    staked = np.clip(bets * left, 0, 1 - ROUNDING)
-    return np.cumsum(np.log1p(-bets * losses / chances) - np.log1p(-staked))
+    shares = np.where(aims > 0, np.clip(aims / np.maximum(left, ROUNDING), _LEAST_SHARE, 1.0), 1.0)
+    staked = np.clip(shares * bets * left, 0, 1 - ROUNDING)
+    return np.cumsum(np.log1p(-shares * bets * losses / chances) - np.log1p(-staked))
 
 
 def least_certified(certifies: Callable[[float], bool], floor: float) -> float:
