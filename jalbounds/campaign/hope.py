@@ -41,7 +41,7 @@ def needs_a_look(now: Snapshot) -> bool:
 def is_hopeless(now: Snapshot) -> bool:
     """Whether even the running audit's estimate, less its standard error, could not fall to the goal."""
     audit, evidence = now.state.audit, now.evidence
-    if not (audit and evidence and audit.goal == now.state.goal) or now.open_in_audit or now.uncovered:
+    if not (audit and evidence and audit.goal == now.state.goal) or now.open_in_audit or now.table_change:
         return False
     test = evidence.costly
     if test.weight < _LEAST_WEIGHT or now.skill is not None or not _looks_hopeless(now):

@@ -31,7 +31,7 @@ def ask_for_audit(
         f"only `jalbounds next` can begin on a goal for the {now.state.goal.metric}; run that again",
     )
     now = now if now.state.by_hand else rule.end_mismatched_audit(now)
-    if fresh and now.state.audit and (now.has_audit_labels or now.is_outdated or now.uncovered):
+    if fresh and now.state.audit and (now.has_audit_labels or now.is_outdated or now.table_change):
         now = steps.end_audit(now, "a fresh one was asked for")
     if now.state.audit is None and now.state.by_hand:
         if len(now.ahead) < (size if fresh else 1):
@@ -45,9 +45,9 @@ def ask_for_audit(
         now = steps.begin_audit(now) if now.state.held else now
     if now.open_in_audit:
         return now, now.open_in_audit
-    if now.is_outdated or now.uncovered:
+    require(not now.table_change, f"this audit cannot grow, because {now.table_change}; pass --fresh")
+    if now.is_outdated:
         cause = "training went on after" if now.has_trained_since_draw else "the groups have changed since"
-        cause = "rows joined the table after" if now.uncovered else cause
         raise ValueError(f"{cause} this audit was drawn, so it cannot grow; pass --fresh")
     now, rows = steps.extend_audit(now, size) if now.state.audit else (now, [])
     require(

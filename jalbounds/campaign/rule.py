@@ -60,8 +60,8 @@ def _mismatch(now: Snapshot) -> str | None:
     audit = now.state.audit
     if audit and (now.is_stale or not audit.has_model):
         return "its model had changed" if now.is_stale else "it had no model"
-    if now.uncovered:
-        return "rows had joined the table"
+    if now.table_change:
+        return now.table_change
     return "the goal had changed" if audit and audit.goal != now.state.goal and now.skill is None else None
 
 

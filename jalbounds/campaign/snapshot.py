@@ -16,7 +16,7 @@ from jalbounds.campaign.state import CampaignState, ModelEstimate
 from jalbounds.certify.metrics import Goal
 from jalbounds.data.digests import digest
 
-_COMPARED_ROWS = 200
+_COMPARED_ROWS, _SURPRISE = 200, 0.01
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -160,9 +160,29 @@ class Snapshot:
 
     @property
     def uncovered(self) -> int:
-        """How many rows have joined the table since the running audit's sample was drawn."""
+        """How many of the table's rows have joined it since the running audit's sample was drawn."""
         covers = self.state.sample.covers
-        return len(self.population) - covers[1] if covers and self.state.audit else 0
+        return int(self.population.present[covers[1] :].sum()) if covers and self.state.audit else 0
+
+    @functools.cached_property
+    def was_spared(self) -> bool:
+        """Whether far fewer of the audit's rows were deleted than of others, so that it misleads."""
+        if not (self.answers.deleted and (rows := self.state.audited)):
+            return False
+        from scipy.special import bdtr
+
+        is_gone, stop = ~self.population.present, (self.state.sample.covers or (0, None))[1]
+        others = (~row_mask(rows + self.state.asked, len(is_gone)) & ~self.answers.labelled)[:stop]
+        share = is_gone[:stop][others].sum() / max(others.sum(), 1)
+        return bool(bdtr(is_gone[rows].sum(), len(rows), share) < _SURPRISE)
+
+    @property
+    def table_change(self) -> str | None:
+        """Why the running audit cannot go on with the table as it is now, if it cannot."""
+        covers = self.state.sample.covers
+        if covers and self.state.audit and covers[1] < len(self.population):
+            return "rows had joined the table"
+        return "rows had been deleted, but hardly any of its own" if self.was_spared else None
 
     @property
     def is_outdated(self) -> bool:
@@ -175,7 +195,7 @@ class Snapshot:
         audit, evidence = self.state.audit, self.evidence
         if not (audit and evidence and self.model and evidence.certifies(self.limit)) or self.lacks_a_class():
             return None
-        if self.uncovered:
+        if self.uncovered or self.was_spared:
             return None
         if self.trainer.places_points:
             # A simulator that is constant to within the tolerance is a result too.

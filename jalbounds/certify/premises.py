@@ -274,6 +274,11 @@ UNKNOWN_DRAWS = _stated(
     "which rows were labelled or deleted, and any model of yours, owed nothing to the audit's later draws",
     "each draw is made when it is asked for, from a seed that is fresh unless you give one",
 )
+KEPT_ALIKE = _stated(
+    "{} rows were deleted for what they hold, and none was kept for its label or for the audit's result",
+    "a deleted row never speaks for the model, and an audit whose rows were clearly spared is given up",
+)
+SPARED_ROWS = _unproved("many rows were deleted but hardly any of the audit's, which so stand for no others")
 NO_AUDIT = _unproved("no audit of this model has a label yet")
 NO_SHARE = _unproved("the audit's share of delta belongs to the campaign's own model")
 SEEN_RESERVE = _assumed("the rows set aside are as good as new, though a picker saw them first")

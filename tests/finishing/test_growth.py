@@ -172,6 +172,36 @@ def test_a_table_cut_down_to_other_rows_than_were_audited_has_no_stop(loop):
     assert not status["stop"] and status["counts"]["rows"] == 60
 
 
+def test_a_deletion_that_spares_the_labelled_rows_takes_a_new_audit(finished, tmp_path):
+    loop = Loop(tmp_path, table_of(600), Y[:600], given=10)
+    shutil.copytree(finished["new"], tmp_path, dirs_exist_ok=True)
+    blank = exported(loop).query("jalbounds_labelled_by == 'model'").index
+    edit(loop, lambda rows: rows[~rows.id.isin(blank[::3])])
+    status = loop("status")
+    assert not status["stop"] and status["guarantee"] == "indicative"
+    status = loop.finish()
+    assert status["stop"] and any("were deleted" in one for one in status["assumptions"])
+
+
+def test_taking_new_rows_out_again_restores_the_stop(loop):
+    original = loop.table.read_bytes()
+    edit(loop, lambda rows: pd.concat([rows, table_of(900)[600:].assign(y="")]))
+    assert not loop("status")["stop"]
+    loop.table.write_bytes(original)
+    assert loop("status")["stop"] and not loop.next()["rows"]
+
+
+@pytest.mark.parametrize("scope", ["new", "table"])
+def test_your_own_predictions_keep_their_certificate_for_the_first_rows(tmp_path, scope):
+    table = table_of(900).assign(guess=Y)
+    loop = Loop(tmp_path, table[:600], Y[:600])
+    before = loop.finish("--goal", 0.1, "--predictions", "guess", "--unseen", "--scope", scope)
+    edit(loop, lambda rows: pd.concat([rows, table[600:].assign(y="")]))
+    status, loop.y = loop("status"), Y
+    assert not status["stop"] and status["bound"] == before["bound"] and "600 rows" in status["subject"]
+    assert loop.finish()["stop"]
+
+
 @pytest.mark.parametrize("renumbered", [False, True])
 def test_row_numbers_identify_rows_unless_they_were_given_afresh(tmp_path, renumbered):
     table = pd.DataFrame({"id": np.arange(1, 61), "a": np.arange(60) % 6, "b": np.arange(60) // 6 + 0.5})

@@ -80,6 +80,9 @@ def premises_of(now: Snapshot) -> list[Premise]:
         found += [premises.SEEN_RESERVE] * (sample.drawn != "first")
         found += [premises.SEEN_TABLE] * now.may_know_the_table
     found += [premises.OTHER_SOURCE] * (now.population.shared is not None and not sample.is_late)
+    if now.answers.deleted and not sample.is_late:
+        found.append(premises.KEPT_ALIKE(len(now.answers.deleted)))
+    found += [premises.SPARED_ROWS] * now.was_spared
     found += [premises.HONEST_COLUMNS] * (evidence.too_few is not None)
     if sample.is_late:
         found.append(premises.FINISHED_MODEL)

@@ -47,7 +47,7 @@ def _labels_at(now: Snapshot, risk: float) -> float:
     state, plan, evidence, labels, first = now.state, now.cost_model, now.evidence, math.inf, 0
     if state.by_hand:
         plan = dataclasses.replace(plan, held=now.answers.unanswered_count)
-    if evidence and state.audit and not now.uncovered and (state.audit.goal == state.goal or now.skill):
+    if evidence and state.audit and not now.table_change and (state.audit.goal == state.goal or now.skill):
         labels = float(plan.audit_labels(risk, evidence.nats - evidence.earned(now.limit)))
     if evidence and evidence.too_few and evidence.waits_for_unlabelled(now.limit):
         labels = evidence.too_few.rows - len(evidence.too_few.losses)

@@ -224,7 +224,7 @@ def _has_rows_left(now: Snapshot) -> bool:
     if now.ahead or state.audit is None:
         return bool(now.ahead) or now.trainable > 0
     # An audit that ends hands its rows over to training.
-    may_end = state.by_hand or now.uncovered or not (now.evidence and state.audit.goal == state.goal)
+    may_end = state.by_hand or now.table_change or not (now.evidence and state.audit.goal == state.goal)
     return bool(may_end) and not now.answers.answered.all()
 
 

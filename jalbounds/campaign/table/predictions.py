@@ -28,6 +28,11 @@ class GivenPredictions:
     predictor: Predictor
     task: str
     """That of the labels, or else the one that the predictions show."""
+    keys: list[str]
+
+    def for_first_rows(self, count: int) -> Predictor:
+        """The same, known by the digest that they had while the table had only so many rows."""
+        return dataclasses.replace(self.predictor, identity=digest(self.keys[:count]))
 
 
 def stated_predictions(loop: Loop) -> GivenPredictions | None:
@@ -90,10 +95,12 @@ def _as_model(
         probabilities = None
     predictions = rule.read(texts, numbers, locate)
     spellings, codes = distinct(rule.texts(predictions))
-    identity = digest(np.array(list(map(label_key, spellings)), TEXT)[codes].tolist())
+    keys = np.array(list(map(label_key, spellings)), TEXT)[codes].tolist()
     chances = None if probabilities is None else probabilities.__getitem__
-    predictor = Predictor(None, f"the predictions in {source}", identity, predictions.__getitem__, chances)
-    return GivenPredictions(predictor, rule.task.name)
+    predictor = Predictor(
+        None, f"the predictions in {source}", digest(keys), predictions.__getitem__, chances
+    )
+    return GivenPredictions(predictor, rule.task.name, keys)
 
 
 def _check_order(loop: Loop, other: Table) -> None:

@@ -77,7 +77,9 @@ def open_campaign(loop: Loop) -> Snapshot:
     now, record, trainer = bare_snapshot(loop), loop.record, Trainer()
     state, population = now.state, now.population
     if stated := stated_predictions(loop):
-        models, trainer = [stated.predictor], Fixed(stated.predictor)
+        covers = (audit.sample.covers for audit in (state.audit, state.certified) if audit)
+        models = [stated.predictor, *(stated.for_first_rows(one[1]) for one in covers if one)]
+        trainer = Fixed(stated.predictor)
         now = now.with_state(goal=goal_of(loop, stated.task))
     else:
         usable = [model for model in loop.models.values() if model.encoding.matches(population.encoding)]
@@ -85,7 +87,7 @@ def open_campaign(loop: Loop) -> Snapshot:
     if not state.by_hand:
         record.task = now.state.goal.task
     by_identity = {model.identity: model for model in models}
-    now = now.with_state(unseen=bool(stated and stated.predictor.identity == record.unseen)).replace(
+    now = now.with_state(unseen=bool(stated and record.unseen in by_identity)).replace(
         trainer=trainer,
         model=by_identity.get(state.estimate.model) if state.estimate else None,
         certified_model=by_identity.get(state.certified.estimate.model) if state.certified else None,
