@@ -19,7 +19,7 @@ from jalbounds.campaign.answers import Answers
 from jalbounds.campaign.evidence import AuditEvidence, read_audit
 from jalbounds.campaign.models import Predictor
 from jalbounds.campaign.population import Population
-from jalbounds.campaign.report import status
+from jalbounds.campaign.report import advice, status
 from jalbounds.campaign.samples import set_aside
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import AuditState, CampaignState, ModelEstimate
@@ -223,9 +223,9 @@ def simulate(
                 forecast_of=lambda *_: None,
                 by_class=lambda *_: {},
                 _within_reach=lambda *_: None,
-                advice_on=lambda *_: "",
             )
         )
+        patches.enter_context(mock.patch.object(advice, "_trend", lambda now: None))
         if fault:
             patches.enter_context(mock.patch.object(*FAULTS[fault][1:]))
         once = run if problem in PROBLEMS else run_by_hand

@@ -17,7 +17,9 @@ from jalbounds.data.arrays import some
 from jalbounds.data.labels.targets import as_targets
 
 _MOST_ROWS, _MOST_DOUBTED, _MOST_CONFUSIONS = 2048, 5, 10
-_SHARPENING, _SOFTNESS = 0.8, 0.02
+_SHARPENING, _SOFTNESS, _FEWEST_TO_SHARPEN = 0.8, 0.02, 300
+_TABLE_LEVELS = 0.65, 0.4
+"""The entropy of the predicted classes, over the largest: where sharpening begins, and where it is whole."""
 
 
 class LearnerFit(NamedTuple):
@@ -72,7 +74,7 @@ def _view(now: Snapshot, model: LearnedModel, left_out: LeftOut) -> PoolView:
     own = left_out.probabilities
     if goal.finishes_table:
         # Among its final labels, those that people gave are right.
-        own, sharper = 1.0 * known, chances
+        own, sharper = 1.0 * known, for_a_table(chances, len(now.training))
     return PoolView(
         classes, np.vstack([own, chances]), np.vstack([each_known * known, each_other * sharper]), sample
     )
@@ -162,7 +164,12 @@ def _fitted_shares(probabilities: np.ndarray, model: LearnedModel) -> np.ndarray
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-def _sharpened(probabilities: np.ndarray) -> np.ndarray:
+def for_a_table(probabilities: np.ndarray, labels: int) -> np.ndarray:
+    """Sharpened only for a very common class, and not early: too little doubt begins an audit too soon."""
+    return _sharpened(probabilities, *_TABLE_LEVELS) if labels >= _FEWEST_TO_SHARPEN else probabilities
+
+
+def _sharpened(probabilities: np.ndarray, from_level: float = 1.0, to_level: float = 0.0) -> np.ndarray:
     """The model's confidence was fitted to picked rows, whose classes are about level. Where one class has
     most of the pool, that leaves far too much doubt on its many easy rows."""
     from scipy.stats import entropy
@@ -171,7 +178,9 @@ def _sharpened(probabilities: np.ndarray) -> np.ndarray:
         return probabilities
     classes = probabilities.shape[1]
     level = entropy(np.bincount(probabilities.argmax(axis=1))) / np.log(max(classes, 2))
-    sharper = probabilities ** (1 + _SHARPENING * (1 - level))
+    sharper = probabilities ** (
+        1 + _SHARPENING * np.clip((from_level - level) / (from_level - to_level), 0, 1)
+    )
     return sharper / sharper.sum(axis=1, keepdims=True)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jalbounds.campaign import costs
+from jalbounds.campaign.estimates import for_a_table
 from jalbounds.campaign.finishing.evidence import found_losses, losses_of
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import TableAudit
@@ -34,6 +35,7 @@ def filled_and_doubts(
         is_likeliest = is_learner and chances is not None
         keys = classes[np.argmax(chances, axis=1)] if is_likeliest else goal.keys(model.predict(rows))  # type: ignore[arg-type]
     if chances is not None and len(classes):
+        chances = for_a_table(chances, now.estimate.labels) if is_learner else chances
         kinds, places = np.unique(keys, return_inverse=True)
         doubts = (chances * losses_of(goal, classes[None, :], kinds[:, None], scale)[places]).sum(axis=1)
     elif chances is not None:
