@@ -24,7 +24,7 @@ from benchmarks.report import print_header, print_machine, print_row
 
 TABLES = {"phoneme": 0.05, "spambase": 0.02, "mnist5k_pca50": 0.03}
 OTHERS = {"magic": 0.05, "htru2": 0.015, "pendigits": 0.01, "segment": 0.02}
-"""These chose no number of the rule."""
+"""But for htru2, these chose no number of the rule."""
 TOPICS = {"banking77": "card_payment_fee_charged", "clinc150": "transfer"}
 ROWS, TEXTS, POSITIVES, RECALL, DELTA, BATCH = 4000, 3000, 60, 0.95, 0.05, 25
 ROUNDS, PEER_SEEDS = 9, 15
