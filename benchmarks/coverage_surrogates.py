@@ -39,8 +39,10 @@ def _true_share(problem: str, tolerance: float) -> float:
 def _stand_ins(rng: np.random.Generator) -> contextlib.ExitStack:
     def fitted(now):
         parts = {"named": lambda x: x[:, 1], "deviations": lambda x: np.full(len(x), 0.35)}
-        machine = types.SimpleNamespace(kernel=None)
-        return types.SimpleNamespace(weights=now.training, machine=machine, noise=np.zeros(()), **parts)
+        machine = types.SimpleNamespace(kernel=None, likelihood=None)
+        return types.SimpleNamespace(
+            weights=now.training, classes=(), machine=machine, noise=np.zeros(()), **parts
+        )
 
     stack = contextlib.ExitStack()
     for module, name, value in (

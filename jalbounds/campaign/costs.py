@@ -15,6 +15,7 @@ AUDIT_SHARE, PROBE_SHARE = 0.85, 0.3
 FEWEST_FOR_TRAINING = 60
 """With fewer labels, a model's estimate of its own risk is worth little."""
 MORE_FOR_A_CUT_OFF = 2
+"""So many times as many labels train for a goal that a cut-off alone could reach."""
 LEARNING, FAST_LEARNING = 0.12, 0.4
 """The risk is taken to fall as this power of the training labels: usually, and at best."""
 ASSUMED_RISK = 0.6

@@ -8,7 +8,7 @@ from jalbounds.campaign import costs
 from jalbounds.certify.metrics import Goal
 
 _OTHER_SIDE = 2.0
-"""A recall or a precision has the least audit labels, over this power of the other of the two."""
+"""For a recall, the cut minimises the audit's labels over this power of the precision; and vice versa."""
 _MOST_FLAGGED, _LEAST_FOUND = 0.8, 0.2
 """For a recall, the share of other rows that may be flagged, over the goal. For a precision, the recall."""
 _CUTS, _TIE, _POWERS = 256, 0.01, np.linspace(0, 1, 6)

@@ -50,10 +50,8 @@ def _with_new_reserve(
     rest, start = reserve.after(state.released + len(reached)), (reserve.covers or (0, count))[0]
     rng = np.random.default_rng([state.seed, total, 4])
     drawn, rows = groups.draw(rng), np.array(rest.rows, int)
-    fresh, is_uniform = (
-        drawn[~groups.with_any_of(np.arange(count))[drawn]],
-        np.arange(len(rows)) < rest.uniform,
-    )
+    fresh = drawn[~groups.with_any_of(np.arange(count))[drawn]]
+    is_uniform = np.arange(len(rows)) < rest.uniform
     # A new row can show that a row which was set aside belongs with one that a model has seen.
     is_seen = groups.with_any_of(np.flatnonzero(~old.kept_with(rows))) & groups.split
     is_first = np.isin(np.arange(len(rows)), np.unique(groups.codes[rows], return_index=True)[1])
@@ -67,6 +65,7 @@ def _with_new_reserve(
         is_kept &= rng.random(len(rows)) * size < _ENOUGH * most
         unlabelled = max(old_groups * (1 - reserve.given_share), 1)
         chances = (is_kept & is_uniform).sum() / old_groups, (is_kept & ~is_uniform).sum() / unlabelled
+    # The first chance is to join the uniform rows, and the second those that are drawn without a label.
     coins = rng.random(len(fresh))
     joins = coins < chances[0], (coins >= chances[0]) & (coins < sum(chances)) & ~labelled[fresh]
 

@@ -171,9 +171,9 @@ class Snapshot:
             return False
         from scipy.special import bdtr
 
-        is_gone, stop = ~self.population.present, (self.state.sample.covers or (0, None))[1]
-        others = (~row_mask(rows + self.state.asked, len(is_gone)) & ~self.answers.labelled)[:stop]
-        share = is_gone[:stop][others].sum() / max(others.sum(), 1)
+        is_gone, part = ~self.population.present, slice(*self.state.sample.covers or (0, None))
+        others = (~row_mask(rows + self.state.asked, len(is_gone)) & ~self.answers.labelled)[part]
+        share = is_gone[part][others].sum() / max(others.sum(), 1)
         return bool(bdtr(is_gone[rows].sum(), len(rows), share) < _SURPRISE)
 
     @property

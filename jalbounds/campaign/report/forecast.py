@@ -1,4 +1,4 @@
-"""How many more labels a goal will take: a likely number, and a range that holds it four times in five."""
+"""How many more labels a goal will take: a likely number, and a range that usually holds it."""
 
 import dataclasses
 import math

@@ -69,7 +69,7 @@ class Status:
     classes: dict[str, Any] = dataclasses.field(default_factory=dict)
     """For each class its `recall` and `precision`, each as an `estimate` with its `low` and `high` end."""
     more_labels_range: tuple[int, int] | None = None
-    """The labels that the goal takes lie in this range about four times in five."""
+    """The labels that the goal takes lie in this range about three times in four."""
     is_score: bool = dataclasses.field(default=False, repr=False)
     in_full: bool = dataclasses.field(default=False, repr=False)
     """Whether `str()` gives even a vacuous bound, and the assumptions before the end."""

@@ -48,8 +48,8 @@ def in_loop_order(
             table, file, f"{change}, and there is no {file.beside('rows').name} to find its rows by"
         )
     count, own, pairs, olds = record.rows, _own(record), [], dict[int, KnownColumn]()
-    for key in own.keys() - {name_key(column.name) for column in columns.values()}:
-        raise _refusal(table, file, f"its column {key!r} is gone")
+    if lacking := own.keys() - {name_key(column.name) for column in columns.values()}:
+        raise _refusal(table, file, f"its column {min(lacking)!r} is gone")
     for at, new in columns.items():
         same = [one for one in known.columns if name_key(one.name) == name_key(new.name)]
         earlier = sum(name_key(one.name) == name_key(new.name) for one in olds.values())
