@@ -70,11 +70,12 @@ def _view(now: Snapshot, model: LearnedModel, left_out: LeftOut) -> PoolView:
     classes = goal.keys(model.classes)
     chances = model.probabilities(now.population.x[sample]) if len(sample) else np.zeros((0, len(classes)))
     known = goal.keys(now.answers.labels[now.training[left_out.rows]])[:, None] == classes[None, :]
-    sharper = _fitted_shares(chances, model) if goal.metric.cut_off else _sharpened(chances)
-    own = left_out.probabilities
     if goal.finishes_table:
         # Among its final labels, those that people gave are right.
         own, sharper = 1.0 * known, for_a_table(chances, len(now.training))
+    else:
+        own = left_out.probabilities
+        sharper = _fitted_shares(chances, model) if goal.metric.cut_off else _sharpened(chances)
     return PoolView(
         classes, np.vstack([own, chances]), np.vstack([each_known * known, each_other * sharper]), sample
     )

@@ -99,8 +99,7 @@ def end_table_audit(now: Snapshot, cause: str) -> Snapshot:
     audit, past = now.state.table_audit, []
     assert audit
     if running_audit(now) and not audit.goal.screens:
-        seen = np.array(audit.rows[audit.given :], int)
-        seen = seen[now.answers.labelled[seen]]
+        seen = doubting.labelled_since(now, audit)
         found, expected = found_losses(now, audit)[seen].sum(), np.array(audit.doubts)[seen].sum()
         # Its doubts had been corrected by the audits before it.
         size = doubting.loss_size(now, np.array(audit.doubts))

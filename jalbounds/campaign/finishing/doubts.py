@@ -53,11 +53,16 @@ def loss_size(now: Snapshot, doubts: np.ndarray) -> float:
     return 1.0 if now.state.goal.metric.is_binary or not len(doubts) else min(2 * float(doubts.mean()), 1.0)
 
 
+def labelled_since(now: Snapshot, audit: TableAudit) -> np.ndarray:
+    """The audit's rows that have got their labels since it began."""
+    rows = np.array(audit.rows[audit.given :], int)
+    return rows[now.answers.labelled[rows]]
+
+
 def corrected_doubts(now: Snapshot, audit: TableAudit) -> tuple[np.ndarray, float]:
     """The audit's doubts after the labels since it began; and how many errors that estimate rests on."""
     doubts, found = np.array(audit.doubts), found_losses(now, audit)
-    seen = np.array(audit.rows[audit.given :], int)
-    seen, bands, size = seen[now.answers.labelled[seen]], np.digitize(doubts, _STRATA), loss_size(now, doubts)
+    seen, bands, size = labelled_since(now, audit), np.digitize(doubts, _STRATA), loss_size(now, doubts)
     expected, shown = (np.bincount(bands[seen], part[seen], len(_STRATA) + 1) for part in (doubts, found))
     # Where the model is very sure, its word would outweigh any number of errors.
     looked = np.bincount(bands[seen], minlength=len(_STRATA) + 1)

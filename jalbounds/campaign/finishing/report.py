@@ -10,7 +10,7 @@ from jalbounds.campaign.finishing.advice import table_advice
 from jalbounds.campaign.finishing.evidence import TableEvidence, read_evidence, running_audit
 from jalbounds.campaign.finishing.filling import model_labels
 from jalbounds.campaign.finishing.prospect import LEARNING, Prospect
-from jalbounds.campaign.finishing.rule import beyond_the_draws, is_blocked, is_met
+from jalbounds.campaign.finishing.rule import beyond_the_draws, has_learned_enough, is_blocked, is_met
 from jalbounds.campaign.report.claims import of_the_range
 from jalbounds.campaign.report.forecast import NONE_NEEDED, Forecast
 from jalbounds.campaign.report.intervals import Interval, class_entry, count_interval, spelled
@@ -37,7 +37,8 @@ class TableStatus(Status):
 
 def table_status(now: Snapshot) -> Status:
     """Call it on a snapshot that has advanced."""
-    goal, audit, evidence, met = now.state.goal, running_audit(now), read_evidence(now), is_met(now)
+    goal, audit, evidence = now.state.goal, running_audit(now), read_evidence(now)
+    met = is_met(now, evidence)
     prospect = Prospect.of(now, audit) if now.model or audit else None
     words = Certificate(
         Terms(evidence.bound, 0, 0, 0), _premises(now, evidence), {}, 1.0, _subject(now, evidence)
@@ -153,7 +154,7 @@ def _forecast(now: Snapshot, prospect: Prospect | None) -> Forecast | None:
     if now.state.goal.level is None:
         return None
     most, audit = len(now.open) + len(now.pickable), running_audit(now)
-    if prospect is None or not (audit or len(now.training) >= now.trainer.fewest or not now.trainer.learns):
+    if prospect is None or not (audit or has_learned_enough(now)):
         return _around(most * (_FIRST_GUESS_IN_SCREENING if now.state.goal.screens else _FIRST_GUESS), most)
     labels = prospect.plan.labels
     if audit and (added := len(beyond_the_draws(now, audit))):

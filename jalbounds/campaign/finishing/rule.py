@@ -11,7 +11,7 @@ from jalbounds.campaign.finishing.asking import (
     outright,
     with_new_doubts,
 )
-from jalbounds.campaign.finishing.evidence import read_evidence, running_audit, suspects
+from jalbounds.campaign.finishing.evidence import TableEvidence, read_evidence, running_audit, suspects
 from jalbounds.campaign.finishing.prospect import Prospect
 from jalbounds.campaign.snapshot import Snapshot
 from jalbounds.campaign.state import TableAudit
@@ -44,16 +44,15 @@ def _has_little_to_learn(now: Snapshot) -> bool:
     return 0 < new < now.estimate.labels / 4 and not doubting.hits(now)[-new:].any()
 
 
-def is_met(now: Snapshot) -> bool:
+def is_met(now: Snapshot, evidence: TableEvidence) -> bool:
     """Whether the bound is within the goal, for every row of the table."""
-    evidence = read_evidence(now)
     return now.model is not None and now.state.goal.is_met_by(evidence.bound) and not evidence.uncovered
 
 
 def is_blocked(prospect: Prospect) -> bool:
     """Whether the skipped rows alone would miss the goal, however many others were labelled."""
     goal = prospect.now.state.goal
-    if not (prospect.audit or goal.screens or _has_learned_enough(prospect.now)):
+    if not (prospect.audit or goal.screens or has_learned_enough(prospect.now)):
         return False
     may_change = (
         prospect.is_searching if goal.screens else goal.metric.has_positive or goal.metric.is_by_class
@@ -63,7 +62,7 @@ def is_blocked(prospect: Prospect) -> bool:
 
 def ask(now: Snapshot, size: int, *, anyway: bool = False) -> tuple[Snapshot, list[int]]:
     """The rows that are still open, and then new ones. `now` must have advanced."""
-    if is_met(now):
+    if is_met(now, read_evidence(now)):
         return now, []
     if len(rows := now.open[:size]) == size:
         return now, rows
@@ -75,7 +74,7 @@ def ask(now: Snapshot, size: int, *, anyway: bool = False) -> tuple[Snapshot, li
 
 def _next_rows(now: Snapshot, size: int, anyway: bool) -> tuple[Snapshot, list[int]]:
     goal, audit = now.state.goal, now.state.table_audit
-    if goal.level is None or not (audit or goal.screens or _has_learned_enough(now)):
+    if goal.level is None or not (audit or goal.screens or has_learned_enough(now)):
         return steps.pick(now, size)
     prospect = Prospect.of(now, audit, None) if goal.screens else Prospect.of(now, audit)
     if is_blocked(prospect) and not anyway:
@@ -99,7 +98,7 @@ def beyond_the_draws(now: Snapshot, audit: TableAudit) -> np.ndarray:
     return now.pickable[(now.pickable >= audit.covers) | np.isin(now.pickable, passed)]
 
 
-def _has_learned_enough(now: Snapshot) -> bool:
+def has_learned_enough(now: Snapshot) -> bool:
     return now.model is not None and (len(now.training) >= now.trainer.fewest or not now.trainer.learns)
 
 
