@@ -16,6 +16,7 @@ import ot
 import jalbounds as jb
 from benchmarks.datasets import clusters
 from benchmarks.report import print_header, print_machine, print_row
+from jalbounds.core.staging import stage
 from jalbounds.core.transport.blocks import map_rows
 from jalbounds.core.transport.distances import distances
 from jalbounds.core.transport.sinkhorn import sinkhorn_solver
@@ -39,7 +40,7 @@ def in_turns(works: Sequence[Callable[[], object]], repeats: int, turns: int = 5
     return np.median([[timed(work, repeats)[0] for work in works] for _ in range(turns)], axis=0)
 
 
-@jax.jit
+@stage()
 def one_pass(x: jax.Array, z: jax.Array) -> jax.Array:
     return map_rows(lambda rows: distances(rows, z, quick=True).min(1), x, len(z)).sum()
 

@@ -12,8 +12,9 @@ from jalbounds.certify.certificate import Bound, Certificate, Subject
 from jalbounds.core import checks
 from jalbounds.core.bounds.local import DELTA, local_terms
 from jalbounds.core.checks import as_array, checked, require
-from jalbounds.core.models.likelihoods import ClassLikelihood, QuantityLikelihood
+from jalbounds.core.models.likelihoods import ClassLikelihood
 from jalbounds.core.models.posterior import Observed
+from jalbounds.core.models.quantities import QuantityLikelihood, Tail
 from jalbounds.core.numerics import as_float, support
 from jalbounds.core.pytrees import Array, ArrayLike, Scalar
 from jalbounds.core.tasks import CLASSIFICATION, REGRESSION, as_task
@@ -76,7 +77,11 @@ def local_bound(
         prior = Mixture.at_prior(task, rows.shape[1])
         kernel = prior.with_params(prior.checked_params(params, rows.shape[1]))
         classes = np.array(task.classes, float)
-        likelihood = ClassLikelihood(one, classes) if task.classes else QuantityLikelihood(one, 0.0, 1.0)
+        likelihood = (
+            ClassLikelihood(one, classes)
+            if task.classes
+            else QuantityLikelihood(one, 0.0, 1.0, Tail(0.0, 0.0, 0.0))
+        )
         machine = Machine(kernel, likelihood, None, np.zeros(0), np.zeros((0, 1)))
     require(
         (task.is_label(y) | ~labelled).all(),

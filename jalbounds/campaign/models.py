@@ -14,6 +14,7 @@ from jalbounds.core.models.likelihoods import WeightedClasses
 from jalbounds.data.arrays import TableLike, count_rows
 from jalbounds.data.digests import digest
 from jalbounds.data.labels.classes import exact_array
+from jalbounds.learning.machine import Machine
 from jalbounds.learning.transfer import Transferred
 
 
@@ -48,6 +49,8 @@ def identity_of(model: LearnedModel) -> str:
         [kernel.source.machine.weights, kernel.params["trust"]] if isinstance(kernel, Transferred) else []
     )
     parts += [likelihood.log_weights] if isinstance(likelihood, WeightedClasses) else []
+    trees = model.machine.trees if isinstance(model.machine, Machine) else None
+    parts += [trees.leaves, trees.share] if trees else []
     return digest(*map(np.asarray, parts))
 
 

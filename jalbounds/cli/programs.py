@@ -15,7 +15,9 @@ from typing import Any
 _MOST_FILES = 256
 
 
-def run_kept(folder: Path, jitted: Callable[..., Any], arguments: tuple, constants: tuple) -> Any:
+def run_kept(
+    folder: Path, jitted: Callable[..., Any], arguments: tuple, constants: tuple, options: dict | None = None
+) -> Any:
     """A stage's result. Nobody else may be able to write to `folder`, since its files get run."""
     import jax
 
@@ -24,12 +26,12 @@ def run_kept(folder: Path, jitted: Callable[..., Any], arguments: tuple, constan
         return jitted(*arguments, *constants)
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple(jax.ShapeDtypeStruct(kind.shape, kind.dtype) for kind in map(jax.typeof, leaves))
-    return _program(folder, jitted, tree, shapes, constants)(leaves)
+    return _program(folder, jitted, tree, shapes, constants, tuple((options or {}).items()))(leaves)
 
 
 @functools.cache
 def _program(
-    folder: Path, jitted: Callable[..., Any], tree: Any, shapes: tuple, constants: tuple
+    folder: Path, jitted: Callable[..., Any], tree: Any, shapes: tuple, constants: tuple, options: tuple
 ) -> Callable:
     import jax
     import jax.export
@@ -53,7 +55,7 @@ def _program(
             _write(path, gzip.compress(pickle.dumps((serialised, results))))
     # Older JAX loads LAPACK only while it lowers a factorisation, and a stored one would crash.
     jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), "float32"))
-    run = jax.jit(exported.call)
+    run = jax.jit(exported.call, compiler_options=dict(options))
     return lambda leaves: results.unflatten(run(*leaves))
 
 

@@ -9,8 +9,6 @@ import numpy as np
 from jalbounds.core.checks import is_concrete, namespace, widen
 from jalbounds.core.pytrees import Array, ArrayLike, Scalar, T, Tree
 
-BLOCK_ROWS = 512
-
 
 def as_float(value: ArrayLike | float) -> jax.Array:
     """An array of JAX's default float type: float32, or float64 once the user has enabled it."""
@@ -153,33 +151,43 @@ def rows_of(arrays: T, rows: Array) -> T:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], arrays)
 
 
-def map_blocks(function: Callable[[Tree], T], arrays: Tree, real: Array | None = None) -> T:
-    """`function`, which treats each row by itself, on `BLOCK_ROWS` rows of a pytree at a time.
+def block_rows() -> int:
+    """How many rows to work on at a time: few for a CPU's cache, and many to keep an accelerator busy."""
+    return 512 if jax.default_backend() == "cpu" else 4096
+
+
+def map_blocks(
+    function: Callable[[Tree], T], arrays: Tree, real: Array | None = None, size: int | None = None
+) -> T:
+    """`function`, which treats each row by itself, on a block of a pytree's rows at a time.
 
     A block that has no `real` row is skipped and gives zeros, so padding costs little.
     """
-    count = len(jax.tree.leaves(arrays)[0])
-    if count <= BLOCK_ROWS:
+    count, size = len(jax.tree.leaves(arrays)[0]), size or block_rows()
+    if count <= size:
         return function(arrays)
 
-    def on_block(block: tuple[Tree, jax.Array]) -> T:
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, block[0]))
-        return jax.lax.cond(block[1].any(), function, lambda _: zeros, block[0])
+    # Traced once, for its shapes and for its values.
+    traced = jax.jit(function)
 
-    found = jax.lax.map(
-        on_block, in_blocks_of_rows((arrays, jnp.ones(count, bool) if real is None else real))
+    def unless_padding(block: tuple[Tree, jax.Array]) -> T:
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced, block[0]))
+        return jax.lax.cond(block[1].any(), traced, lambda _: zeros, block[0])
+
+    found = (
+        jax.lax.map(function, in_blocks_of_rows(arrays, size))
+        if real is None
+        else jax.lax.map(unless_padding, in_blocks_of_rows((arrays, real), size))
     )
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], found)
 
 
-def in_blocks_of_rows(arrays: T) -> T:
-    """Each array as `(blocks, BLOCK_ROWS, ...)`. Copies of the last row fill the last block."""
+def in_blocks_of_rows(arrays: T, size: int) -> T:
+    """Each array as `(blocks, size, ...)`. Copies of the last row fill the last block."""
 
     def split(leaf: jax.Array) -> jax.Array:
-        more = [(0, -len(leaf) % BLOCK_ROWS), *[(0, 0)] * (leaf.ndim - 1)]
-        return jnp.pad(leaf, more, mode="edge").reshape(
-            -(-len(leaf) // BLOCK_ROWS), BLOCK_ROWS, *leaf.shape[1:]
-        )
+        more = [(0, -len(leaf) % size), *[(0, 0)] * (leaf.ndim - 1)]
+        return jnp.pad(leaf, more, mode="edge").reshape(-(-len(leaf) // size), size, *leaf.shape[1:])
 
     return jax.tree.map(split, arrays)
 

@@ -31,6 +31,17 @@ def float64() -> contextlib.AbstractContextManager:
     )
 
 
+def in_this_precision(function: Callable[..., T]) -> Callable[..., T]:
+    """For another thread, which would not see the contexts of this one."""
+    is_wide = jnp.result_type(float) == jnp.float64
+
+    def call(*arguments: Any) -> T:
+        with _enable_x64(is_wide):
+            return function(*arguments)
+
+    return call
+
+
 def in_float64(function: Callable[..., T], *arguments: Tree) -> T:
     """`function` of pytrees whose floats are widened first. Its results get the caller's types again.
 

@@ -3,5 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-run: Callable[[Callable[..., Any], tuple, tuple], Any] | None = None
-"""From a jitted function, its arrays and its static arguments to its result. None calls the function."""
+run: Callable[[Callable[..., Any], tuple, tuple, dict | None], Any] | None = None
+"""From a jitted function, its arrays, its static arguments and the compiler's options to its result.
+
+None calls the function.
+"""

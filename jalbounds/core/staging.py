@@ -14,22 +14,38 @@ import numpy as np
 from jalbounds.core import runner
 from jalbounds.core.checks import in_trace, is_traced
 from jalbounds.core.pytrees import Array, T
+from jalbounds.progress import progress
 
 _Arguments = ParamSpec("_Arguments")
+# XLA's options for CPUs. Its older code generator, which JAX 0.11 lacks, uses no vector instructions.
+_WIDE = {"xla_cpu_prefer_vector_width": 512}
+_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else _WIDE
 
 
-def stage(static: int = 0) -> Callable[[Callable[_Arguments, T]], Callable[_Arguments, T]]:
-    """`jax.jit`, for a function of positional arguments of which the last `static` are static."""
+def stage(
+    static: int = 0, *, quick: bool = False
+) -> Callable[[Callable[_Arguments, T]], Callable[_Arguments, T]]:
+    """`jax.jit`, for a function of positional arguments of which the last `static` are static.
+
+    A `quick` one compiles in half the time. That suits a stage with little arithmetic besides its products.
+    """
 
     def decorate(function: Callable[_Arguments, T]) -> Callable[_Arguments, T]:
         cut = function.__code__.co_argcount - static
-        jitted = jax.jit(function, static_argnums=range(cut, cut + static))
+        options, jit = (
+            _QUICK if quick else _WIDE,
+            functools.partial(jax.jit, static_argnums=range(cut, cut + static)),
+        )
+        # Only the outermost program can have options.
+        inner, outermost = jit(function), jit(function, compiler_options=options)
 
-        @functools.wraps(jitted)
+        @functools.wraps(outermost)
         def call(*arguments: Any) -> T:
-            if runner.run is None or in_trace() or is_traced(arguments):
-                return jitted(*arguments)
-            return runner.run(jitted, arguments[:cut], arguments[cut:])
+            if in_trace() or is_traced(arguments):
+                return inner(*arguments)
+            if runner.run is None:
+                return outermost(*arguments)
+            return runner.run(inner, arguments[:cut], arguments[cut:], options)
 
         return call  # type: ignore[return-value]
 
@@ -42,6 +58,27 @@ def while_loop(goes_on: Callable[[T], Array], body: Callable[[T], T], state: T) 
         return jax.lax.while_loop(goes_on, body, state)
     while goes_on(state):
         state = body(state)
+    return state
+
+
+def repeat(
+    work: str, times: int, body: Callable[[T], T], state: T, goes_on: Callable[[T], Array] | None = None
+) -> T:
+    """`body`, at most so many `times`. Under a transformation it is one loop that can be differentiated.
+
+    Otherwise each turn is a call of its own, so that progress shows and Ctrl-C is heard in between.
+    """
+    if in_trace() or is_traced(state):
+        turn = (
+            body if goes_on is None else lambda now: jax.lax.cond(goes_on(now), body, lambda same: same, now)
+        )
+        return jax.lax.fori_loop(0, times, lambda _, now: turn(now), state)
+    with progress(work, times) as advance:
+        for _ in range(times):
+            if goes_on is not None and not goes_on(state):
+                break
+            state = jax.block_until_ready(body(state))
+            advance()
     return state
 
 

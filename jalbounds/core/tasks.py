@@ -5,7 +5,8 @@ import dataclasses
 from typing import ClassVar
 
 from jalbounds.core.checks import check_choice, check_count, namespace, require
-from jalbounds.core.models.likelihoods import ClassLikelihood, Likelihood, QuantityLikelihood
+from jalbounds.core.models.likelihoods import ClassLikelihood, Likelihood
+from jalbounds.core.models.quantities import QuantityLikelihood
 from jalbounds.core.pytrees import Array
 
 

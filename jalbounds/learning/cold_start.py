@@ -19,7 +19,7 @@ _LEAST_RADIUS, _LARGEST_RADIUS, _BISECTIONS = 0.01, 100.0, 10
 _HEAVIEST = 2.5
 
 
-@stage()
+@stage(quick=True)
 def is_cold(machine: Machine, labelled: Array) -> jax.Array:
     """Whether the labels are too few, or too much alike, to trust the model."""
     return (labelled.sum() < _FEWEST_TO_TRUST) | machine.likelihood.is_degenerate

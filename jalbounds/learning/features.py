@@ -2,15 +2,21 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jalbounds.core.numerics import safe_sqrt, top_rows
+from jalbounds.core.ordering import sort_rows
 from jalbounds.core.pytrees import Array, Scalar, pytree
 from jalbounds.learning.graph import Graph
 
 MOST_ANCHORS = 2048
 WIDE = 128
 """More columns are usually an embedding. They get no ramps."""
-_RAMPS = 8
+_RAMPS, _LEVELS = 8, 64
+_LONG_TAIL, _SKEWED_WIDTHS = 4.0, (1.0, 0.3, 0.1, 0.03)
+"""In mean absolute deviations."""
+_LEAST_LEAD, _LEAD_FOR_NARROWING = 0.1, 0.05
+"""In nats for a row."""
 _FARTHEST = 10.0
 
 
@@ -36,9 +42,10 @@ class Points:
 class Warp:
     """Compresses heavy tails with arcsinh, and standardises. Columns of one unit keep their ratios."""
 
-    median: Array
+    centre: Array
+    """The median, or the short end of a skewed column. From there arcsinh is like a logarithm."""
     width: Array
-    """Within about this distance of the median, arcsinh is nearly straight."""
+    """Within about this distance of the centre, arcsinh is nearly straight."""
     curved: Scalar
     """1 if arcsinh is applied, and 0 for columns that share a unit."""
     mean: Array
@@ -48,27 +55,48 @@ class Warp:
 
     @classmethod
     def fit(
-        cls, x: Array, real: Array, median: Array, usable: Array, each_column: Array, tail: float
+        cls, x: Array, real: Array, quantiles: jax.Array, usable: Array, each_column: Array, tail: float
     ) -> "Warp":
         weights, columns = (real / real.sum())[:, None], jnp.maximum(usable.sum(), 1)
+        median = quantiles[_LEVELS // 2]
         deviation = jnp.sum(weights * jnp.abs(x - median[None, :]), axis=0)
-        width = jnp.where(each_column & (deviation > 0), tail * deviation, 1.0)
-        bent = _bend(x, median, width, each_column)
+        centre, width = _most_normal(quantiles, jnp.where(deviation > 0, deviation, 1.0), tail)
+        centre, width = jnp.where(each_column, centre, median), jnp.where(each_column, width, 1.0)
+        bent = _bend(x, centre, width, each_column)
         mean = jnp.sum(weights * bent, axis=0)
         variance = jnp.sum(weights * (bent - mean[None, :]) ** 2, axis=0) * usable
         live = (deviation > 0) & (variance > 0)
         variance = jnp.where(each_column, variance, variance.sum() / columns)
         factor = live * jax.lax.rsqrt(jnp.where(live, variance, 1.0))
         limit = _FARTHEST * jnp.where(each_column, 1.0, columns**0.5)
-        return cls(median, width, jnp.asarray(each_column, float), mean, factor, limit)
+        return cls(centre, width, jnp.asarray(each_column, float), mean, factor, limit)
 
     def __call__(self, x: Array) -> jax.Array:
-        bent = _bend(x, self.median, self.width, self.curved > 0)
+        bent = _bend(x, self.centre, self.width, self.curved > 0)
         return jnp.clip((bent - self.mean[None, :]) * self.factor[None, :], -self.limit, self.limit)
 
 
-def _bend(x: Array, median: Array, width: Array, curved: Array | bool) -> jax.Array:
-    scaled = (x - median[None, :]) / width[None, :]
+def _most_normal(quantiles: jax.Array, deviation: jax.Array, tail: float) -> tuple[jax.Array, jax.Array]:
+    """The centre and the width under which each column's quantiles are likeliest to be normal."""
+    values, median = quantiles[1::2], quantiles[_LEVELS // 2]
+    above, below = values[-1] - median, median - values[0]
+    factors, is_skewed = np.array([tail, *_SKEWED_WIDTHS]), (np.arange(1 + len(_SKEWED_WIDTHS)) > 0)[:, None]
+    centres = jnp.where(
+        is_skewed, jnp.where(above > below, quantiles[0], quantiles[-1])[None, :], median[None, :]
+    )
+    widths = factors[:, None] * deviation[None, :]
+    scaled = jax.lax.stop_gradient((values[None] - centres[:, None]) / widths[:, None])
+    losses = (
+        jnp.log(jnp.arcsinh(scaled).std(axis=1) * factors[:, None]) + jnp.log1p(scaled**2).mean(axis=1) / 2
+    )
+    # Many equal values at one end would favour ever smaller widths.
+    losses += is_skewed * (_LEAST_LEAD + _LEAD_FOR_NARROWING * np.log(tail / factors))[:, None]
+    best = jnp.where(jnp.maximum(above, below) > _LONG_TAIL * deviation, losses.argmin(axis=0), 0)[None, :]
+    return jnp.take_along_axis(centres, best, 0)[0], jnp.take_along_axis(widths, best, 0)[0]
+
+
+def _bend(x: Array, centre: Array, width: Array, curved: Array | bool) -> jax.Array:
+    scaled = (x - centre[None, :]) / width[None, :]
     return jnp.where(curved, jnp.arcsinh(scaled), scaled)
 
 
@@ -100,8 +128,11 @@ class FeatureMap:
             rows = top_rows(jnp.where(real, jax.random.uniform(key, real.shape), -1), MOST_ANCHORS)
             anchors, is_anchor = x[rows], real[rows]
         quantiles = _quantiles(anchors, is_anchor)
-        warp = Warp.fit(x, real, quantiles[_RAMPS // 2], usable, each_column, tail)
-        knots, anchors = warp(quantiles).T[:, : 1 + _RAMPS * (x.shape[1] <= WIDE)], warp(anchors)
+        warp = Warp.fit(x, real, quantiles, usable, each_column, tail)
+        knots, anchors = (
+            warp(quantiles[:: _LEVELS // _RAMPS]).T[:, : 1 + _RAMPS * (x.shape[1] <= WIDE)],
+            warp(anchors),
+        )
         ramps, where = _ramps(anchors, knots), is_anchor[:, None, None]
         # A column's ramps together vary as much as it does.
         spread = jnp.sqrt(jnp.maximum(ramps.var(axis=0, where=where).sum(axis=1), 1e-12))
@@ -116,10 +147,9 @@ class FeatureMap:
 
 
 def _quantiles(x: Array, real: Array) -> jax.Array:
-    """`(_RAMPS + 1, features)`, from the least of the `real` rows to the greatest."""
-    # Sorting along the last axis is the quicker.
-    ordered = jnp.sort(jnp.where(real[None, :], x.T, jnp.inf), axis=1, stable=False).T
-    places = jnp.linspace(0, 1, _RAMPS + 1) * (real.sum() - 1)
+    """`(_LEVELS + 1, features)`, from the least of the `real` rows to the greatest."""
+    ordered = sort_rows(jnp.where(real[None, :], x.T, jnp.inf)).T
+    places = jnp.linspace(0, 1, _LEVELS + 1) * (real.sum() - 1)
     low, high = ordered[jnp.floor(places).astype(int)], ordered[jnp.ceil(places).astype(int)]
     return low + (places % 1)[:, None] * (high - low)
 

@@ -1,32 +1,39 @@
-"""The learner: the kernel's parameters descend the local bound, and the weights are the posterior's."""
+"""The learner: the kernel's parameters descend the local bound, and the weights are the posterior's.
+
+Beyond `FEW_LABELS`, the descent takes more steps, and boosted trees share the scores with the kernel.
+"""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from jalbounds.core.bounds.local import label_terms
 from jalbounds.core.checks import is_concrete
 from jalbounds.core.models.kernel import LearnerKernel
+from jalbounds.core.models.likelihoods import Likelihood
 from jalbounds.core.models.posterior import Covariance, Observed
-from jalbounds.core.numerics import BLOCK_ROWS, in_blocks_of_rows, map_blocks, matmul, top_rows
-from jalbounds.core.optimize.descent import settle
-from jalbounds.core.pytrees import Array, Params
-from jalbounds.core.queries.kinds import NoQuery
+from jalbounds.core.numerics import map_blocks, rows_of, top_rows
+from jalbounds.core.pytrees import Array, Params, pytree
 from jalbounds.core.staging import stage
 from jalbounds.core.tasks import Task
-from jalbounds.core.terms.terms import Terms
+from jalbounds.learning.boosting import MOST_OUTPUTS, with_trees
 from jalbounds.learning.effects import Effects, fit_effects, shown_effects
-from jalbounds.learning.machine import Fit, LabelledRows, Machine
+from jalbounds.learning.machine import Fit, LabelledRows, Machine, recalibrated
+from jalbounds.learning.parameters import BATCH, descend, descend_in_batches
+from jalbounds.learning.regressors import of_all_labels, remaining_targets
 
-MOST_CENTRES, _MOST_FOR_KERNEL = 1024, 512
-_STEPS = 12
-# A step at which the factorisation fails is skipped. `eps_root` keeps Adam differentiable at a gradient of 0.
-_OPTIMIZER = optax.chain(
-    optax.zero_nans(), optax.adam(optax.linear_schedule(0.5, 0.0, _STEPS), b1=0.7, b2=0.9, eps_root=1e-10)
-)
+FEW_LABELS, MOST_CENTRES = 1024, 4096
+_MOST_FOR_KERNEL, _ENTRIES_FOR_KERNEL = 2**15, 2**22
+
+
+@pytree
+class Centres:
+    """Some of the labels, ready for a kernel."""
+
+    rows: jax.Array
+    x: jax.Array
+    seen: Observed
 
 
 def fit(
@@ -43,22 +50,24 @@ def fit(
     Given `params`, the kernel keeps them. `categories` lists the columns that may get effects, and
     then -1.
     """
-    plain = _fit(key, kernel, labels, params, None, task)
-    if categories is None:
-        return plain
-    residuals = _residuals(plain, labels)
-    columns = shown_effects(labels.x, labels.real, residuals, categories)
-    if is_concrete(columns) and jax.device_get(columns)[0] < 0:
-        return plain
-    # The kernel took the effects for noise, so it is fitted again without them.
-    offsets = fit_effects(labels.x, labels.real, residuals, columns)[1]
-    again = _fit(key, kernel, labels, params, offsets, task)
-    return _with_effects(
-        again, labels, *fit_effects(labels.x, labels.real, _residuals(again, labels), columns)
-    )
+    is_few = len(labels.real) <= FEW_LABELS
+    fit_kernel = _fit if is_few else _fit_many
+    found = fit_kernel(key, kernel, labels, params, None, task)
+    if categories is not None:
+        residuals = _residuals(found, labels)
+        columns = shown_effects(labels.x, labels.real, residuals, categories)
+        if not is_concrete(columns) or jax.device_get(columns)[0] >= 0:
+            # The kernel took the effects for noise, so it is fitted again without them.
+            offsets = fit_effects(labels.x, labels.real, residuals, columns)[1]
+            found = fit_kernel(key, kernel, labels, params, offsets, task)
+            effects = fit_effects(labels.x, labels.real, _residuals(found, labels), columns)
+            found = _with_effects(found, labels, *effects)
+    if is_few or not kernel.takes_trees or found.scores.shape[1] > MOST_OUTPUTS:
+        return found
+    return with_trees(key, found, labels)
 
 
-@stage()
+@stage(quick=True)
 def left_out(found: Fit, labels: LabelledRows) -> tuple[jax.Array, jax.Array]:
     """For each centre, what the others predict of its label, and how surprising that label is."""
     likelihood, y, real = found.machine.likelihood, labels.y[found.rows], labels.real[found.rows]
@@ -74,42 +83,89 @@ def _fit(
     offsets: Array | None,
     task: Task,
 ) -> Fit:
-    """The kernel's part of the model, for targets less these `offsets`."""
+    """The kernel's part of a model of few labels, for targets less these `offsets`."""
+    kernel, likelihood, centres = _prepared(key, kernel, labels, params, offsets, task)
+    if params is None:
+        seen, few = centres.seen, _subsample(key, likelihood.strata(labels.y), labels.real, BATCH)
+        seen = Observed(*rows_of((seen.points, seen.real, seen.targets), few), seen.free_outputs)
+        kernel = kernel.with_params(descend(kernel, seen if len(few) < len(labels.real) else centres.seen))
+    return _posterior(kernel, likelihood, centres, labels)
+
+
+def _fit_many(
+    key: jax.Array,
+    kernel: LearnerKernel,
+    labels: LabelledRows,
+    params: Params,
+    offsets: Array | None,
+    task: Task,
+) -> Fit:
+    """As `_fit`, in stages that are short enough to show progress."""
+    kernel, likelihood, centres = _prepared(key, kernel, labels, params, offsets, task)
+    has_more = len(centres.rows) < len(labels.real)
+    if params is None:
+        most = min(
+            _MOST_FOR_KERNEL, _ENTRIES_FOR_KERNEL // max(labels.x.shape[1], centres.seen.targets.shape[1])
+        )
+        many = (
+            _some(key, kernel, likelihood, labels, offsets, most)
+            if has_more and most > MOST_CENTRES
+            else centres
+        )
+        kernel = kernel.with_params(descend_in_batches(key, kernel, many.x, many.seen))
+    found = _posterior(kernel, likelihood, centres, labels)
+    return recalibrated(of_all_labels(found, labels, offsets), labels) if has_more else found
+
+
+@stage(static=1)
+def _prepared(
+    key: jax.Array,
+    kernel: LearnerKernel,
+    labels: LabelledRows,
+    params: Params,
+    offsets: Array | None,
+    task: Task,
+) -> tuple[LearnerKernel, Likelihood, Centres]:
+    """The kernel from which to descend, unless it has the given `params`."""
     likelihood = kernel.likelihood_for(task, labels.y, labels.real)
     kernel = kernel if params is None else kernel.with_params(params)
-    wanted = likelihood.targets(labels.y) - (0.0 if offsets is None else offsets)
-    means = map_blocks(lambda x: kernel.mean(x) + jnp.zeros((len(x), wanted.shape[1])), labels.x)
-    targets = (wanted - means) * labels.real[:, None]
+    centres = _some(key, kernel, likelihood, labels, offsets, MOST_CENTRES)
+    seen = centres.seen
+    kernel = kernel.for_labels(seen.points, seen.real, seen.targets, seen.free_outputs)
+    return kernel if params is None else kernel.with_params(params), likelihood, centres
 
-    def observed(most: int) -> tuple[jax.Array, Observed]:
-        rows = _subsample(key, likelihood.strata(labels.y), labels.real, most)
-        points = kernel.points(labels.x[rows])
-        return rows, Observed(points, labels.real[rows], targets[rows], likelihood.free_outputs)
 
-    rows, seen = observed(MOST_CENTRES)
-    if params is None:
-        few = seen if len(rows) <= _MOST_FOR_KERNEL else observed(_MOST_FOR_KERNEL)[1]
-        kernel = kernel.with_params(_descend(kernel, few))
-    known = Covariance.stable(kernel, seen.points, seen.real)
-    weights = (
-        known.solve(seen.targets) if len(rows) == len(targets) else _of_all_labels(known, labels, targets)
+@stage(static=1)
+def _some(
+    key: jax.Array,
+    kernel: LearnerKernel,
+    likelihood: Likelihood,
+    labels: LabelledRows,
+    offsets: Array | None,
+    most: int,
+) -> Centres:
+    rows = _subsample(key, likelihood.strata(labels.y), labels.real, most)
+    some = rows_of((labels, offsets), rows) if most < len(labels.real) else (labels, offsets)
+    points, targets = map_blocks(
+        lambda block: (kernel.points(block[0].x), remaining_targets(kernel, likelihood, *block)), some
     )
+    return Centres(
+        rows, jnp.asarray(some[0].x), Observed(points, some[0].real, targets, likelihood.free_outputs)
+    )
+
+
+@stage()
+def _posterior(kernel: LearnerKernel, likelihood: Likelihood, centres: Centres, labels: LabelledRows) -> Fit:
+    """The Gaussian process of the centres' own labels."""
+    seen = centres.seen
+    known = Covariance.stable(kernel, seen.points, seen.real)
     scores, variances = known.left_out(seen.targets)
-    scores += means[rows]
-    likelihood = likelihood.calibrated(scores, variances, labels.y[rows], seen.real)
-    machine = Machine(known.kernel, likelihood, seen.points, seen.real.astype(float), weights)
-    return Fit(machine, label_terms(known, seen), rows, scores, variances)
-
-
-def _descend(kernel: LearnerKernel, seen: Observed) -> Params:
-    """The parameters that the labels support. The shift's gradient would make the model sure of itself."""
-
-    def objective(params: Params, chances: None, key: jax.Array) -> Terms:
-        return label_terms(Covariance.given(kernel.with_params(params), seen.points, seen.real), seen)
-
-    found = settle(objective, kernel.params, NoQuery(), _OPTIMIZER, _STEPS).params
-    # Labels that are all alike say nothing of the kernel.
-    return jax.tree.map(functools.partial(jnp.where, seen.targets.any()), found, kernel.params)
+    scores += map_blocks(lambda x: kernel.mean(x) + jnp.zeros((len(x), scores.shape[1])), centres.x)
+    machine = Machine(
+        known.kernel, likelihood, seen.points, seen.real.astype(float), known.solve(seen.targets)
+    )
+    terms = label_terms(known, seen).plus(risk=likelihood.log_stretch(labels.y[centres.rows], seen.real))
+    return recalibrated(Fit(machine, terms, centres.rows, scores, variances), labels)
 
 
 def _subsample(key: jax.Array, strata: jax.Array, real: Array, most: int) -> jax.Array:
@@ -118,32 +174,10 @@ def _subsample(key: jax.Array, strata: jax.Array, real: Array, most: int) -> jax
         return jnp.arange(len(real))
     draws, strata = jax.random.uniform(key, real.shape), jnp.where(real, strata, -1)
     order = jnp.lexsort((draws, strata))
-    ranks = (
-        jnp.zeros(len(real))
-        .at[order]
-        .set(jnp.arange(len(real)) - jnp.searchsorted(strata[order], strata[order]))
-    )
+    places = jnp.arange(len(real)) - jnp.searchsorted(strata[order], strata[order])
+    ranks = jnp.zeros(len(real)).at[order].set(places)
     shared = top_rows(jnp.where(real, -ranks - draws, -jnp.inf), most // 2)
     return top_rows(jnp.where(real, (1 - draws).at[shared].set(2.0), -1.0), most)
-
-
-def _of_all_labels(known: Covariance, labels: LabelledRows, targets: jax.Array) -> jax.Array:
-    """Weights on the centres alone, fitted to every label (the subset of regressors)."""
-    kernel, size = known.kernel, len(known.real)
-    basis = Covariance.stable(kernel, known.sites, known.real, exact=True)
-
-    def add(sums: tuple[jax.Array, jax.Array], block: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        x, wanted, real = block
-        features = basis.explained(kernel.points(x)) * real[None, :]
-        return sums[0] + matmul(features, features.T), sums[1] + matmul(features, wanted)
-
-    def add_unless_padding(sums: tuple, block: tuple) -> tuple[tuple, None]:
-        return jax.lax.cond(block[2].any(), add, lambda sums, _: sums, sums, block), None
-
-    real = jnp.pad(labels.real, (0, -len(targets) % BLOCK_ROWS))
-    start = kernel.noise * jnp.eye(size), jnp.zeros((size, targets.shape[1]))
-    gram, moments = jax.lax.scan(add_unless_padding, start, in_blocks_of_rows((labels.x, targets, real)))[0]
-    return basis.site_weights(jnp.linalg.solve(gram, moments))
 
 
 @stage()
@@ -151,16 +185,11 @@ def _residuals(found: Fit, labels: LabelledRows) -> jax.Array:
     """What the kernel leaves of each target. With more labels than centres, a label's own share is small."""
     scores = found.scores
     if len(scores) < len(labels.y):
-        fitted = map_blocks(found.machine.scores, labels.x, labels.real)
-        scores = jnp.where(labels.real.sum() <= len(scores), fitted.at[found.rows].set(scores), fitted)
+        scores = map_blocks(found.machine.scores, labels.x, labels.real).at[found.rows].set(scores)
     return (found.machine.likelihood.targets(labels.y) - scores) * labels.real[:, None]
 
 
 @stage()
 def _with_effects(found: Fit, labels: LabelledRows, effects: Effects, offsets: jax.Array) -> Fit:
-    machine, scores = found.machine, found.scores + offsets[found.rows]
-    likelihood = machine.likelihood.calibrated(
-        scores, found.variances, labels.y[found.rows], machine.real > 0
-    )
-    machine = dataclasses.replace(machine, likelihood=likelihood, effects=effects)
-    return dataclasses.replace(found, machine=machine, scores=scores)
+    machine, scores = dataclasses.replace(found.machine, effects=effects), found.scores + offsets[found.rows]
+    return recalibrated(dataclasses.replace(found, machine=machine, scores=scores), labels)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jalbounds.core.numerics import matmul, row_hashes, safe_norm, top_rows
+from jalbounds.core.numerics import first_of_equals, matmul, row_hashes, safe_norm, scramble
+from jalbounds.core.ordering import largest_products, take_within
 from jalbounds.core.pytrees import Array, pytree
 
 _VECTORS, _SPARE_VECTORS = 150, 26
@@ -14,7 +15,7 @@ _NEIGHBOURS = 10
 # How many vectors, and their weights. The first kind tells near from far, and the second whole clusters.
 _KINDS = (_VECTORS, 0.03, 0.75), (26, 1e-4, 1.0)
 _MOST_DENSE = 512
-_FILTERS, _DEGREE = 3, 8
+_FILTERS, _DEGREE = 2, 8
 
 
 @pytree
@@ -29,8 +30,7 @@ class Graph:
     @classmethod
     def fit(cls, anchors: Array, real: Array) -> "Graph":
         # Copies would be each other's only neighbours.
-        hashes, rows = row_hashes(anchors), jnp.arange(len(anchors))
-        real = ((hashes[:, None] == hashes[None, :]) & real[None, :]).argmax(axis=1) == rows
+        real, rows = first_of_equals(row_hashes(anchors), ~real) & real, jnp.arange(len(anchors))
         nearest, weights = links(anchors, anchors, real)
         weights = weights * (real[:, None] & (nearest != rows[:, None]))
         return cls(anchors * real[:, None], real.astype(float), _embedding(nearest, weights, real))
@@ -46,9 +46,10 @@ def links(x: Array, anchors: Array, real: Array) -> tuple[jax.Array, jax.Array]:
     """Each row's nearest `real` anchors, and weights that fall with their distance."""
     anchors, real = jnp.asarray(anchors), jnp.asarray(real)
     halves = jnp.where(real, jnp.sum(anchors**2, axis=1) / 2, jnp.inf)
-    nearest = top_rows(matmul(x, anchors.T) - halves[None, :], min(_NEIGHBOURS + 1, len(anchors)))
-    squares = jnp.sum((x[:, None] - anchors[nearest]) ** 2, axis=2) * real[nearest]
-    return nearest, jnp.exp(-3 * squares / (squares.max(axis=1, keepdims=True) + 1e-9)) * real[nearest]
+    nearest = largest_products(x, anchors, -halves, min(_NEIGHBOURS + 1, len(anchors)))
+    counts = take_within(real, nearest)
+    squares = jnp.sum((x[:, None] - take_within(anchors, nearest)) ** 2, axis=2) * counts
+    return nearest, jnp.exp(-3 * squares / (squares.max(axis=1, keepdims=True) + 1e-9)) * counts
 
 
 def normalised_adjacency(nearest: jax.Array, weights: jax.Array, real: jax.Array) -> Callable[[Array], Array]:
@@ -56,12 +57,31 @@ def normalised_adjacency(nearest: jax.Array, weights: jax.Array, real: jax.Array
     degrees = weights.sum(axis=1) + jnp.zeros(len(real)).at[nearest].add(weights)
     scale = jax.lax.rsqrt(jnp.maximum(degrees, 1e-12))
     weights = weights * scale[:, None] * scale[nearest]
+    (sources, strengths), targets = _reversed(nearest, weights)
+    first = jnp.hstack([nearest, sources[: len(real)]]), jnp.hstack([weights, strengths[: len(real)]])
 
     def product(vectors: Array) -> Array:
-        incoming = jnp.zeros_like(vectors).at[nearest].add(weights[:, :, None] * vectors[:, None, :])
-        return _weighted_sums(nearest, weights, vectors) + incoming - vectors * ~real[:, None]
+        found = _weighted_sums(*first, vectors) - vectors * ~real[:, None]
+        return found.at[targets].add(_weighted_sums(sources[len(real) :], strengths[len(real) :], vectors))
 
     return product
+
+
+def _reversed(nearest: jax.Array, weights: jax.Array) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
+    """The links that come in, in lists as long as those that go out. Gathering beats scattering fivefold.
+
+    Each row has its own list. As many lists again hold what is left over, for the rows that are returned.
+    """
+    (rows, each), links = nearest.shape, jnp.arange(nearest.size)
+    targets, links = jnp.divmod(jax.lax.sort(nearest.ravel() * nearest.size + links), nearest.size)
+    counts = jnp.bincount(targets, length=rows)
+    more = jnp.maximum(counts - 1, 0) // each
+    starts = jnp.cumsum(jnp.stack([counts, more]), axis=1) - jnp.stack([counts, more])
+    turn, place = jnp.divmod(jnp.arange(nearest.size) - starts[0][targets], each)
+    lists = jnp.where(turn == 0, targets, rows + starts[1][targets] + turn - 1)
+    held = jnp.full((2 * rows, each), -1).at[lists, place].set(links)
+    links = jnp.maximum(held, 0)
+    return (links // each, weights.ravel()[links] * (held >= 0)), nearest.ravel()[links[rows:, 0]]
 
 
 def leading_subspace(product: Callable[[Array], Array], real: jax.Array) -> jax.Array:
@@ -85,7 +105,8 @@ def leading_subspace(product: Callable[[Array], Array], real: jax.Array) -> jax.
         return jnp.linalg.qr(jax.lax.fori_loop(1, _DEGREE, recur, first)[1])[0], None
 
     # Padding stays out of the basis, unless the real rows are too few to fill it.
-    start = (jax.random.uniform(jax.random.key(0), (len(real), size)) - 0.5) / len(real)
+    start = scramble(jnp.arange(len(real) * size, dtype=jnp.uint32)).reshape(-1, size) / 2.0**32
+    start = (start.astype(float) - 0.5) / len(real)
     return jax.lax.scan(filtered, start * (real | (real.sum() < 2 * size))[:, None], length=_FILTERS)[0]
 
 
@@ -142,10 +163,8 @@ def _weighted_eigenvectors_jvp(point: tuple[jax.Array], move: tuple[jax.Array]) 
 
 def _weighted_sums(nearest: jax.Array, weights: jax.Array, vectors: Array) -> jax.Array:
     # One neighbour at a time fuses into a single pass, with no array of rows by neighbours by vectors.
-    vectors = jnp.asarray(vectors)
-    return sum(
-        (weights[:, at, None] * vectors[nearest[:, at]] for at in range(nearest.shape[1])), jnp.zeros(())
-    )
+    terms = (weights[:, at, None] * take_within(vectors, nearest[:, at]) for at in range(nearest.shape[1]))
+    return sum(terms, jnp.zeros(()))
 
 
 def _unit_rows(vectors: jax.Array) -> jax.Array:

@@ -10,18 +10,20 @@ import jax.numpy as jnp
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.models.likelihoods import Likelihood
 from jalbounds.core.models.posterior import Covariance
-from jalbounds.core.numerics import map_blocks, matmul
+from jalbounds.core.numerics import map_blocks
 from jalbounds.core.precision import in_float64, split
 from jalbounds.core.pytrees import Array, Scalar, T, Tree, pytree
 from jalbounds.core.staging import cond, stage
 from jalbounds.core.terms.terms import Terms
 from jalbounds.learning.effects import Effects
+from jalbounds.learning.trees import Trees
 
 
 @pytree
 class Machine:
     """Its scores at a row are `kernel(row, centres) @ weights`, plus the kernel's mean and the `effects`.
 
+    Any `trees` then take their share of the scores.
     All its leaves are floats, so that `jax.grad` can differentiate with respect to the whole machine.
     """
 
@@ -32,18 +34,19 @@ class Machine:
     """1 for a centre, and 0 for padding."""
     weights: Array
     effects: Effects | None = None
+    trees: Trees | None = None
 
     def run(self, function: Callable[..., T], *arguments: Tree) -> T:
         """`function` of this machine, as `Precise.run` gives it."""
         return function(self, *arguments)
 
     @stage()
-    def predict(self, x: Array) -> jax.Array:
-        """Quantities, or numbered classes."""
-        return map_blocks(lambda rows: self.likelihood.predict(self.scores(rows)), x)
+    def predict(self, x: Array, real: Array | None = None) -> jax.Array:
+        """Quantities, or numbered classes. Rows that are not `real` may get anything."""
+        return map_blocks(lambda rows: self.likelihood.predict(self.scores(rows)), x, real)
 
     @stage()
-    def uncertainty(self, x: Array, known: Covariance | None) -> jax.Array:
+    def uncertainty(self, x: Array, real: Array | None, known: Covariance | None) -> jax.Array:
         """Each output's probability or, given the `covariance`, each label's standard deviation."""
 
         def on_block(rows: jax.Array) -> jax.Array:
@@ -54,46 +57,56 @@ class Machine:
                     variance += self.effects.unseen_variance(rows) / self.likelihood.calibration**2
             return self.likelihood.uncertainty(self.scores(rows), variance)
 
-        return map_blocks(on_block, x)
+        return map_blocks(on_block, x, real)
 
     @stage()
     def covariance(self) -> Covariance:
         """The posterior's, given the centres."""
-        return Covariance.given(self.kernel, self.centres, self.real > 0)
+        return Covariance.given(self.kernel, self.centres, self.real > 0).inverted()
 
     def scores(self, x: Array, points: Tree = None) -> jax.Array:
         """`(rows, outputs)`. The rows' `points` may be given, if they are at hand."""
         points = self.kernel.points(x) if points is None else points
         offsets = self.kernel.mean(x) + (0.0 if self.effects is None else self.effects(x))
-        return self.kernel_scores(points) + offsets
+        own, trees = self.kernel_scores(points) + offsets, self.trees
+        if trees is None:
+            return own
+        theirs = trees.likelihood.scores_for(self.likelihood, trees(x))
+        return own + trees.share * (theirs - own)
 
     def kernel_scores(self, points: Tree) -> jax.Array:
-        """The scores without the mean and the effects."""
-        return matmul(self.kernel(points, self.centres), self.weights)
+        """The scores without the mean, the effects and the trees."""
+        return self.kernel.expansion(self.centres, self.weights, self.real > 0)(points)
 
     @stage()
     def importances(self) -> jax.Array:
-        """Each effect's share of the labels' variance. The rest goes by shares of the kernel's distance."""
-        kernel = self.kernel.importances
-        if self.effects is None:
-            return kernel
-        own = self.effects.variance_by_column(len(kernel)) / self.likelihood.free_outputs
-        shares = own + jnp.maximum(1 - own.sum(), 0.0) * kernel
-        return shares / jnp.maximum(shares.sum(), 1e-30)
+        """Each effect's share of the labels' variance. The rest goes by shares of the kernel's distance.
+
+        Trees give their share by their gains.
+        """
+        shares = self.kernel.importances
+        if self.effects is not None:
+            own = self.effects.variance_by_column(len(shares)) / self.likelihood.free_outputs
+            shares = _summing_to_1(own + jnp.maximum(1 - own.sum(), 0.0) * shares)
+        if self.trees is not None:
+            # Sums that start from a linear function rest on the kernel's shares.
+            share = self.trees.share * ~self.trees.start.slopes.any()
+            shares += share * (_summing_to_1(self.trees.gains) - shares)
+        return shares
 
     @stage()
     def towards(self, later: "Machine", share: Scalar) -> "Machine":
         """A weighted mean with a `later` machine of the same kernel, whose centres and classes include ours.
 
-        It is `later` itself if the kernel cannot be factorised without noise.
+        It is `later` itself if the kernel cannot be factorised without noise. The trees stay ours, since
+        others would move every prediction.
         """
         own = self.likelihood.scores_for(later.likelihood, self.kernel_scores(later.centres))
         basis = Covariance.given(later.kernel, later.centres, later.real > 0, exact=True)
         weights = basis.solve(own * later.real[:, None])
         weights += share * (later.weights - weights)
-        return dataclasses.replace(
-            later, weights=jnp.where(jnp.isfinite(weights).all(), weights, later.weights)
-        )
+        weights = jnp.where(jnp.isfinite(weights).all(), weights, later.weights)
+        return dataclasses.replace(later, weights=weights, trees=self.trees)
 
 
 @pytree
@@ -150,6 +163,10 @@ class Precise:
 _Machine = TypeVar("_Machine", Machine, Precise)
 
 
+def _summing_to_1(parts: Array) -> jax.Array:
+    return parts / jnp.maximum(parts.sum(), 1e-30)
+
+
 def _joined(high: Machine, low: Machine) -> Machine:
     return jax.tree.map(jnp.add, high, low)
 
@@ -175,3 +192,11 @@ class Fit(Generic[_Machine]):
     """Each centre's position among the labels. The arrays are of `rival`, if the machine has one."""
     scores: Array
     variances: Array
+
+
+@stage(quick=True)
+def recalibrated(found: Fit, labels: LabelledRows) -> Fit:
+    """With the confidence that its left-out scores support."""
+    machine, y, real = found.machine, labels.y[found.rows], labels.real[found.rows]
+    likelihood = machine.likelihood.calibrated(found.scores, found.variances, y, real)
+    return dataclasses.replace(found, machine=dataclasses.replace(machine, likelihood=likelihood))

@@ -1,6 +1,8 @@
 """The default kernel: a weighted sum of simple kernels, with a scale for each feature."""
 
 import dataclasses
+import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -8,17 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jalbounds.core.models.kernel import LearnerKernel
-from jalbounds.core.numerics import matmul
+from jalbounds.core.models.likelihoods import Likelihood
+from jalbounds.core.numerics import block_rows, in_blocks_of_rows, matmul
 from jalbounds.core.pytrees import Array, Params, Scalar, pytree
 from jalbounds.core.staging import stage
 from jalbounds.core.tasks import Task
+from jalbounds.core.transport.distances import as_row, as_site
 from jalbounds.learning.features import WIDE, FeatureMap, Points
+from jalbounds.learning.screening import screened_scales
 
 PARTS = ("constant", "linear", "smooth", "rough", "additive", "steps", "graph", "clusters", "noise")
 LEAST_NOISE = 1e-4
 _SMOOTH, _ROUGH, _STEPS = 0.5, 3.0, 0.5
 """What each of these parts multiplies a squared distance by."""
 _DEGREES_OF_FREEDOM = 3.0
+_FEW_CENTRES, _SPREAD_FOR_MANY = 1024, 0.5
 
 
 class MixturePrior(NamedTuple):
@@ -68,6 +74,28 @@ class Mixture(LearnerKernel):
     def params_for(self, width: int) -> Params:
         return {**self.params, "scales": self.params["scales"][:width]}
 
+    @property
+    def takes_trees(self) -> bool:
+        return True
+
+    def likelihood_for(self, task: Task, y: Array, real: Array) -> Likelihood:
+        return task.likelihood(y, real).unskewed(y, real)
+
+    def for_labels(self, points: Points, real: Array, targets: Array, free_outputs: Scalar) -> Self:
+        """A wide table of which few columns matter is no embedding, and its graph shows only noise."""
+        if points.columns.shape[1] <= WIDE:
+            return self
+        scales, are_few = screened_scales(points.columns, real, targets, free_outputs)
+        spread = _SPREAD_FOR_MANY if len(real) > _FEW_CENTRES else self.weight_spread
+        return dataclasses.replace(
+            self,
+            params={**self.params, "scales": scales * are_few},
+            centre=jnp.where(are_few & np.isin(PARTS, ("graph", "clusters")), 0.0, self.centre),
+            weight_spread=jnp.where(
+                are_few, _PRIORS[True].weight_spread, jnp.maximum(spread, self.weight_spread)
+            ),
+        )
+
     def for_covering(self, radius: Scalar) -> Self:
         centre = jnp.array([{"smooth": 1.0, "graph": 0.3, "noise": 0.1}.get(part, 0.0) for part in PARTS])
         return dataclasses.replace(self, centre=centre, stretch=1 / radius)
@@ -114,30 +142,63 @@ class Mixture(LearnerKernel):
         return jnp.sqrt(self.shares)[None, :] * (x if self.features is None else self.features.warp(x))
 
     def __call__(self, left: Points, right: Points) -> jax.Array:
-        products, squares = [], []
-        for one, other in zip(self._scaled(left), self._scaled(right), strict=True):
-            products.append(matmul(one, other.T))
-            squares.append(jnp.sum(one**2, 1)[:, None] + jnp.sum(other**2, 1)[None, :] - 2 * products[-1])
-        return self._mix(products, jnp.maximum(squares[0], 0.0), jnp.maximum(squares[1], 0.0))
+        one, other = self._scaled(left), self._scaled(right)
+        squares = [matmul(as_row(a), as_site(b).T) for a, b in zip(one[:2], other[:2], strict=True)]
+        # The first two kinds' inner products follow from their distances and lengths.
+        lengths = [[jnp.sum(kind**2, 1) for kind in side[:2]] for side in (one, other)]
+        products = [
+            (a[:, None] + b[None, :] - _at_least_0(square)) / 2
+            for a, b, square in zip(*lengths, squares, strict=True)
+        ]
+        products += [matmul(a, b.T) for a, b in zip(one[2:], other[2:], strict=True)]
+        return self._flat(products) + self._curved(*squares)
 
     def diagonal(self, points: Points) -> jax.Array:
-        return self._mix([jnp.sum(features**2, 1) for features in self._scaled(points)], 0.0, 0.0)
+        return self._flat([jnp.sum(kind**2, 1) for kind in self._scaled(points)]) + self._curved(0.0, 0.0)
+
+    def expansion(self, centres: Points, weights: Array, real: Array) -> Callable[[Points], jax.Array]:
+        """The flat parts are linear in the features, so their centres are summed up beforehand."""
+        own, count = self._scaled(centres), len(weights)
+        slopes = [matmul(weights.T, kind).T for kind in own]
+        size = math.gcd(count, block_rows() // (8 if count <= _FEW_CENTRES else 2))
+        blocks = in_blocks_of_rows(([as_site(kind) for kind in own[:2]], weights, real), size)
+
+        def scores(points: Points) -> jax.Array:
+            kinds = self._scaled(points)
+            rows = [as_row(kind) for kind in kinds[:2]]
+
+            def add(total: jax.Array, block: tuple) -> jax.Array:
+                curved = self._curved(*(matmul(a, b.T) for a, b in zip(rows, block[0], strict=True)))
+                # The mask also keeps XLA from fusing the kernel into the product, which halves its speed.
+                return total + matmul(jnp.where(block[2][None, :], curved, 0.0), block[1])
+
+            def add_unless_padding(total: jax.Array, block: tuple) -> tuple[jax.Array, None]:
+                return jax.lax.cond(block[2].any(), add, lambda total, _: total, total, block), None
+
+            flat = self._flat(list(map(matmul, kinds, slopes)), weights.sum(axis=0, keepdims=True))
+            return jax.lax.scan(add_unless_padding, flat, blocks)[0]
+
+        return scores
 
     def _scaled(self, points: Points) -> tuple[Array, ...]:
         scales, (rows, features, each) = jnp.sqrt(self.shares), points.ramps.shape
         ramps = (scales[None, :, None] * points.ramps).reshape(rows, features * each)
         return scales[None, :] * points.columns, ramps, points.graph, points.clusters
 
-    def _mix(self, products: list[jax.Array], apart: Scalar, ramps_apart: Scalar) -> jax.Array:
-        """From the inner products of each kind of feature, and the squared distances of the first two."""
+    def _flat(self, products: list[jax.Array], ones: Scalar = 1.0) -> jax.Array:
+        """From the inner products of each kind of feature."""
+        w, names = self.weights, ("linear", "additive", "graph", "clusters")
+        return sum((w[name] * one for name, one in zip(names, products, strict=True)), w["constant"] * ones)
+
+    def _curved(self, apart: Scalar, ramps_apart: Scalar) -> jax.Array:
+        """From the squared distances of the columns and of the ramps."""
+        apart, ramps_apart = _at_least_0(apart), _at_least_0(ramps_apart)
         w, distance = self.weights, self.stretch * jnp.sqrt(apart + 1e-12)
-        names = "linear", "additive", "graph", "clusters"
-        flat = w["constant"] + sum(w[name] * product for name, product in zip(names, products, strict=True))
         curved = w["smooth"] * _matern(_SMOOTH**0.5 * distance) + w["rough"] * _matern(_ROUGH**0.5 * distance)
-        return flat + curved + w["steps"] * jnp.exp(-_STEPS * ramps_apart)
+        return curved + w["steps"] * jnp.exp(-_STEPS * ramps_apart)
 
 
-@stage(static=1)
+@stage(static=1, quick=True)
 def mixture_for(
     key: jax.Array, x: Array, real: Array, usable: Array, each_column: Array, task: Task
 ) -> Mixture:
@@ -153,3 +214,8 @@ def mixture_for(
 
 def _matern(distance: jax.Array) -> jax.Array:
     return (1 + 3**0.5 * distance) * jnp.exp(-(3**0.5) * distance)
+
+
+def _at_least_0(square: Scalar) -> jax.Array:
+    # Unlike `maximum`, `where` ends XLA's fusion with the product before it, which would be slow.
+    return jnp.where(square < 0, 0.0, square)

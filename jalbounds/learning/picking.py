@@ -19,7 +19,7 @@ from jalbounds.learning.cold_start import covering, is_cold
 from jalbounds.learning.machine import Machine, Precise
 from jalbounds.learning.shortlist import FREE, Pool, Sizes, pool_points, shortlisted
 
-_STEPS, _OPTIMIZER = 16, optax.sgd(4.0)
+_STEPS, _OPTIMIZER = 6, optax.sgd(4.0)
 _PRICE_TOLERANCE = 1e-6
 
 Search = Callable[[CellShifts, Chances], tuple[jax.Array, jax.Array]]
@@ -107,7 +107,7 @@ def _pick(
     return while_loop(lambda state: state.goes_on, descend, start).picks
 
 
-@stage(static=1)
+@stage(static=1, quick=True)
 def _start(key: jax.Array, labelled: Array, count: Scalar, budget: Scalar, room: int) -> PickingState:
     none = Picks(
         jnp.full(room, -1, int), jnp.zeros(room), jnp.zeros(len(labelled)), jnp.zeros(()), jnp.zeros(())
@@ -116,7 +116,7 @@ def _start(key: jax.Array, labelled: Array, count: Scalar, budget: Scalar, room:
     return PickingState(key, none, *limits, jnp.asarray(labelled), jnp.array(True))
 
 
-@stage()
+@stage(quick=True)
 def _eligible(x: Array, prices: Array, allowed: Array, taken: Array, budget: Scalar) -> jax.Array:
     """The cheapest copy of each affordable row that no site equals; once there are none, every such row."""
     eligible, hashes = jnp.asarray(allowed & ~taken & (prices <= budget)), row_hashes(x)
@@ -125,12 +125,12 @@ def _eligible(x: Array, prices: Array, allowed: Array, taken: Array, budget: Sca
     return jnp.where(novel.any(), novel, eligible)
 
 
-@stage()
+@stage(quick=True)
 def _divisors(prices: Array, rows: jax.Array) -> jax.Array:
     return jnp.maximum(prices[rows], FREE)
 
 
-@stage(static=2)
+@stage(static=2, quick=True)
 def _choose(
     shift: CellShifts, real: jax.Array, prices: jax.Array, wanted: jax.Array, room: int, search: Search
 ) -> tuple[jax.Array, ...]:
@@ -140,7 +140,7 @@ def _choose(
     return order, jnp.nan_to_num(gains), (jnp.nan_to_num(chances) + 1e-30) * real, jnp.sum(shift.cells.loss)
 
 
-@stage()
+@stage(quick=True)
 def _with_picks(
     state: PickingState, prices: Array, allowed: Array, candidates: jax.Array, chosen: tuple[jax.Array, ...]
 ) -> PickingState:

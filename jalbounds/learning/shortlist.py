@@ -71,7 +71,8 @@ class Sizes:
         batch = _SMALL_BATCH if batch_size <= _SMALL_BATCH else bucket(batch_size, _LARGEST_IN_ONE_CELL)
         part = min(batch, _LARGEST_PART)
         # With no label yet, every row is as promising as the next, so it takes more of them.
-        candidates = 4 * part if part > _SMALL_BATCH or rows <= SMALL_POOL else 256 if labels else 512
+        is_roomy = part > _SMALL_BATCH or rows <= SMALL_POOL or (labels and 2 * batch_size <= part)
+        candidates = 4 * part if is_roomy else 256 if labels else 512
         # Prices can end a descent early, and the next one must know its picks.
         sites = labels + batch_size * (priced or part < batch)
         return cls(batch, part, candidates, min(bucket(sites, FEWEST_SITES), _MOST_SITES))
@@ -103,7 +104,7 @@ def shortlisted(
         # Any batch this large teaches what all cells share, and moves margins that now look safe.
         kernel, trust = kernel.for_large_batch(), (is_site.sum() / (is_site.sum() + sizes.part)) ** 0.25
         machine = dataclasses.replace(machine, weights=machine.weights * trust)
-    known = Covariance.stable(kernel, rows_of(points, sites), is_site)
+    known = Covariance.stable(kernel, rows_of(points, sites), is_site).inverted()
     losses, removed = _survey(machine, known, pool, points, eligible | (pool.p > 0))
 
     promise = jnp.nan_to_num(losses.loss * losses.doubt * removed) / jnp.maximum(pool.prices, FREE)

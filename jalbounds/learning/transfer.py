@@ -166,6 +166,10 @@ class Transferred(LearnerKernel):
         inner, differs = self.inner.for_covering(radius), jnp.ones_like(self.differs)
         return dataclasses.replace(self, params=params, inner=inner, differs=differs)
 
+    @property
+    def takes_trees(self) -> bool:
+        return self.inner.takes_trees
+
     def for_large_batch(self) -> Self:
         return dataclasses.replace(self, inner=self.inner.for_large_batch())
 

@@ -28,7 +28,7 @@ from jalbounds.data.labels.targets import Targets
 from jalbounds.data.large import MOST_SAMPLED_ROWS, Matrix
 from jalbounds.learning.choice import better_fit
 from jalbounds.learning.features import MOST_ANCHORS
-from jalbounds.learning.fitting import fit, left_out
+from jalbounds.learning.fitting import FEW_LABELS, fit, left_out
 from jalbounds.learning.interpolating import INTERPOLATING, Interpolating
 from jalbounds.learning.interpolation import MOST_OBSERVATIONS, conditioned
 from jalbounds.learning.machine import Fit, LabelledRows, Precise
@@ -127,9 +127,9 @@ class Learner:
         """The model of the labelled rows of `x`. Given `params`, the kernel keeps them."""
         label_units = label_units or _label_units(self.source.labels.targets if self.source else targets)
         labels, categories = self.labelled_rows(x, targets, label_units, max_labels)
-        # Spare outputs cost little, and spare a compilation for each class that appears.
-        count = len(targets.classes)
-        task = self.task.with_classes(max(count, 1) if is_traced(targets.y) else bucket(count))
+        # With few labels, spare outputs cost little, and spare a compilation for each class that appears.
+        count, spare = len(targets.classes), 16 if len(labels.real) <= FEW_LABELS else 2
+        task = self.task.with_classes(max(count, 1) if is_traced(targets.y) else bucket(count, spare))
         if self.source:
             found = self._fit_with(self.source.model(task, label_units), task, labels, x.shape[1])
         else:

@@ -116,5 +116,8 @@ def _usual(code: Code, x: np.ndarray) -> Usual:
 
 
 def model_to_version_4(model: Fields) -> None:
-    """A label was one number, and there were no boxes."""
+    """A label was one number whose tail stayed as it was, and there were no boxes and no trees."""
     model |= {"outputs": [], "box": None}
+    model["machine"]["trees"], likelihood = None, model["machine"]["likelihood"]
+    if "unit" in likelihood:
+        likelihood["tail"] = _floats(dict.fromkeys(("bend", "origin", "reach"), 0.0))

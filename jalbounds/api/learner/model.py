@@ -11,20 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jalbounds.api.learner.chunks import in_chunks
 from jalbounds.api.learner.threads import one_blas_thread
 from jalbounds.api.learner.units import Units
 from jalbounds.certify.views import folded, html_table, notebook_view
 from jalbounds.core.box import Box
 from jalbounds.core.checks import as_array, in_trace, is_traced, namespace, require
 from jalbounds.core.models.likelihoods import ClassLikelihood, WeightedClasses
-from jalbounds.core.numerics import BLOCK_ROWS, as_float, map_blocks, matmul
+from jalbounds.core.numerics import as_float, map_blocks, matmul
 from jalbounds.core.precision import float64
 from jalbounds.core.pytrees import Array, Params
 from jalbounds.core.staging import stage
 from jalbounds.data.arrays import TableLike
 from jalbounds.data.features.encoding import Encoding
 from jalbounds.data.labels.classes import exact_array
-from jalbounds.data.large import Matrix, in_blocks
+from jalbounds.data.large import Matrix
 from jalbounds.learning.interpolating import INTERPOLATING, Interpolating
 from jalbounds.learning.machine import Machine, Precise
 from jalbounds.learning.transfer import Transferred
@@ -160,7 +161,7 @@ class LearnedModel:
 
     def probabilities(self, x: Matrix) -> Any:
         """`predict_proba`, for features."""
-        found = self._on_rows(lambda machine, rows: _probabilities(machine, rows, len(self.classes)), x)
+        found = self._on_rows(lambda *given: _probabilities(*given, len(self.classes)), x)
         return found / found.sum(axis=1, keepdims=True)
 
     def deviations(self, x: Matrix) -> Any:
@@ -205,28 +206,22 @@ class LearnedModel:
 
     @one_blas_thread()
     def _on_rows(self, function: Callable[..., jax.Array], x: Any, *, with_covariance: bool = False) -> Any:
-        """Concrete rows go in blocks of one size, which compile once and always round alike."""
+        """`function` takes a machine, rows, a mask of those that count, and any covariance."""
 
         def more(machine: Machine) -> tuple:
             return (machine.covariance(),) if with_covariance else ()
 
-        def in_blocks_on_the_host(machine: Machine) -> list[jax.Array]:
-            machine, known, started = jax.device_put(machine), more(machine), []
-            for rows in map(self.in_kernel_units, in_blocks(x)):
-                for block in np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS)):
-                    started.append(function(machine, np.resize(block, (BLOCK_ROWS, rows.shape[1])), *known))
-            return started
+        def on_the_host(machine: Machine) -> np.ndarray:
+            machine, known = jax.device_put(machine), more(machine)
+            return in_chunks(lambda *chunk: function(machine, *chunk, *known), self.in_kernel_units, x)
 
         if in_trace() or is_traced(self, x):
             rows = self.in_kernel_units(x[:])
-            return self.machine.run(lambda machine, rows: function(machine, rows, *more(machine)), rows)
+            return self.machine.run(lambda machine, rows: function(machine, rows, None, *more(machine)), rows)
         # Results stay in float64 if the machine computes in it.
-        with (
-            float64()
-            if isinstance(self.machine, Precise) and not self.machine.rival
-            else contextlib.nullcontext()
-        ):
-            return np.concatenate(self.machine.run(in_blocks_on_the_host), dtype=float)[: len(x)]
+        is_precise = isinstance(self.machine, Precise) and not self.machine.rival
+        with float64() if is_precise else contextlib.nullcontext():
+            return np.asarray(self.machine.run(on_the_host), float)
 
     def _repr_html_(self) -> str | None:
         """None, so that a notebook shows the plain text, for several models in one or for traced ones."""
@@ -249,9 +244,10 @@ class LearnedModel:
 
 
 @stage(static=1)
-def _probabilities(machine: Machine, x: Array, n_classes: int) -> jax.Array:
+def _probabilities(machine: Machine, x: Array, real: Array | None, n_classes: int) -> jax.Array:
     assert isinstance(machine.likelihood, ClassLikelihood)
-    return class_probabilities(machine.likelihood, map_blocks(machine.scores, x), n_classes)
+    likelihood = machine.likelihood
+    return map_blocks(lambda rows: class_probabilities(likelihood, machine.scores(rows), n_classes), x, real)
 
 
 @stage(static=1)
@@ -262,11 +258,14 @@ def class_probabilities(likelihood: ClassLikelihood, scores: Array, n_classes: i
 
 
 @stage()
-def _gradients(machine: Machine, x: Array) -> jax.Array:
+def _gradients(machine: Machine, x: Array, real: Array | None) -> jax.Array:
     """`(rows, outputs, columns)`. A prediction depends on its own row alone, so all rows can move at once."""
 
+    def predict(rows: jax.Array) -> jax.Array:
+        return machine.predict(rows, real)
+
     def along(direction: jax.Array) -> jax.Array:
-        change = jax.jvp(machine.predict, (as_float(x),), (jnp.broadcast_to(direction, x.shape),))[1]
+        change = jax.jvp(predict, (as_float(x),), (jnp.broadcast_to(direction, x.shape),))[1]
         return change.reshape(len(x), -1)
 
     return jnp.moveaxis(jax.lax.map(along, jnp.eye(x.shape[1])), 0, 2)

@@ -18,8 +18,8 @@ from jalbounds.learning.features import MOST_ANCHORS
 from jalbounds.learning.picking import Picks, Search, descend_and_round, pick
 from jalbounds.learning.shortlist import SMALL_POOL, Pool, Sizes
 
-_MOST_SURVEYED, _SURVEYED_ENTRIES, _SURVEYED_FEATURES = 2**16, 2**25, 2**23
-_PRICE_TOLERANCE = 1e-9
+_MOST_SURVEYED, _SURVEYED_ENTRIES, _SURVEYED_FEATURES = 2**15, 2**24, 2**22
+_PRICE_TOLERANCE, _FEW_COPIES = 1e-9, 0.001
 
 
 def pick_rows(
@@ -85,14 +85,29 @@ def _part(pool: Pool, sizes: Sizes, budget: float, rng: np.random.Generator) -> 
     most = max(most, 8 * sizes.batch, MOST_SAMPLED_ROWS)
     if len(x) <= most:
         return everything, pool
-    # Cheap rows are likelier to be offered, and copies of other rows only fill what room is left.
-    hashes = np.concatenate([row_hashes(block) for block in in_blocks(x)])  # type: ignore[arg-type]
+    # One draw decides both which rows are offered and which are counted, so that they are mostly the same.
+    sites, draws = some(everything[pool.labelled], sizes.sites, rng), rng.gumbel(size=len(x))
     open_ = np.flatnonzero(pool.allowed & (pool.prices <= budget * (1 + _PRICE_TOLERANCE)))
-    open_ = open_[np.argsort(pool.prices[open_], kind="stable")]
-    keys = rng.gumbel(size=len(open_)) - np.log(np.maximum(pool.prices[open_], _PRICE_TOLERANCE))
-    first = np.unique(hashes[open_], return_index=True)[1]
+    offered, counted = _offered(pool, open_, draws, most - len(sites)), _largest(draws, most - len(sites))
+    is_offered, is_counted = np.zeros((2, len(x)), bool)
+    is_offered[offered], is_counted[counted] = True, True
+    p = pool.p * is_counted
+    rows = np.unique(np.concatenate([offered, counted, sites]))
+    return rows, dataclasses.replace(pool, p=p / p.sum(), allowed=is_offered)
+
+
+def _offered(pool: Pool, open_: np.ndarray, draws: np.ndarray, count: int) -> np.ndarray:
+    """Cheap rows are likelier to be offered, and copies of other rows only fill what room is left."""
+    keys = draws[open_] - np.log(np.maximum(pool.prices[open_], _PRICE_TOLERANCE))
+    offered = open_[_largest(keys, count)]
+    if len(np.unique(row_hashes(pool.x[offered]))) >= (1 - _FEW_COPIES) * len(offered):
+        return offered
+    hashes = np.concatenate([row_hashes(block) for block in in_blocks(pool.x)])  # type: ignore[arg-type]
+    by_price = np.argsort(pool.prices[open_], kind="stable")
+    first = by_price[np.unique(hashes[open_[by_price]], return_index=True)[1]]
     keys[first[~np.isin(hashes[open_[first]], hashes[pool.labelled])]] += 100
-    offered, counted = open_[np.argsort(-keys)[: most // 2]], some(everything, most, rng)
-    rows = np.union1d(np.append(offered, counted), some(everything[pool.labelled], sizes.sites, rng))
-    p = pool.p * np.isin(everything, counted)
-    return rows, dataclasses.replace(pool, p=p / p.sum(), allowed=np.isin(everything, offered))
+    return open_[_largest(keys, count)]
+
+
+def _largest(keys: np.ndarray, count: int) -> np.ndarray:
+    return np.argpartition(-keys, count)[:count] if count < len(keys) else np.arange(len(keys))

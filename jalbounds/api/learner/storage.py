@@ -9,7 +9,8 @@ from jalbounds.api.learner.units import Units
 from jalbounds.core.box import Box
 from jalbounds.core.checks import require
 from jalbounds.core.models.gradients import WithGradients
-from jalbounds.core.models.likelihoods import ClassLikelihood, QuantityLikelihood, WeightedClasses
+from jalbounds.core.models.likelihoods import ClassLikelihood, WeightedClasses
+from jalbounds.core.models.quantities import QuantityLikelihood, Tail
 from jalbounds.core.models.values import ValuesLikelihood
 from jalbounds.data.features.schema import ENCODING
 from jalbounds.data.files.archive import (
@@ -24,10 +25,12 @@ from jalbounds.learning.effects import Effects
 from jalbounds.learning.features import FeatureMap, Points, Warp
 from jalbounds.learning.graph import Graph
 from jalbounds.learning.interpolating import Interpolating
+from jalbounds.learning.linear import LinearSums
 from jalbounds.learning.machine import Machine, Precise
 from jalbounds.learning.mixture import Mixture
 from jalbounds.learning.smooth import Smooth
 from jalbounds.learning.transfer import SourceModel, TransferPoints, Transferred
+from jalbounds.learning.trees import Trees
 
 MODEL_SCHEMAS = (
     Schema(
@@ -56,6 +59,7 @@ MODEL_SCHEMAS = (
             "real": "real",
             "weights": "weights",
             "effects": "effects",
+            "trees": "trees",
         },
     ),
     Schema(
@@ -83,7 +87,7 @@ MODEL_SCHEMAS = (
     Schema(
         Warp,
         {
-            "median": "median",
+            "median": "centre",
             "width": "width",
             "curved": "curved",
             "mean": "mean",
@@ -95,7 +99,15 @@ MODEL_SCHEMAS = (
     Schema(Points, {"columns": "columns", "ramps": "ramps", "graph": "graph", "clusters": "clusters"}),
     Schema(ClassLikelihood, {"calibration": "calibration", "classes": "classes"}),
     Schema(WeightedClasses, {key: key for key in ("calibration", "classes", "log_weights")}),
-    Schema(QuantityLikelihood, {"calibration": "calibration", "centre": "centre", "unit": "unit"}),
+    Schema(
+        QuantityLikelihood, {"calibration": "calibration", "centre": "centre", "unit": "unit", "tail": "tail"}
+    ),
+    Schema(LinearSums, {key: key for key in ("columns", "low", "span", "slopes")}),
+    Schema(Tail, {key: key for key in ("bend", "origin", "reach")}),
+    Schema(
+        Trees,
+        {key: key for key in ("columns", "thresholds", "leaves", "start", "gains", "likelihood", "share")},
+    ),
     Schema(
         Effects, {"columns": "columns", "levels": "levels", "offsets": "offsets", "variances": "variances"}
     ),

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 
 from jalbounds.core.checks import require
 from jalbounds.core.models.likelihoods import Likelihood
-from jalbounds.core.numerics import as_float
+from jalbounds.core.numerics import as_float, matmul
 from jalbounds.core.pytrees import Array, Params, Scalar, Tree, pytree
 from jalbounds.core.tasks import Task
 
@@ -64,6 +65,10 @@ class LearnerKernel(abc.ABC):
     def coordinates(self, x: Array) -> jax.Array:
         """Rows whose Euclidean distances say which are near each other, with a total variance of about 1."""
 
+    def expansion(self, centres: Tree, weights: Array, real: Array) -> Callable[[Tree], jax.Array]:
+        """From points to `self(points, centres) @ weights`. Centres that are not `real` have no weight."""
+        return lambda points: matmul(self(points, centres), weights)
+
     def mean(self, x: Array) -> jax.Array | float:
         """The prior's scores at these rows."""
         return 0.0
@@ -107,6 +112,15 @@ class LearnerKernel(abc.ABC):
             params = None
         require(jax.tree.map(jnp.shape, params) == shapes, f"params must have the shapes {shapes}")
         return params
+
+    @property
+    def takes_trees(self) -> bool:
+        """Whether trees may join it, once labels are many. Users who state a kernel want only that."""
+        return False
+
+    def for_labels(self, points: Tree, real: Array, targets: Array, free_outputs: Scalar) -> Self:
+        """The kernel from which to descend on these labels."""
+        return self
 
     def for_observations(self, count: Scalar) -> Self:
         """The kernel with which to interpolate so many."""

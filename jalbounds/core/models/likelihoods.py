@@ -10,13 +10,14 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from jalbounds.core.numerics import matmul, safe_sqrt
+from jalbounds.core.numerics import matmul
 from jalbounds.core.pytrees import Array, Scalar, pytree
 
 # The kernel was fitted to every label, so it looks a little too good on those that are left out.
-_OPTIMISM = 1.15
+OPTIMISM = 1.15
 _USUAL_SHARPNESS, _SHARPNESS_SPREAD = 2.0, 0.35
-_PRIOR_LABELS = 5
+_HUBER = 2.0
+"""In mean absolute residuals."""
 # No row is ever ruled out, since the model may be sure and wrong.
 _LEAST_DOUBT = 1e-6
 
@@ -80,6 +81,25 @@ class Likelihood(abc.ABC):
     def scores_for(self, other: Self, scores: jax.Array) -> jax.Array:
         """The scores under `other` that stand for the same labels as `scores` do here."""
 
+    def unskewed(self, y: Array, real: Array) -> "Likelihood":
+        """With targets that are nearer to normal, if the labels show a long tail."""
+        return self
+
+    def log_stretch(self, y: Array, real: Array) -> Scalar:
+        """What `unskewed` adds to a label's mean loss, so that the evidence is that of the plain targets."""
+        return 0.0
+
+    def expected_targets(self, totals: jax.Array) -> jax.Array:
+        """The targets that sums of trees stand for."""
+        return totals
+
+    def newton(self, totals: jax.Array, y: Array, real: Array) -> tuple[jax.Array, jax.Array]:
+        """How the loss of sums of trees falls with each output, and its curvature. This one is Huber's."""
+        residuals = self.targets(y) - totals
+        width = _HUBER * jnp.mean(jnp.abs(residuals), where=real[:, None]) + 1e-12
+        weights = width / jnp.maximum(jnp.abs(residuals), width)
+        return weights * residuals, weights
+
     def with_labels(self, y: Array, real: Array) -> "Likelihood":
         """For the labels `y` of another population. Its outputs are these, in their order, and any more."""
         raise NotImplementedError
@@ -122,8 +142,15 @@ class ClassLikelihood(Likelihood):
         return jnp.sum(self.used) < 2
 
     def targets(self, y: Array) -> jax.Array:
-        count = jnp.maximum(self.used.sum(), 1)
-        return (self._one_hot(y) - 1 / count) * count**0.5 * self.used[None, :]
+        return self._centred(self._one_hot(y))
+
+    def expected_targets(self, totals: jax.Array) -> jax.Array:
+        return self._centred(jax.nn.softmax(self._masked(totals)))
+
+    def newton(self, totals: jax.Array, y: Array, real: Array) -> tuple[jax.Array, jax.Array]:
+        """Of the log loss."""
+        chances = jax.nn.softmax(self._masked(totals))
+        return self._one_hot(y) - chances, chances * (1 - chances)
 
     def predict(self, scores: Array) -> jax.Array:
         best = jnp.asarray(self.classes)[self._masked(scores).argmax(axis=1)]
@@ -160,7 +187,7 @@ class ClassLikelihood(Likelihood):
 
         logs = jnp.linspace(-3, 3, 61)
         log = jnp.sum(logs * jax.nn.softmax(jax.lax.map(log_posterior, logs)))
-        return dataclasses.replace(self, calibration=_USUAL_SHARPNESS * jnp.exp(log) / _OPTIMISM)
+        return dataclasses.replace(self, calibration=_USUAL_SHARPNESS * jnp.exp(log) / OPTIMISM)
 
     def surprise(self, scores: Array, variance: Array, y: Array, real: Array) -> jax.Array:
         """Above 1 where another class has a probability that is higher by a half."""
@@ -175,6 +202,10 @@ class ClassLikelihood(Likelihood):
 
     def strata(self, y: Array) -> jax.Array:
         return self._one_hot(y).argmax(axis=1)
+
+    def _centred(self, chances: jax.Array) -> jax.Array:
+        count = jnp.maximum(self.used.sum(), 1)
+        return (chances - 1 / count) * count**0.5 * self.used[None, :]
 
     def _one_hot(self, y: Array) -> jax.Array:
         return jnp.equal(y[:, None], self.classes[None, :])
@@ -204,53 +235,3 @@ class WeightedClasses(ClassLikelihood):
 
     def _shifted(self, scores: Array) -> jax.Array:
         return jnp.add(scores, self.log_weights[None, :] / self.calibration)
-
-
-@pytree
-class QuantityLikelihood(Likelihood):
-    """A quantity is `centre + unit·score`."""
-
-    centre: Scalar
-    unit: Scalar
-
-    @classmethod
-    def of(cls, y: Array, real: Array) -> "QuantityLikelihood":
-        count, first = jnp.maximum(real.sum(), 1), y[real.argmax()]
-        # Counted from one of the labels, equal labels have a spread of exactly 0.
-        centre = first + jnp.sum((y - first) * real) / count
-        spread = safe_sqrt(jnp.sum((y - centre) ** 2 * real) / count)
-        return cls(jnp.ones(()), jnp.asarray(centre), jnp.where(spread > 0, spread, 1.0))
-
-    @property
-    def free_outputs(self) -> Scalar:
-        return 1
-
-    def targets(self, y: Array) -> jax.Array:
-        return (jnp.asarray(y)[:, None] - self.centre) / self.unit
-
-    def predict(self, scores: Array) -> jax.Array:
-        return self.centre + self.unit * jnp.asarray(scores)[:, 0]
-
-    def uncertainty(self, scores: Array, variance: Array) -> jax.Array:
-        return self.calibration * self.unit * jnp.sqrt(variance)
-
-    def variance_loss(self, scores: jax.Array, variance: jax.Array, noise: Scalar) -> VarianceLoss:
-        return VarianceLoss.logarithmic(variance, noise)
-
-    def calibrated(self, scores: Array, variance: Array, y: Array, real: Array) -> Self:
-        """The root mean square of the residuals, each in its own standard deviations, drawn towards 1."""
-        squares = jnp.sum((scores - self.targets(y))[:, 0] ** 2 / variance * real)
-        factor = jnp.sqrt((squares + _PRIOR_LABELS) / (real.sum() + _PRIOR_LABELS))
-        return dataclasses.replace(self, calibration=_OPTIMISM * factor)
-
-    def surprise(self, scores: Array, variance: Array, y: Array, real: Array) -> jax.Array:
-        """Above 1 where a label is three standard deviations off."""
-        return jnp.abs(self.predict(scores) - y) / (3 * self.uncertainty(scores, variance))
-
-    def scores_for(self, other: Self, scores: jax.Array) -> jax.Array:
-        return other.targets(self.predict(scores))
-
-    def with_labels(self, y: Array, real: Array) -> Likelihood:
-        """A few labels, or equal ones, show no unit of their own."""
-        differ = jnp.any(real & (y != y[real.argmax()])) & (real.sum() >= _PRIOR_LABELS)
-        return jax.tree.map(lambda own, old: jnp.where(differ, own, old), self.of(y, real), self)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jalbounds.core.models.kernel import LearnerKernel
+from jalbounds.core.numerics import matmul
 from jalbounds.core.pytrees import Array, Scalar, Tree, pytree
 
 
@@ -30,6 +31,8 @@ class Covariance:
     real: Array
     factor: jax.Array
     """The Cholesky factor of `K + σ²·I`, with 1 on the diagonal for padding."""
+    inverse: jax.Array | None = None
+    """Of the factor, if `inverted` has worked it out."""
 
     @classmethod
     def given(cls, kernel: LearnerKernel, sites: Tree, real: Array, *, exact: bool = False) -> "Covariance":
@@ -64,7 +67,24 @@ class Covariance:
 
         Its columns are Nyström's features of the points.
         """
-        return solve_triangular(self.factor, self.kernel(self.sites, points) * self.real[:, None], lower=True)
+        cross = jnp.where(self.real[:, None], self.kernel(self.sites, points), 0.0)
+        return (
+            solve_triangular(self.factor, cross, lower=True)
+            if self.inverse is None
+            else matmul(self.inverse, cross)
+        )
+
+    def inverted(self) -> "Covariance":
+        """For many points: a product is three times as fast as a triangular solve.
+
+        A kernel in float64 interpolates, and its variances need every digit of the solve.
+        """
+        if self.factor.dtype == jnp.float64:
+            return self
+        return dataclasses.replace(self, inverse=self._inverse())
+
+    def _inverse(self) -> jax.Array:
+        return solve_triangular(self.factor, jnp.eye(len(self.real)), lower=True)
 
     def site_weights(self, weights: Array) -> jax.Array:
         """The weights on the sites that equal these `weights` on Nyström's features."""
@@ -77,9 +97,19 @@ class Covariance:
 
     def left_out(self, targets: Array) -> tuple[jax.Array, jax.Array]:
         """The mean and the variance of each site's label, given all the others."""
-        precision = jnp.sum(solve_triangular(self.factor, jnp.eye(len(self.real)), lower=True) ** 2, 0)
+        precision = jnp.sum(self._inverse() ** 2, 0)
         return jnp.asarray(targets) - self.solve(targets) / precision[:, None], 1 / precision
 
 
+def with_noise(gram: jax.Array, noise: Scalar, real: Array) -> jax.Array:
+    """`K + σ²·I`, and the identity for padding."""
+    return gram * (real[:, None] & real[None, :]) + jnp.diag(jnp.where(real, noise, 1))
+
+
+def cholesky(matrix: jax.Array) -> jax.Array:
+    """Of a symmetric matrix. Averaged with its transpose, as is JAX's default, it would be computed twice."""
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+
+
 def _factor(gram: jax.Array, noise: Scalar, real: Array) -> jax.Array:
-    return jnp.linalg.cholesky(gram * (real[:, None] & real[None, :]) + jnp.diag(jnp.where(real, noise, 1)))
+    return cholesky(with_noise(gram, noise, real))

@@ -44,18 +44,24 @@ class VarianceShift:
         """Allowed candidates by gain for their price after those before them, then -1; and the gains."""
         noise = 1 / self._precision(jnp.ones(len(allowed)))
 
-        def take(carry: tuple[jax.Array, ...], _: None) -> tuple[tuple, tuple]:
-            covariance, benefit, free = carry
-            precision = 1 / (noise + jnp.maximum(jnp.diag(covariance), 0.0))
-            gains = jnp.maximum(jnp.diag(benefit), 0.0) * precision
+        def take(carry: tuple[jax.Array, ...], turn: jax.Array) -> tuple[tuple, tuple]:
+            # A turn needs both diagonals and one row, so the matrices' updates stay in factors.
+            variances, benefits, free, factors = carry
+            precision = 1 / (noise + jnp.maximum(variances, 0.0))
+            gains = jnp.maximum(benefits, 0.0) * precision
             best = jnp.where(free, jnp.nan_to_num(gains) / prices, -jnp.inf).argmax()
-            share = covariance[best] * precision[best]
-            half = benefit[best] - benefit[best, best] * share / 2
-            benefit = benefit - jnp.outer(share, half) - jnp.outer(half, share)
+            (shares, rows, halves), at_best = factors, factors[:, :, best]
+            row = self.covariance[best] - matmul(at_best[0], rows)
+            benefit = self.benefit[best] - matmul(at_best[0], halves) - matmul(at_best[2], shares)
+            share = row * precision[best]
+            half = benefit - benefit[best] * share / 2
             found = jnp.where(free.any(), best, -1), jnp.where(free.any(), gains[best], 0.0)
-            return (covariance - jnp.outer(share, covariance[best]), benefit, free.at[best].set(False)), found
+            left = variances - share * row, benefits - 2 * share * half, free.at[best].set(False)
+            return (*left, factors.at[:, turn].set(jnp.stack([share, row, half]))), found
 
-        return jax.lax.scan(take, (self.covariance, self.benefit, allowed), length=turns)[1]
+        factors = jnp.zeros((3, turns, len(allowed)), self.covariance.dtype)
+        start = jnp.diag(self.covariance), jnp.diag(self.benefit), allowed, factors
+        return jax.lax.scan(take, start, jnp.arange(turns))[1]
 
     def _precision(self, chances: jax.Array) -> jax.Array:
         """A label that comes with the chance `a` counts as an observation with noise `(σ² + S·(1 − a))/a`."""

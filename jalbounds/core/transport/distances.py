@@ -8,7 +8,7 @@ import numpy as np
 
 from jalbounds.core.checks import is_concrete
 from jalbounds.core.numerics import as_float, matmul
-from jalbounds.core.pytrees import ArrayLike
+from jalbounds.core.pytrees import Array, ArrayLike
 
 _FEW_FEATURES = 4
 
@@ -24,9 +24,16 @@ def quick_squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
     """From one matrix product: several times faster, off by up to `quick_error`, and so perhaps below 0."""
     if x.shape[1] <= _FEW_FEATURES:
         return squared_distances(x, z)
-    # The squared lengths are added as two more columns, which saves a pass over the result.
-    left = jnp.column_stack([x, jnp.sum(x**2, 1), jnp.ones(len(x))])
-    return matmul(left, jnp.column_stack([-2 * z, jnp.ones(len(z)), jnp.sum(z**2, 1)]).T)
+    return matmul(as_row(x), as_site(z).T)
+
+
+def as_row(x: Array) -> jax.Array:
+    """With two more columns, so that its products with `as_site` are squared distances. That saves a pass."""
+    return jnp.column_stack([x, jnp.sum(x**2, 1), jnp.ones(len(x), x.dtype)])
+
+
+def as_site(z: Array) -> jax.Array:
+    return jnp.column_stack([-2 * z, jnp.ones(len(z), z.dtype), jnp.sum(z**2, 1)])
 
 
 def underflow(points: jax.Array) -> float:

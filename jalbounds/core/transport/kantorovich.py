@@ -1,7 +1,6 @@
 """The Kantorovich distance W1 and its repaired form, as brackets that hold the true value."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jalbounds.core import numerics
 from jalbounds.core.checks import check_choice, check_points, check_positive, check_weights, checked
 from jalbounds.core.numerics import matmul, normalise, support, with_gradient_of
 from jalbounds.core.pytrees import Array, ArrayLike, Scalar
+from jalbounds.core.staging import stage
 from jalbounds.core.transport import newton
 from jalbounds.core.transport.blocks import block, map_blocks, map_rows, rows_for, split
 from jalbounds.core.transport.bracket import Bracket, Plan, Problem, certify, coupling, envelope, site_loads
@@ -123,7 +123,7 @@ def optimal_plan(x: jax.Array, z: jax.Array, a: jax.Array | None, b: jax.Array |
     return coupling(problem, _tuned(problem, rtol, _MAX_ITERATIONS)[0], problem.cost(Rows(x)), a)
 
 
-@functools.partial(jax.jit, static_argnames="max_iterations")
+@stage(static=1)
 def _between_clouds(
     pool: Cloud, sites: Cloud, rtol: Scalar, solver: Solver | None, epsilon: Scalar, max_iterations: int
 ) -> Bracket:

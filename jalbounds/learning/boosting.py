@@ -1,0 +1,134 @@
+"""Boost sums of trees on many labels. Each sum leaves out a fold of the centres, which say when to stop."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jalbounds.core.checks import is_traced
+from jalbounds.core.numerics import rows_of, scramble
+from jalbounds.core.pytrees import Array, pytree
+from jalbounds.core.staging import repeat, stage
+from jalbounds.learning.growing import next_tree
+from jalbounds.learning.linear import LinearSums
+from jalbounds.learning.machine import Fit, LabelledRows, recalibrated
+from jalbounds.learning.trees import GROUP, Trees
+
+MOST_OUTPUTS = 64
+"""Each leaf holds every output, so more classes would make the trees too large."""
+_SUMS, _MOST_GROUPS = 4, 12
+_SHALLOW, _DEEP, _MOST_LABELS_IF_SHALLOW, _MOST_OUTPUTS_IF_SHALLOW = 6, 8, 8192, 8
+_LEAST_GAIN = 0.002
+"""The share by which a group of rounds must lower the error on rows that are left out."""
+_LEAST_SHARE = 0.1
+"""Trees with less of the scores are not worth their time, or their steps in a smooth function."""
+
+
+@pytree
+class Boosting:
+    """What the rounds so far have made."""
+
+    trees: Trees
+    totals: jax.Array
+    """`(sums, labels, outputs)`: each sum at each label."""
+    left_out: jax.Array
+    """At each centre, the targets that the sum which left it out expects."""
+    error: jax.Array
+    groups: jax.Array
+    goes_on: jax.Array
+
+
+def with_trees(key: jax.Array, found: Fit, labels: LabelledRows) -> Fit:
+    """The kernel's fit, and trees with the share of the scores that foretells left-out labels best."""
+    start, by_column, learns = _start(found, labels)
+    state = repeat(
+        "Growing trees",
+        _MOST_GROUPS,
+        lambda state: _grow(key, state, found, by_column, labels.y, learns),
+        start,
+        lambda state: state.goes_on,
+    )
+    found, trees = _shared(found, labels, state)
+    if not is_traced(trees):
+        # Only a concrete model can drop what it does not use.
+        trees, rounds = jax.device_get(trees), GROUP * max(int(state.groups), 1)
+        grown = {name: getattr(trees, name)[:rounds] for name in ("columns", "thresholds", "leaves")}
+        trees = jax.device_put(dataclasses.replace(trees, **grown)) if trees.share else None
+    return dataclasses.replace(found, machine=dataclasses.replace(found.machine, trees=trees))
+
+
+@stage()
+def _start(found: Fit, labels: LabelledRows) -> tuple[Boosting, jax.Array, jax.Array]:
+    """No tree yet; the rows by column; and which labels each sum learns."""
+    (count, width), outputs, machine = labels.x.shape, found.scores.shape[1], found.machine
+    folds = jnp.full(count, -1).at[found.rows].set(_folds(found))
+    learns = labels.real[None, :] & (folds[None, :] != jnp.arange(_SUMS)[:, None])
+    x, y = labels.x[found.rows], labels.y[found.rows]
+    linear = LinearSums.fit(machine.likelihood, x, y, learns[:, found.rows], machine.kernel.importances)
+    # A linear start that is no better than the kernel would only have to be undone.
+    own = jnp.sum((found.scores - machine.likelihood.targets(y)) ** 2 * machine.real[:, None])
+    slopes = jnp.where(_judged(found, linear(x), y)[1] < own, linear.slopes, 0.0)
+    linear = dataclasses.replace(linear, slopes=slopes)
+    levels = _SHALLOW if count <= _MOST_LABELS_IF_SHALLOW and outputs <= _MOST_OUTPUTS_IF_SHALLOW else _DEEP
+    questions, zero = jnp.zeros((_MOST_GROUPS * GROUP, _SUMS, levels)), jnp.zeros(())
+    leaves = jnp.zeros((*questions.shape[:2], 2**levels, outputs))
+    trees = Trees(questions, questions, leaves, linear, jnp.zeros(width), machine.likelihood, zero)
+    totals = linear(labels.x)
+    left_out, error = _judged(found, totals[:, found.rows], y)
+    return Boosting(trees, totals, left_out, error, jnp.zeros((), int), jnp.array(True)), labels.x.T, learns
+
+
+@stage()
+def _grow(
+    key: jax.Array, state: Boosting, found: Fit, by_column: jax.Array, y: Array, learns: Array
+) -> Boosting:
+    """One more group of rounds, which is kept if it lowers the error."""
+    old, shares = state.trees, found.machine.kernel.importances
+    chances = shares + old.gains / jnp.maximum(old.gains.sum(), 1e-30) + 0.3 * (shares > 0) / len(shares)
+
+    def one_sum(given: tuple[jax.Array, ...]) -> tuple[jax.Array, tuple]:
+        keys, totals, learns = given
+        problem = old.likelihood, by_column, y, learns, chances, old.columns.shape[2]
+        return jax.lax.scan(lambda totals, key: next_tree(key, totals, *problem), totals, keys)
+
+    keys = jax.random.split(jax.random.fold_in(key, state.groups), (_SUMS, GROUP))
+    totals, (columns, thresholds, leaves, gains) = jax.lax.map(one_sum, (keys, state.totals, learns))
+    left_out, error = _judged(found, totals[:, found.rows], y[found.rows])
+    is_kept = error < state.error
+
+    def added(before: Array, group: jax.Array) -> jax.Array:
+        group = jnp.where(is_kept, group.swapaxes(0, 1), 0).astype(before.dtype)
+        return jax.lax.dynamic_update_slice_in_dim(before, group, state.groups * GROUP, 0)
+
+    trees = dataclasses.replace(
+        old,
+        columns=added(old.columns, columns),
+        thresholds=added(old.thresholds, thresholds),
+        leaves=added(old.leaves, leaves),
+        gains=jnp.asarray(old.gains).at[columns].add(jnp.where(is_kept, jnp.maximum(gains, 0.0), 0.0)),
+    )
+    left_out, goes_on = jnp.where(is_kept, left_out, state.left_out), error < (1 - _LEAST_GAIN) * state.error
+    return Boosting(trees, totals, left_out, jnp.fmin(error, state.error), state.groups + is_kept, goes_on)
+
+
+@stage(quick=True)
+def _shared(found: Fit, labels: LabelledRows, state: Boosting) -> tuple[Fit, Trees]:
+    """The fit whose left-out scores include the trees', and the trees with their share."""
+    centres, apart = rows_of(labels, found.rows), state.left_out - found.scores
+    wanted, real = found.machine.likelihood.targets(centres.y) - found.scores, centres.real[:, None]
+    share = jnp.sum(wanted * apart, where=real) / jnp.maximum(jnp.sum(apart**2, where=real), 1e-30)
+    share = jnp.where(share >= _LEAST_SHARE, jnp.minimum(share, 1.0), 0.0)
+    found = recalibrated(dataclasses.replace(found, scores=found.scores + share * apart), labels)
+    return found, dataclasses.replace(state.trees, share=share)
+
+
+def _folds(found: Fit) -> jax.Array:
+    """For each centre, the sum that leaves it out. A table's own order may repeat, so it is scrambled."""
+    return (scramble(found.rows.astype(jnp.uint32)) % _SUMS).astype(int)
+
+
+def _judged(found: Fit, totals: jax.Array, y: Array) -> tuple[jax.Array, jax.Array]:
+    """From each sum at the centres, the targets that are expected of one left out, and their squared error."""
+    likelihood = found.machine.likelihood
+    left_out = likelihood.expected_targets(totals[_folds(found), jnp.arange(len(y))])
+    return left_out, jnp.sum((left_out - likelihood.targets(y)) ** 2 * found.machine.real[:, None])
