@@ -80,10 +80,3 @@ def split(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     return tuple(
         dataclasses.replace(part, y=(part.y - pool.y.mean()) / pool.y.std()) for part in (pool, test)
     )
-
-
-def clusters(rows: int, features: int, seed: int = 0) -> np.ndarray:
-    """Ten Gaussian clusters with centres 1.5·N(0, I) and unit noise."""
-    rng = np.random.default_rng(seed)
-    centres = 1.5 * rng.normal(size=(10, features))
-    return (centres[rng.integers(10, size=rows)] + rng.normal(size=(rows, features))).astype(np.float32)

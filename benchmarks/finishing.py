@@ -18,9 +18,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import jalbounds as jb
-from benchmarks.datasets import clusters, read
+from benchmarks.datasets import read
 from benchmarks.processes import COMMAND, Cost, cost, write_table
 from benchmarks.report import print_header, print_machine, print_row
+from jalbounds.integrations.experiments.paths import clusters
 
 TABLES = {"phoneme": 0.05, "spambase": 0.02, "mnist5k_pca50": 0.03}
 OTHERS = {"magic": 0.05, "htru2": 0.015, "pendigits": 0.01, "segment": 0.02}

@@ -9,9 +9,9 @@ import tempfile
 
 import numpy as np
 
-from benchmarks.datasets import clusters
 from benchmarks.processes import COMMAND, Cost, cost, write_table
 from benchmarks.report import print_header, print_machine, print_row
+from jalbounds.integrations.experiments.paths import clusters
 
 LABELS = 200
 SHAPES = (20_000, 32, 100), (200_000, 32, 100), (20_000, 320, 100), (20_000, 32, 1000)

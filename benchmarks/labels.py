@@ -7,15 +7,17 @@ with the judge, and combined over the data sets by their geometric mean.
 
 import argparse
 import functools
+import itertools
 import json
 import multiprocessing
 import os
 import pathlib
 import warnings
 
+import jax
 import numpy as np
 
-from benchmarks import datasets, pipelines
+from benchmarks import datasets, pipelines, public
 from benchmarks.pipelines import ABLATIONS, BASELINE, OURS, PAPER, SHARE
 from benchmarks.report import print_header, print_row
 
@@ -29,11 +31,20 @@ HELD_OUT = {
     "energy",
     "protein",
     "clinc150",
+    "pc1",
+    "shuttle",
+    "flare",
+    "satimage",
+    "baseball",
+    "treasury",
+    "power_lines",
+    "fish_toxicity",
 }
 """These played no part in choosing the defaults."""
 FIRST_FRESH_SEED = 100
 FOR_THE_PAPER = {"phoneme", "magic", "htru2", "abalone", "power_plant", "protein"}
 """The paper's bound compiles for a minute for each shape of pool. These sets have one shape."""
+_jobs_done = itertools.count()
 
 Scores = dict[tuple[str, int], dict[str, float]]
 """By data set and seed, each pipeline's score."""
@@ -42,8 +53,10 @@ Scores = dict[tuple[str, int], dict[str, float]]
 @functools.cache
 def groups(folder: str | None) -> dict[str, dict[str, datasets.Dataset]]:
     tables = datasets.load(folder, most_rows=50_000)
+    skewed = {name: public.read(name) for name in public.SKEWED} if folder else {}
     found = {
-        task: {name: one for name, one in tables.items() if one.task == task}
+        kind + task: {name: one for name, one in sets.items() if one.task == task}
+        for kind, sets in (("", tables), ("skewed tables, ", skewed))
         for task in ("classification", "regression")
     }
     return found | {
@@ -58,6 +71,9 @@ def measure(folder: str | None, job: tuple[str, str, int, str]) -> tuple[tuple, 
     split, *schedule = (
         (datasets.split_embeddings, 50, 6) if group == "embeddings" else (datasets.split, 10, 9)
     )
+    # Each compiled program holds memory maps, of which Linux allows only so many.
+    if next(_jobs_done) % 150 == 149:
+        jax.clear_caches()
     run = pipelines.Run(*split(groups(folder)[group][name], seed), seed, *schedule)
     return job, ABLATIONS[way](run, way) if way in ABLATIONS else getattr(pipelines, way)(run)
 
@@ -112,14 +128,14 @@ def main() -> None:
     parser.add_argument("--log", type=pathlib.Path, help="keep each run's scores here, and resume from them")
     options = parser.parse_args()
     names = {group: list(sets) for group, sets in groups(options.folder).items() if sets}
-    public = {group: sets for group, sets in names.items() if group != "hard tables"}
+    usual_groups = {group: sets for group, sets in names.items() if "tables" not in group}
     tables = {task: names[task] for task in ("classification", "regression") if task in names}
     usual, fresh = range(options.seeds), range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + options.fresh_seeds)
     few = range(min(options.ablation_seeds, options.seeds))
     plan = [
-        (names, usual, "baseline", "ours", "peers"),
+        (names, usual, "baseline", "ours", "peers", "for_the_judge"),
         (tables, usual, "one_scan"),
-        (public, fresh, "baseline", "ours", "peers"),
+        (usual_groups, fresh, "baseline", "ours", "peers"),
         (tables, few, *ABLATIONS),
     ]
     jobs = [
@@ -131,6 +147,7 @@ def main() -> None:
         for seed in seeds
         # Regression has no graph.
         if (group, way) != ("regression", "no unlabelled rows")
+        and (way != "for_the_judge" or group in ("classification", "embeddings"))
         and way not in options.leave_out
         and (way != PAPER or name in FOR_THE_PAPER or not options.folder)
     ]
@@ -147,8 +164,8 @@ def main() -> None:
     scores: Scores = {}
     for (_, name, seed, _), found in done.items():
         scores.setdefault((name, seed), {}).update(found)
-    for chosen, seeds in ((names, usual), (public, fresh)):
-        for group, sets in chosen.items():
+    for chosen, seeds in ((names, usual), (usual_groups, fresh)):
+        for group, sets in chosen.items() if seeds else ():
             report(group, sets, scores, seeds)
     if few:
         report_ablations(tables, scores, few)

@@ -19,10 +19,10 @@ import optax
 from skactiveml.pool import MaxHerding
 
 import jalbounds as jb
-from benchmarks.datasets import clusters
 from benchmarks.processes import COMMAND, HERE, Cost, cost, write_table
 from benchmarks.report import print_header, print_machine, print_row
 from benchmarks.speed import in_turns, one_pass, timed
+from jalbounds.integrations.experiments.paths import clusters
 
 SELECT = """
 import sys, numpy as np, jalbounds as jb

@@ -12,9 +12,9 @@ import time
 import numpy as np
 
 import jalbounds as jb
-from benchmarks.datasets import clusters
 from benchmarks.functions import NINE
 from benchmarks.report import print_header, print_machine, print_row
+from jalbounds.integrations.experiments.paths import clusters
 
 SIMULATOR = NINE["wing weight"]
 

@@ -23,6 +23,7 @@ from jalbounds.integrations.experiments.replay import (
     error_of,
     judged_error,
     learned_error,
+    logistic_judge,
     replay,
     simple_judge,
 )
@@ -54,6 +55,17 @@ class Run:
 def ours(run: Run) -> dict[str, float]:
     masks = run.masks(usual_strategies(run.pool.task, run.seed)["jalbounds"])
     return {OURS: run.learned(masks), JUDGED: run.judged(masks)}
+
+
+def for_the_judge(run: Run) -> dict[str, float]:
+    """`select` is given the judge's probabilities."""
+
+    def strategy(x: np.ndarray, y: np.ndarray, size: int) -> np.ndarray:
+        known = ~np.isnan(y)
+        chances = logistic_judge(x[known], y[known]).predict_proba(x) if np.ptp(y[known]) else None
+        return jb.select(x, y, size, task=run.pool.task, seed=run.seed, probabilities=chances).indices
+
+    return {"our picks for the judge, judge": run.judged(run.masks(strategy))}
 
 
 def one_scan(run: Run) -> dict[str, float]:

@@ -8,7 +8,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from benchmarks.datasets import clusters
+from jalbounds.integrations.experiments.paths import clusters
 
 HERE = pathlib.Path(__file__).parents[1]
 COMMAND = "-m", "jalbounds.cli"

@@ -1,9 +1,8 @@
 """Markdown tables, and the machine that the figures come from."""
 
-import os
 from collections.abc import Iterable
 
-import jax
+from jalbounds.integrations.experiments.speed import device_name
 
 
 def print_row(cells: Iterable[object]) -> None:
@@ -17,5 +16,4 @@ def print_header(*titles: str) -> None:
 
 
 def print_machine() -> None:
-    device = jax.devices()[0]
-    print(f"jax {jax.__version__} on {device.device_kind} ({device.platform}), {os.cpu_count()} CPU cores")
+    print(device_name())

@@ -13,8 +13,9 @@ import jax
 import numpy as np
 
 import jalbounds as jb
-from benchmarks.datasets import Dataset, clusters, read
+from benchmarks.datasets import Dataset, read
 from benchmarks.report import print_header, print_machine, print_row
+from jalbounds.integrations.experiments.paths import clusters
 
 LABELLED, BATCH = 1000, 100
 SIZES = (100_000, 300_000, 1_000_000)

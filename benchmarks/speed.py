@@ -14,12 +14,12 @@ import numpy as np
 import ot
 
 import jalbounds as jb
-from benchmarks.datasets import clusters
 from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.core.staging import stage
 from jalbounds.core.transport.blocks import map_rows
 from jalbounds.core.transport.distances import distances
 from jalbounds.core.transport.sinkhorn import sinkhorn_solver
+from jalbounds.integrations.experiments.paths import clusters
 
 
 def once(work: Callable[[], object]) -> float:

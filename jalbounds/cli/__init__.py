@@ -24,6 +24,7 @@ from jalbounds.cli.output import note, plain_warnings
 from jalbounds.cli.predict import predict
 from jalbounds.cli.query import query
 from jalbounds.cli.report import report
+from jalbounds.cli.speed import speed
 
 
 def _on_table(command: Callable[..., None]) -> Callable[..., None]:
@@ -52,6 +53,7 @@ app.command("next")(_on_table(next_))
 for command in (predict, query, label, status, audit, export, report, bound, compare):
     app.command()(_on_table(command))
 app.command()(demo)
+app.command()(speed)
 
 
 def _print_version(wanted: bool) -> None:

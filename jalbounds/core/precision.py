@@ -31,12 +31,12 @@ def float64() -> contextlib.AbstractContextManager:
     )
 
 
-def in_this_precision(function: Callable[..., T]) -> Callable[..., T]:
-    """For another thread, which would not see the contexts of this one."""
-    is_wide = jnp.result_type(float) == jnp.float64
+def for_another_thread(function: Callable[..., T]) -> Callable[..., T]:
+    """With this thread's precision and default device, which the other would not see."""
+    is_wide, device = jnp.result_type(float) == jnp.float64, jax.default_device.value
 
     def call(*arguments: Any) -> T:
-        with _enable_x64(is_wide):
+        with _enable_x64(is_wide), jax.default_device(device):
             return function(*arguments)
 
     return call

@@ -4,8 +4,10 @@ Under a transformation the stages form one program. On concrete arrays each comp
 the sizes that it depends on, so a loop whose labels grow compiles a small part again and not the whole.
 """
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec
 
 import jax
@@ -14,12 +16,17 @@ import numpy as np
 from jalbounds.core import runner
 from jalbounds.core.checks import in_trace, is_traced
 from jalbounds.core.pytrees import Array, T
-from jalbounds.progress import progress
 
 _Arguments = ParamSpec("_Arguments")
 # XLA's options for CPUs. Its older code generator, which JAX 0.11 lacks, uses no vector instructions.
 _WIDE = {"xla_cpu_prefer_vector_width": 512}
 _QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else _WIDE
+
+Progress = Callable[[str, int], contextlib.AbstractContextManager[Callable[[], None]]]
+"""From what is being done and in how many turns, to a context with a function to call after each."""
+_progress = contextvars.ContextVar[Progress](
+    "progress", default=lambda *_: contextlib.nullcontext(lambda: None)
+)
 
 
 def stage(
@@ -73,13 +80,23 @@ def repeat(
             body if goes_on is None else lambda now: jax.lax.cond(goes_on(now), body, lambda same: same, now)
         )
         return jax.lax.fori_loop(0, times, lambda _, now: turn(now), state)
-    with progress(work, times) as advance:
+    with _progress.get()(work, times) as advance:
         for _ in range(times):
             if goes_on is not None and not goes_on(state):
                 break
             state = jax.block_until_ready(body(state))
             advance()
     return state
+
+
+@contextlib.contextmanager
+def showing(progress: Progress) -> Iterator[None]:
+    """Within it, `repeat` reports its turns."""
+    token = _progress.set(progress)
+    try:
+        yield
+    finally:
+        _progress.reset(token)
 
 
 def cond(condition: Array | np.bool_ | bool, then: Callable[[], T], otherwise: Callable[[], T]) -> T:

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jalbounds.core.checks import is_traced
+from jalbounds.core.checks import is_traced, warn
 from jalbounds.core.numerics import rows_of, scramble
 from jalbounds.core.pytrees import Array, pytree
 from jalbounds.core.staging import repeat, stage
@@ -16,10 +16,12 @@ from jalbounds.learning.trees import GROUP, Trees
 
 MOST_OUTPUTS = 64
 """Each leaf holds every output, so more classes would make the trees too large."""
-_SUMS, _MOST_GROUPS = 4, 12
+_SUMS, _FEWEST_GROUPS, _MOST_GROUPS, _LABELS_A_GROUP = 4, 12, 32, 2048
 _SHALLOW, _DEEP, _MOST_LABELS_IF_SHALLOW, _MOST_OUTPUTS_IF_SHALLOW = 6, 8, 8192, 8
 _LEAST_GAIN = 0.002
 """The share by which a group of rounds must lower the error on rows that are left out."""
+_UNFINISHED = 0.005
+"""The share of the labels' variance that the last group must explain for a warning."""
 _LEAST_SHARE = 0.1
 """Trees with less of the scores are not worth their time, or their steps in a smooth function."""
 
@@ -34,8 +36,12 @@ class Boosting:
     left_out: jax.Array
     """At each centre, the targets that the sum which left it out expects."""
     error: jax.Array
+    gain: jax.Array
+    """By how much the last group lowered the error."""
     groups: jax.Array
-    goes_on: jax.Array
+
+    def goes_on(self) -> jax.Array:
+        return self.gain > _LEAST_GAIN * self.error
 
 
 def with_trees(key: jax.Array, found: Fit, labels: LabelledRows) -> Fit:
@@ -43,13 +49,18 @@ def with_trees(key: jax.Array, found: Fit, labels: LabelledRows) -> Fit:
     start, by_column, learns = _start(found, labels)
     state = repeat(
         "Growing trees",
-        _MOST_GROUPS,
+        len(start.trees.leaves) // GROUP,
         lambda state: _grow(key, state, found, by_column, labels.y, learns),
         start,
-        lambda state: state.goes_on,
+        Boosting.goes_on,
     )
     found, trees = _shared(found, labels, state)
     if not is_traced(trees):
+        if (
+            trees.share
+            and state.gain > _UNFINISHED * found.machine.real.sum() * found.machine.likelihood.free_outputs
+        ):
+            warn("the trees were still improving when their rounds ran out, so this model is the best so far")
         # Only a concrete model can drop what it does not use.
         trees, rounds = jax.device_get(trees), GROUP * max(int(state.groups), 1)
         grown = {name: getattr(trees, name)[:rounds] for name in ("columns", "thresholds", "leaves")}
@@ -70,12 +81,13 @@ def _start(found: Fit, labels: LabelledRows) -> tuple[Boosting, jax.Array, jax.A
     slopes = jnp.where(_judged(found, linear(x), y)[1] < own, linear.slopes, 0.0)
     linear = dataclasses.replace(linear, slopes=slopes)
     levels = _SHALLOW if count <= _MOST_LABELS_IF_SHALLOW and outputs <= _MOST_OUTPUTS_IF_SHALLOW else _DEEP
-    questions, zero = jnp.zeros((_MOST_GROUPS * GROUP, _SUMS, levels)), jnp.zeros(())
+    groups = min(max(count // _LABELS_A_GROUP, _FEWEST_GROUPS), _MOST_GROUPS)
+    questions, zero = jnp.zeros((groups * GROUP, _SUMS, levels)), jnp.zeros(())
     leaves = jnp.zeros((*questions.shape[:2], 2**levels, outputs))
     trees = Trees(questions, questions, leaves, linear, jnp.zeros(width), machine.likelihood, zero)
     totals = linear(labels.x)
     left_out, error = _judged(found, totals[:, found.rows], y)
-    return Boosting(trees, totals, left_out, error, jnp.zeros((), int), jnp.array(True)), labels.x.T, learns
+    return Boosting(trees, totals, left_out, error, zero + jnp.inf, jnp.zeros((), int)), labels.x.T, learns
 
 
 @stage()
@@ -107,8 +119,8 @@ def _grow(
         leaves=added(old.leaves, leaves),
         gains=jnp.asarray(old.gains).at[columns].add(jnp.where(is_kept, jnp.maximum(gains, 0.0), 0.0)),
     )
-    left_out, goes_on = jnp.where(is_kept, left_out, state.left_out), error < (1 - _LEAST_GAIN) * state.error
-    return Boosting(trees, totals, left_out, jnp.fmin(error, state.error), state.groups + is_kept, goes_on)
+    left_out, error = jnp.where(is_kept, left_out, state.left_out), jnp.fmin(error, state.error)
+    return Boosting(trees, totals, left_out, error, state.error - error, state.groups + is_kept)
 
 
 @stage(quick=True)

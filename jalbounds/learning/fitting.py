@@ -84,7 +84,7 @@ def _fit(
     task: Task,
 ) -> Fit:
     """The kernel's part of a model of few labels, for targets less these `offsets`."""
-    kernel, likelihood, centres = _prepared(key, kernel, labels, params, offsets, task)
+    kernel, likelihood, centres = _prepared(key, kernel, labels, params, offsets, task, MOST_CENTRES)
     if params is None:
         seen, few = centres.seen, _subsample(key, likelihood.strata(labels.y), labels.real, BATCH)
         seen = Observed(*rows_of((seen.points, seen.real, seen.targets), few), seen.free_outputs)
@@ -101,7 +101,7 @@ def _fit_many(
     task: Task,
 ) -> Fit:
     """As `_fit`, in stages that are short enough to show progress."""
-    kernel, likelihood, centres = _prepared(key, kernel, labels, params, offsets, task)
+    kernel, likelihood, centres = _prepared(key, kernel, labels, params, offsets, task, MOST_CENTRES)
     has_more = len(centres.rows) < len(labels.real)
     if params is None:
         most = min(
@@ -117,7 +117,7 @@ def _fit_many(
     return recalibrated(of_all_labels(found, labels, offsets), labels) if has_more else found
 
 
-@stage(static=1)
+@stage(static=2)
 def _prepared(
     key: jax.Array,
     kernel: LearnerKernel,
@@ -125,11 +125,12 @@ def _prepared(
     params: Params,
     offsets: Array | None,
     task: Task,
+    most: int,
 ) -> tuple[LearnerKernel, Likelihood, Centres]:
     """The kernel from which to descend, unless it has the given `params`."""
     likelihood = kernel.likelihood_for(task, labels.y, labels.real)
     kernel = kernel if params is None else kernel.with_params(params)
-    centres = _some(key, kernel, likelihood, labels, offsets, MOST_CENTRES)
+    centres = _some(key, kernel, likelihood, labels, offsets, most)
     seen = centres.seen
     kernel = kernel.for_labels(seen.points, seen.real, seen.targets, seen.free_outputs)
     return kernel if params is None else kernel.with_params(params), likelihood, centres

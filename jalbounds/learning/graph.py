@@ -54,34 +54,36 @@ def links(x: Array, anchors: Array, real: Array) -> tuple[jax.Array, jax.Array]:
 
 def normalised_adjacency(nearest: jax.Array, weights: jax.Array, real: jax.Array) -> Callable[[Array], Array]:
     """The product with `D^-½·W·D^-½` for the symmetric links `W`. Padding gets the least eigenvalue, -1."""
-    degrees = weights.sum(axis=1) + jnp.zeros(len(real)).at[nearest].add(weights)
+    rows, (sources, strengths, targets) = len(real), _incoming(nearest, weights)
+    own = jnp.hstack([nearest, sources[:rows]]), jnp.hstack([weights, strengths[:rows]])
+    degrees = own[1].sum(axis=1).at[targets].add(strengths[rows:].sum(axis=1))
     scale = jax.lax.rsqrt(jnp.maximum(degrees, 1e-12))
-    weights = weights * scale[:, None] * scale[nearest]
-    (sources, strengths), targets = _reversed(nearest, weights)
-    first = jnp.hstack([nearest, sources[: len(real)]]), jnp.hstack([weights, strengths[: len(real)]])
+    own = own[0], own[1] * scale[:, None] * scale[own[0]]
+    more = sources[rows:], strengths[rows:] * scale[targets, None] * scale[sources[rows:]]
 
     def product(vectors: Array) -> Array:
-        found = _weighted_sums(*first, vectors) - vectors * ~real[:, None]
-        return found.at[targets].add(_weighted_sums(sources[len(real) :], strengths[len(real) :], vectors))
+        found = _weighted_sums(*own, vectors) - vectors * ~real[:, None]
+        return found.at[targets].add(_weighted_sums(*more, vectors))
 
     return product
 
 
-def _reversed(nearest: jax.Array, weights: jax.Array) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
+def _incoming(nearest: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The links that come in, in lists as long as those that go out. Gathering beats scattering fivefold.
 
-    Each row has its own list. As many lists again hold what is left over, for the rows that are returned.
+    Each row has one list, and as many lists again hold what is left over. It returns the sources and the
+    weights of all lists, and the row of each further one.
     """
-    (rows, each), links = nearest.shape, jnp.arange(nearest.size)
-    targets, links = jnp.divmod(jax.lax.sort(nearest.ravel() * nearest.size + links), nearest.size)
-    counts = jnp.bincount(targets, length=rows)
-    more = jnp.maximum(counts - 1, 0) // each
-    starts = jnp.cumsum(jnp.stack([counts, more]), axis=1) - jnp.stack([counts, more])
-    turn, place = jnp.divmod(jnp.arange(nearest.size) - starts[0][targets], each)
-    lists = jnp.where(turn == 0, targets, rows + starts[1][targets] + turn - 1)
-    held = jnp.full((2 * rows, each), -1).at[lists, place].set(links)
-    links = jnp.maximum(held, 0)
-    return (links // each, weights.ravel()[links] * (held >= 0)), nearest.ravel()[links[rows:, 0]]
+    (rows, each), count = nearest.shape, nearest.size
+    keys = jax.lax.sort(nearest.ravel() * count + jnp.arange(count), is_stable=False)
+    starts = jnp.searchsorted(keys, jnp.arange(rows + 1) * count)
+    more = jnp.cumsum(jnp.maximum(jnp.diff(starts) - 1, 0) // each)
+    targets = jnp.minimum(jnp.searchsorted(more, jnp.arange(rows), side="right"), rows - 1)
+    turns = 1 + jnp.arange(rows) - jnp.append(0, more)[targets]
+    places = jnp.append(starts[:-1], starts[targets] + each * turns)[:, None] + jnp.arange(each)[None, :]
+    held = places < jnp.append(starts[1:], starts[targets + 1])[:, None]
+    links = keys[jnp.minimum(places, count - 1)] % count
+    return links // each, weights.ravel()[links] * held, targets
 
 
 def leading_subspace(product: Callable[[Array], Array], real: jax.Array) -> jax.Array:

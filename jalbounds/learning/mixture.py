@@ -24,7 +24,7 @@ LEAST_NOISE = 1e-4
 _SMOOTH, _ROUGH, _STEPS = 0.5, 3.0, 0.5
 """What each of these parts multiplies a squared distance by."""
 _DEGREES_OF_FREEDOM = 3.0
-_FEW_CENTRES, _SPREAD_FOR_MANY = 1024, 0.5
+_MANY, _SPREAD_FOR_MANY, _SCREENED_SPREAD = 1024, 0.5, 5.0
 
 
 class MixturePrior(NamedTuple):
@@ -86,10 +86,14 @@ class Mixture(LearnerKernel):
         if points.columns.shape[1] <= WIDE:
             return self
         scales, are_few = screened_scales(points.columns, real, targets, free_outputs)
-        spread = _SPREAD_FOR_MANY if len(real) > _FEW_CENTRES else self.weight_spread
+        # Columns that share a unit are an embedding's.
+        are_few &= self.features is None or self.features.warp.curved > 0
+        spread = _SPREAD_FOR_MANY if len(real) > _MANY else self.weight_spread
         return dataclasses.replace(
             self,
             params={**self.params, "scales": scales * are_few},
+            # The prior must not pull back what the screening has found.
+            scale_spread=self.scale_spread + _SCREENED_SPREAD * scales * are_few,
             centre=jnp.where(are_few & np.isin(PARTS, ("graph", "clusters")), 0.0, self.centre),
             weight_spread=jnp.where(
                 are_few, _PRIORS[True].weight_spread, jnp.maximum(spread, self.weight_spread)
@@ -160,7 +164,7 @@ class Mixture(LearnerKernel):
         """The flat parts are linear in the features, so their centres are summed up beforehand."""
         own, count = self._scaled(centres), len(weights)
         slopes = [matmul(weights.T, kind).T for kind in own]
-        size = math.gcd(count, block_rows() // (8 if count <= _FEW_CENTRES else 2))
+        size = math.gcd(count, block_rows() // (8 if count <= _MANY else 2))
         blocks = in_blocks_of_rows(([as_site(kind) for kind in own[:2]], weights, real), size)
 
         def scores(points: Points) -> jax.Array:

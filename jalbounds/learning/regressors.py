@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from jalbounds.core.checks import is_concrete, warn
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.models.likelihoods import Likelihood
 from jalbounds.core.models.posterior import Covariance, cholesky
@@ -44,7 +45,13 @@ def of_all_labels(found: Fit, labels: LabelledRows, offsets: Array | None) -> Fi
         lambda sums: _add(sums, basis, found.machine.likelihood, labels, offsets),
         sums,
     )
-    return _solved(found, sums, basis, labels, offsets)
+    found, is_solved = _solved(found, sums, basis, labels, offsets)
+    if is_concrete(is_solved) and not is_solved:
+        warn(
+            f"the solve over all labels failed in this precision, so the kernel has learned only {len(found.rows):,} of "
+            "them; enable float64 in JAX"
+        )
+    return found
 
 
 @stage()
@@ -78,7 +85,8 @@ def _add(
 @stage()
 def _solved(
     found: Fit, sums: NormalEquations, basis: Covariance, labels: LabelledRows, offsets: Array | None
-) -> Fit:
+) -> tuple[Fit, jax.Array]:
+    """Also whether the solve succeeded. If not, the fit stays as it was."""
     machine, kernel = found.machine, found.machine.kernel
     factor = cholesky(sums.gram + kernel.noise * jnp.eye(len(sums.gram)))
     weights = cho_solve((factor, True), sums.moments)
@@ -96,5 +104,9 @@ def _solved(
         return targets - missed + kernel.mean(rows.x)
 
     scores = map_blocks(left_out, (machine.centres, *rows_of((labels, offsets), found.rows)))
-    machine = dataclasses.replace(machine, weights=basis.site_weights(weights))
-    return dataclasses.replace(found, machine=machine, scores=scores)
+    weights = basis.site_weights(weights)
+    is_solved = jnp.isfinite(weights).all() & jnp.isfinite(scores).all()
+    machine = dataclasses.replace(machine, weights=jnp.where(is_solved, weights, machine.weights))
+    return dataclasses.replace(
+        found, machine=machine, scores=jnp.where(is_solved, scores, found.scores)
+    ), is_solved

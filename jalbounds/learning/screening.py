@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from jalbounds.core.numerics import matmul
 from jalbounds.core.pytrees import Array, Scalar
 
-_PASSES = 3
+_PASSES, _FEW = 3, 0.1
+_LEAST_LEAD = 5.0
+"""In nats, beyond what the best of so many columns shows by chance."""
 _LEFT_TO_OTHERS = 0.003
 """The least share of a squared distance that the columns keep which show nothing."""
 
@@ -28,18 +30,20 @@ def screened_scales(columns: Array, real: Array, targets: Array, free: Scalar) -
         explained, noise = jnp.sum(slopes**2, axis=0), jnp.sum(left**2) / jnp.maximum(real.sum(), 1)
         # By chance, this is χ² over its degrees of freedom. The test is Chernoff's bound on its tail.
         ratios = jnp.maximum(explained / jnp.maximum(noise, 1e-30), 1.0)
-        shows = free * (ratios - 1 - jnp.log(ratios)) / 2 > jnp.log(live / 2)
+        leads = free * (ratios - 1 - jnp.log(ratios)) / 2 - jnp.log(live)
+        shows = leads > 0
         # Columns that are alike overshoot together, so their sum gets one factor.
         fitted = matmul(features, (slopes * shows[None, :]).T)
         left -= fitted * jnp.sum(fitted * left) / jnp.maximum(jnp.sum(fitted**2), 1e-30)
-        return left, ((explained - noise) * (sizes > 1e-6) / total, shows)
+        return left, ((explained - noise) * (sizes > 1e-6) / total, jnp.maximum(leads, 0.0))
 
-    shares, shows = (part.reshape(-1, width) for part in jax.lax.scan(one_pass, targets, length=_PASSES)[1])
-    signals = jnp.max(shares * shows, axis=0)
+    shares, leads = (part.reshape(-1, width) for part in jax.lax.scan(one_pass, targets, length=_PASSES)[1])
+    signals = jnp.max(shares * (leads > 0), axis=0)
     # On an embedding, every column shows a little. Two standard errors of that sum are put down to chance.
     others = jnp.sum(shares[0] * (signals == 0)) - 2 * jnp.sqrt(live / free) / jnp.maximum(real.sum(), 1)
     each = jnp.maximum(jnp.maximum(others, _LEFT_TO_OTHERS * signals.sum()), 1e-12) / width
-    return jnp.log(jnp.maximum(signals / each, 1.0)) / 2, signals.sum() > jnp.maximum(others, 0.0)
+    are_few = (leads.sum() > _LEAST_LEAD) & (jnp.count_nonzero(signals) < _FEW * width)
+    return jnp.log(jnp.maximum(signals / each, 1.0)) / 2, are_few & (signals.sum() > 2 * others)
 
 
 def _centred(values: Array, real: Array) -> jax.Array:

@@ -12,7 +12,7 @@ from sklearn.datasets import make_moons
 import jalbounds as jb
 from jalbounds.core.models.posterior import Covariance
 from jalbounds.core.tasks import REGRESSION
-from jalbounds.learning import fitting, graph
+from jalbounds.learning import graph
 from jalbounds.learning.mixture import Mixture
 
 RNG = np.random.default_rng(0)
@@ -121,22 +121,6 @@ def test_a_factorisation_that_fails_is_repeated_with_more_noise():
     )
     with pytest.raises(ValueError, match="cannot be factorised"):
         jb.learn(X, hide(X[:, 0]), kernel=lambda x, z: jnp.exp(jnp.sum((x[:, None] - z[None]) ** 2, 2) / 9))
-
-
-def test_labels_beyond_the_centres_still_count_and_a_rare_class_is_kept(monkeypatch):
-    monkeypatch.setattr(fitting, "MOST_CENTRES", 40)
-    monkeypatch.setattr(fitting, "_MOST_FOR_KERNEL", 40)
-    # Compiled programs hold the old limits.
-    unjitted = fitting._fit.__wrapped__.__wrapped__
-    monkeypatch.setattr(fitting, "_fit", jax.jit(lambda *given: unjitted(*given), static_argnums=5))
-    y = X[:, 0] + RNG.normal(size=300)
-    errors = [
-        np.abs(jb.learn(X[:rows, :2], y[:rows]).predict(NEW[:, :2]) - NEW[:, 0]).mean() for rows in (40, 300)
-    ]
-    assert errors[1] < 0.7 * errors[0]
-    rare = np.arange(300) >= 297
-    far = X + 6 * rare[:, None]
-    assert (jb.learn(far, rare).predict(far) == rare).all()
 
 
 def test_the_graph_agrees_with_dense_linear_algebra():

@@ -9,7 +9,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern
 
 import jalbounds as jb
-from jalbounds.core.models.posterior import Covariance
+from jalbounds.core.bounds.local import label_loss, label_terms
+from jalbounds.core.models.posterior import Covariance, Observed
 from jalbounds.core.tasks import REGRESSION
 from jalbounds.learning.features import Points
 from jalbounds.learning.mixture import Mixture
@@ -132,3 +133,17 @@ def test_chances_sum_to_the_batch_whatever_the_logits():
 def test_bad_input_names_its_cause(chances, options, cause):
     with pytest.raises(ValueError, match=cause):
         local(chances, **options)
+
+
+def test_the_loss_that_the_learner_descends_is_the_bounds_risk_and_complexity():
+    def both(params, targets):
+        kernel, seen = (
+            KERNEL.with_params(params),
+            Observed(Points.plain(X), KNOWN, targets * KNOWN[:, None], 2),
+        )
+        terms = label_terms(Covariance.given(kernel, seen.points, seen.real), seen)
+        return jnp.stack([label_loss(kernel, seen), terms.risk + terms.complexity])
+
+    found = jax.jit(lambda *given: (both(*given), jax.jacrev(both, (0, 1))(*given)))(PARAMS, X)
+    for own, wanted in jax.tree.leaves(found):
+        np.testing.assert_allclose(own, wanted, rtol=1e-3, atol=1e-4)

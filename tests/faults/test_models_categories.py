@@ -32,7 +32,9 @@ def error(frame, y, labels):
     ],
     ids=["alone", "beside others", "1000 shops", "numbers", "phrases"],
 )
-def test_a_shop_that_decides_the_class_is_used(shops, others, name, most):
+def test_a_shop_that_decides_the_class_is_used(shops, others, name, most, monkeypatch):
+    # The fault showed where the labels outnumber the centres.
+    monkeypatch.setattr("jalbounds.learning.fitting.MOST_CENTRES", 512)
     frame, own = sales(shops, 4000, others, name)
     assert error(frame, own > 0, 3000) < most
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jalbounds.core.numerics import block_rows, bucket
-from jalbounds.core.precision import in_this_precision
+from jalbounds.core.precision import for_another_thread
 from jalbounds.core.pytrees import Array
 from jalbounds.data.large import Matrix
 
@@ -32,6 +32,6 @@ def in_chunks(
     found, running = [on_chunk(x[:size])], collections.deque[Future]()
     with ThreadPoolExecutor(_THREADS) as threads:
         for start in range(size, len(x), size):
-            running.append(threads.submit(in_this_precision(on_chunk), x[start : start + size]))
+            running.append(threads.submit(for_another_thread(on_chunk), x[start : start + size]))
             found += [running.popleft().result()] if len(running) > _THREADS else []
     return np.concatenate([*found, *(one.result() for one in running)])

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jalbounds.api.learner.inputs import Seed, as_key, plain_encoding
+from jalbounds.api.learner.inputs import Seed, as_key, check_size, plain_encoding
 from jalbounds.api.learner.model import LearnedModel, class_probabilities
 from jalbounds.api.learner.picking import pad_rows
 from jalbounds.api.learner.sources import SourceTargets
@@ -18,6 +18,7 @@ from jalbounds.core.checks import is_traced, namespace
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.numerics import bucket, support
 from jalbounds.core.pytrees import Array, Params, T
+from jalbounds.core.staging import showing
 from jalbounds.core.tasks import Task, as_task
 from jalbounds.data.arrays import some
 from jalbounds.data.digests import digest
@@ -37,6 +38,7 @@ from jalbounds.learning.shortlist import FEWEST_SITES
 from jalbounds.learning.smooth import Smooth, padded_width
 from jalbounds.learning.transfer import SourceModel, Transferred, source_model, trusted
 from jalbounds.learning.user_kernel import KernelFunction, as_pytree, user_kernel_for
+from jalbounds.progress import progress
 
 _FEW_LEVELS, _MOST_SMOOTH_COLUMNS = 32, 32
 _latest: dict[str, tuple[str, Any]] = {}
@@ -114,6 +116,7 @@ class Learner:
         return cls(task, key, units, own, interpolating, old)
 
     @one_blas_thread()
+    @showing(progress)
     def fit(
         self,
         x: Any,
@@ -174,15 +177,18 @@ class Learner:
     ) -> tuple[LabelledRows, np.ndarray | None]:
         """The padded labels, and the columns that may hold many categories."""
         y = label_units(targets.y[:, None])[:, 0]
+        most = (
+            min(max_labels or len(y), len(y)) if is_traced(targets.labelled) else int(targets.labelled.sum())
+        )
+        check_size(most, x.shape[1], len(targets.classes))
         if is_traced(targets.labelled):
-            rows, real = support(targets.labelled, min(max_labels or len(y), len(y)))
+            rows, real = support(targets.labelled, most)
             seen = x[:]
             points: Array = jnp.asarray(self.units(seen))[rows]
         else:
-            count = int(targets.labelled.sum())
-            rows, real = support(targets.labelled, bucket(count, FEWEST_SITES))
+            rows, real = support(targets.labelled, bucket(most, FEWEST_SITES))
             points = self.units(seen := x[rows])
-            seen = seen[:count]
+            seen = seen[:most]
         has_effects = isinstance(self.kernel, Mixture) and not is_traced(seen)
         return LabelledRows(points, y[rows] * real, real), _category_columns(seen) if has_effects else None
 

@@ -1,6 +1,7 @@
 """Read the learner's input. Concrete input goes to the one reader, and traced input must be numbers."""
 
 import dataclasses
+import functools
 import pickle
 import weakref
 from typing import Any
@@ -21,6 +22,8 @@ from jalbounds.data.labels.targets import Targets, as_targets
 
 Seed = int | jax.Array
 """A whole number, which may be traced, or a key."""
+
+MOST_LABELS, MOST_CELLS = 4_000_000, 500_000_000
 
 _encodings: weakref.WeakValueDictionary[str, Encoding] = weakref.WeakValueDictionary()
 
@@ -43,6 +46,7 @@ def traced_rows(X: TableLike, name: str = "X") -> tuple[Encoding, jax.Array]:
     return plain_encoding(x.shape[1]), x
 
 
+@functools.lru_cache(maxsize=4)
 def plain_encoding(width: int) -> Encoding:
     """For columns of numbers of which nothing else is known, so that a gap stays NaN."""
     return shared(Encoding.of_width(width))
@@ -85,6 +89,22 @@ def check_max_labels(labelled: Array, max_labels: int | None) -> None:
         check_count("max_labels", max_labels)
         count = labelled.sum()
         require(count <= max_labels, lambda: f"{count} rows are labelled, but max_labels is {max_labels}")
+
+
+def check_size(labels: int, features: int, classes: int) -> None:
+    """Beyond these limits a fit would take hours, or tens of gigabytes."""
+    advice = "keep the labels of a random part of the rows"
+    require(
+        labels <= MOST_LABELS,
+        f"{labels:,} rows are labelled, but at most {MOST_LABELS:,} can be learned; {advice}",
+    )
+    count, name, fewer = max(
+        (features, "features", "reduce the columns, as with PCA"), (classes, "classes", "merge classes")
+    )
+    require(
+        labels * count <= MOST_CELLS,
+        f"{labels:,} labels times {count:,} {name} is more than the limit of {MOST_CELLS:,}; {advice}, or {fewer}",
+    )
 
 
 def _traced_targets(

@@ -11,7 +11,7 @@ from jalbounds.core.pytrees import Tree
 def rows_for(width: int) -> int:
     """How many rows a block should have if each will be expanded to `width` columns."""
     # A block should stay in a CPU's cache, but must be large to keep an accelerator busy.
-    entries = 2**20 if jax.default_backend() == "cpu" else 2**24
+    entries = 2**19 if jax.default_backend() == "cpu" else 2**24
     return max(entries // width, 8)
 
 

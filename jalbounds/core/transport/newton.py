@@ -20,7 +20,7 @@ from jalbounds.core.transport.sinkhorn import cost_scales
 MOST_NEWTON_SITES = 2048
 """Beyond this the Hessian is too large, and Sinkhorn steps with momentum take over."""
 
-_SAMPLE_ROWS_A_SITE = 10
+_SAMPLE_ROWS_A_SITE = 20
 _SMOOTHING_SHARE = 0.5  # Of the gap allowed; the rest is for rounding the plan.
 _LATE_SMOOTHING_SHARE = 0.85  # On all rows, a new epsilon costs more steps than it saves.
 _STALLED_DAMPING = 1e7
