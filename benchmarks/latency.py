@@ -5,7 +5,6 @@ cache. OTHER is a copy of another commit, as `git archive` gives it, whose jobs 
 """
 
 import functools
-import itertools
 import pathlib
 import sys
 import tempfile
@@ -16,26 +15,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from skactiveml.pool import MaxHerding
 
 import jalbounds as jb
 from benchmarks.processes import COMMAND, HERE, Cost, cost, write_table
 from benchmarks.report import print_header, print_machine, print_row
-from benchmarks.speed import in_turns, one_pass, timed
-from jalbounds.integrations.experiments.paths import clusters
+from benchmarks.timing import in_turns, timed
+from jalbounds.integrations.experiments.paths import clusters, one_pass
 
 SELECT = """
 import sys, numpy as np, jalbounds as jb
 x = np.load(sys.argv[1])
 y = np.where(np.arange(len(x)) < 1000, x[:, 0] > x[:, 1], np.nan)
 np.save(f"picks{sys.argv[2]}.npy", jb.select(x, y, int(sys.argv[2]), task="classification").indices)
-"""
-KANTOROVICH = """
-import sys, timeit, jax, numpy as np, jalbounds as jb
-x = jax.device_put(np.load(sys.argv[1]))
-z = x[:500]
-assert jb.kantorovich(x, z).converged
-print("seconds", np.median(timeit.repeat(lambda: float(jb.kantorovich(x, z).upper), number=1, repeat=7)))
 """
 SEEDS = 32
 
@@ -93,27 +84,6 @@ def new_processes(sides: list[tuple[pathlib.Path, pathlib.Path]]) -> None:
         if batch > 1000:
             now, *then = (error_after(x, np.load(folder / f"picks{batch}.npy")) for folder, _ in sides)
             print_row(["`learn`'s error on those rows after that batch", now, "".join(then), "", ""])
-    np.save(pool, x := clusters(50_000, 32))
-    compare("`kantorovich` on 50,000 × 500 × 32, compiled", ["-c", KANTOROVICH, pool], 3, bare_pass(x, 500))
-
-
-def beside_max_herding(rows: int, size: int, task: str) -> None:
-    """Every call gets another pool, so nothing but compiled code is of use to the next."""
-    pools = [clusters(rows, 32, seed) for seed in range(8)]
-    labels = [x[:, 0] > x[:, 1] if task == "classification" else x[:, 0] for x in pools]
-    known = (np.where(np.arange(rows) < 50, y, np.nan) for y in labels)
-    problems = itertools.cycle(zip(pools, known, strict=True))
-
-    def ours() -> np.ndarray:
-        return jb.select(*next(problems), size, task=task).indices
-
-    def peer(normalise: bool) -> np.ndarray:
-        return MaxHerding(normalize_samples=normalise).query(*next(problems), batch_size=size)
-
-    works = ours, *(functools.partial(peer, normalise) for normalise in (False, True))
-    now, *peers = in_turns(works, *((5, 5) if rows <= 2000 else (1, 1)))
-    work = f"`select` for {task} on {rows:,} × 32, a batch of {size}, compiled"
-    report(work, now, "MaxHerding", min(peers), bare_pass(pools[0], 50 + size))
 
 
 def query_rule(key: jax.Array) -> object:
@@ -158,8 +128,6 @@ def main(other: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
         others = [(pathlib.Path(theirs), pathlib.Path(other).resolve())] if other else []
         new_processes([(pathlib.Path(ours), HERE), *others])
-    for task, problem in itertools.product(("classification", "regression"), ((2000, 10), (10_000, 50))):
-        beside_max_herding(*problem, task)
     seeds_under_vmap("a query rule", query_rule)
     seeds_under_vmap("`joint`", papers_bound)
 

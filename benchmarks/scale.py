@@ -5,7 +5,6 @@ the data. 1,000 rows are labelled and the batch is 100. A table, if given, runs 
 """
 
 import multiprocessing
-import resource
 import sys
 import time
 
@@ -15,6 +14,7 @@ import numpy as np
 import jalbounds as jb
 from benchmarks.datasets import Dataset, read
 from benchmarks.report import print_header, print_machine, print_row
+from benchmarks.timing import peak_memory
 from jalbounds.integrations.experiments.paths import clusters
 
 LABELLED, BATCH = 1000, 100
@@ -48,8 +48,7 @@ def measure(job: str, source: int | str, task: str) -> str:
     work = prepare(job, synthetic(source, task) if isinstance(source, int) else read(source))
     began = time.perf_counter()
     jax.block_until_ready(work())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{time.perf_counter() - began:.1f} s, {peak / 1e9:.2f} GB"
+    return f"{time.perf_counter() - began:.1f} s, {peak_memory()}"
 
 
 def main(table: str | None = None) -> None:

@@ -1,48 +1,34 @@
-"""Speed beside the peers, as ratios from one run. Run `python -m benchmarks.speed`.
+"""Speed beside floors and peers, as ratios from one run. Run `python -m benchmarks.speed`.
 
 Each time is the median of several calls after a first one, whose extra time is reported as compilation.
 """
 
+import argparse
 import functools
-import time
+import itertools
+import multiprocessing
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import ot
+from skactiveml.pool import MaxHerding
+from sklearn import ensemble, svm
 
 import jalbounds as jb
 from benchmarks.report import print_header, print_machine, print_row
-from jalbounds.core.staging import stage
-from jalbounds.core.transport.blocks import map_rows
-from jalbounds.core.transport.distances import distances
+from benchmarks.timing import in_turns, once, peak_memory, timed
 from jalbounds.core.transport.sinkhorn import sinkhorn_solver
-from jalbounds.integrations.experiments.paths import clusters
+from jalbounds.integrations.experiments.paths import JOBS, clusters
+from jalbounds.integrations.experiments.speed import timings
 
 
-def once(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    jax.block_until_ready(work())
-    return time.perf_counter() - began
-
-
-def timed(work: Callable[[], object], repeats: int = 7) -> tuple[float, float]:
-    """The median time of a warm call, and what the first call took on top."""
-    first = once(work)
-    warm = float(np.median([once(work) for _ in range(repeats)]))
-    return warm, max(first - warm, 0.0)
-
-
-def in_turns(works: Sequence[Callable[[], object]], repeats: int, turns: int = 5) -> np.ndarray:
-    """The median times, from several turns each, so that a slow spell of the machine hits all."""
-    return np.median([[timed(work, repeats)[0] for work in works] for _ in range(turns)], axis=0)
-
-
-@stage()
-def one_pass(x: jax.Array, z: jax.Array) -> jax.Array:
-    return map_rows(lambda rows: distances(rows, z, quick=True).min(1), x, len(z)).sum()
+def hot_path(name: str, scale: float) -> None:
+    (one,) = timings([name], scale, check=False)
+    times = f"{one.first:.3g} s", f"{one.compiled:.3g} s", f"{one.floor_name}, {one.floor:.3g} s"
+    print_row([one.job, *times, f"{one.compiled / one.floor:.3g}", peak_memory()])
 
 
 def gap(result: jb.Bracket) -> str:
@@ -90,7 +76,6 @@ def kantorovich(rows: int, sites: int, features: int, with_ott: bool) -> None:
             f"{exact:.2f} s: **{exact / ours:.1f}×**",
             plain,
             f"{with_gradient:.2f}",
-            f"{timed(lambda: one_pass(x, z))[0]:.4f} s",
             f"{compiling:.1f} s",
         ]
     )
@@ -108,40 +93,72 @@ def rademacher(rows: int) -> None:
         return (np.linalg.norm(signs @ points, axis=1) + np.abs(signs.sum(1))).mean() / rows
 
     with_jax = functools.partial(jb.rademacher, setting, x, key=key, n_signs=1000)
-    _, compiling = timed(with_jax)
-    ours, peer = in_turns((with_jax, with_numpy), 51)
-    row(f"Rademacher, 1,000 sign vectors, {rows:,} rows", ours, "NumPy", peer, compiling)
+    row(f"Rademacher, 1,000 sign vectors, {rows:,} rows", "NumPy", *in_turns((with_jax, with_numpy), 51))
 
 
-def row(work: str, ours: float, name: str, peer: float, compiling: float) -> None:
-    print_row(
-        [
-            work,
-            f"{1000 * ours:.1f} ms",
-            f"{name}, {1000 * peer:.1f} ms",
-            f"**{peer / ours:.1f}×**",
-            f"{compiling:.1f} s",
-        ]
-    )
+def picking(rows: int, size: int, task: str) -> None:
+    """Every call gets another pool, so nothing but compiled code is of use to the next."""
+    pools = [clusters(rows, 32, seed) for seed in range(8)]
+    labels = [x[:, 0] > x[:, 1] if task == "classification" else x[:, 0] for x in pools]
+    known = (np.where(np.arange(rows) < 50, y, np.nan) for y in labels)
+    problems = itertools.cycle(zip(pools, known, strict=True))
+
+    def ours() -> np.ndarray:
+        return jb.select(*next(problems), size, task=task).indices
+
+    def peer(normalise: bool) -> np.ndarray:
+        return MaxHerding(normalize_samples=normalise).query(*next(problems), batch_size=size)
+
+    works = ours, *(functools.partial(peer, normalise) for normalise in (False, True))
+    now, *peers = in_turns(works, *((5, 5) if rows <= 2000 else (1, 1)))
+    row(f"`select` for {task}, {size} of {rows:,} rows", "MaxHerding", now, min(peers))
 
 
-def main() -> None:
-    warnings.simplefilter("ignore")
-    print_machine()
+def learning_and_predicting() -> None:
+    x = clusters(1_000_000, 32)
+    y = x[:, 0] > x[:, 1]
+    models = jb.learn(x[:300], y[:300]), svm.SVC(C=10).fit(x[:300], y[:300])
+    works = [functools.partial(model.predict, x) for model in models]
+    row("`predict` 1,000,000 rows from 300 labels", "an SVM", *in_turns(works, 1, 1))
+    fits = jb.learn, ensemble.HistGradientBoostingClassifier().fit, svm.SVC(C=10).fit
+    works = [lambda fit=fit: bool(fit(x[:20_000], y[:20_000])) for fit in fits]
+    ours, *peers = in_turns(works, 1, 1)
+    for name, peer in zip(("boosting", "an SVM"), peers, strict=True):
+        row("`learn` 20,000 labels of 32 columns", name, ours, peer)
+
+
+def row(work: str, name: str, ours: float, peer: float) -> None:
+    print_row([work, f"{ours:.3g} s", f"{name}, {peer:.3g} s", f"**{peer / ours:.2g}×**"])
+
+
+def beside_peers() -> None:
+    print_header("work, once compiled", "jalbounds", "peer", "our speed over the peer's")
+    for task, problem in itertools.product(("classification", "regression"), ((2000, 10), (10_000, 50))):
+        picking(*problem, task)
+    learning_and_predicting()
+    for rows in (300, 5000):
+        rademacher(rows)
     print_header(
-        "n, m, d",
-        "`kantorovich`",
-        "POT `emd2`",
-        "ott Sinkhorn",
-        "with gradient / value",
-        "one pass",
-        "compiling",
+        "n, m, d", "`kantorovich`", "POT `emd2`", "ott Sinkhorn", "with gradient / value", "compiling"
     )
     for problem in ((20_000, 200, 32, True), (50_000, 500, 32, False), (20_000, 200, 2, False)):
         kantorovich(*problem)
-    print_header("work", "jalbounds", "peer", "ratio", "compiling")
-    for rows in (300, 5000):
-        rademacher(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=f"only some of {', '.join(JOBS)} and peers")
+    parser.add_argument("--scale", type=float, default=1.0, help="a factor on the size of each hot path")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    jobs = options.jobs or [*JOBS, "peers"]
+    print_header("job", "first call", "once compiled", "beside", "ratio", "peak memory")
+    # A process for each, so that each compiles for itself and has its own peak.
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as worker:
+        worker.starmap(hot_path, [(name, options.scale) for name in jobs if name != "peers"], 1)
+    if "peers" in jobs:
+        beside_peers()
+    print_machine()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,6 @@ import nbformat
 
 for path in sys.argv[1:] or sorted(Path(__file__).parent.glob("*.ipynb")):
     notebook = nbformat.read(path, 4)
-    nbclient.NotebookClient(notebook, timeout=600, record_timing=False).execute()
+    nbclient.NotebookClient(notebook, timeout=1800, record_timing=False).execute()
     notebook.metadata.language_info = {"name": "python"}
     nbformat.write(notebook, path)

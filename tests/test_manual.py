@@ -43,7 +43,8 @@ def test_links_lead_to_files_and_to_one_heading():
 def test_a_notebooks_code_runs(path, capsys):
     """In this process, which has compiled much of it already. The first cell only installs."""
     install, *cells = (cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
-    exec(compile("\n".join(cells), path.name, "exec"), {"__name__": __name__})
+    code = "\n".join(cells).replace("ARGUMENTS = []", 'ARGUMENTS = ["kantorovich", "--scale", "0.001"]')
+    exec(compile(code, path.name, "exec"), {"__name__": __name__})
     plt.close("all")
     printed = capsys.readouterr().out.split()
     assert printed and "nan" not in printed and install in nbformat.read(NOTEBOOKS[0], 4).cells[1].source

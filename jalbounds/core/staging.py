@@ -39,10 +39,8 @@ def stage(
 
     def decorate(function: Callable[_Arguments, T]) -> Callable[_Arguments, T]:
         cut = function.__code__.co_argcount - static
-        options, jit = (
-            _QUICK if quick else _WIDE,
-            functools.partial(jax.jit, static_argnums=range(cut, cut + static)),
-        )
+        options = _QUICK if quick else _WIDE
+        jit = functools.partial(jax.jit, static_argnums=range(cut, cut + static))
         # Only the outermost program can have options.
         inner, outermost = jit(function), jit(function, compiler_options=options)
 

@@ -56,10 +56,8 @@ def with_trees(key: jax.Array, found: Fit, labels: LabelledRows) -> Fit:
     )
     found, trees = _shared(found, labels, state)
     if not is_traced(trees):
-        if (
-            trees.share
-            and state.gain > _UNFINISHED * found.machine.real.sum() * found.machine.likelihood.free_outputs
-        ):
+        variance = found.machine.real.sum() * found.machine.likelihood.free_outputs
+        if trees.share and state.gain > _UNFINISHED * variance:
             warn("the trees were still improving when their rounds ran out, so this model is the best so far")
         # Only a concrete model can drop what it does not use.
         trees, rounds = jax.device_get(trees), GROUP * max(int(state.groups), 1)
@@ -140,7 +138,7 @@ def _folds(found: Fit) -> jax.Array:
 
 
 def _judged(found: Fit, totals: jax.Array, y: Array) -> tuple[jax.Array, jax.Array]:
-    """From each sum at the centres, the targets that are expected of one left out, and their squared error."""
+    """From each sum at the centres, the targets expected of those left out, and their squared error."""
     likelihood = found.machine.likelihood
     left_out = likelihood.expected_targets(totals[_folds(found), jnp.arange(len(y))])
     return left_out, jnp.sum((left_out - likelihood.targets(y)) ** 2 * found.machine.real[:, None])

@@ -24,7 +24,7 @@ LEAST_NOISE = 1e-4
 _SMOOTH, _ROUGH, _STEPS = 0.5, 3.0, 0.5
 """What each of these parts multiplies a squared distance by."""
 _DEGREES_OF_FREEDOM = 3.0
-_MANY, _SPREAD_FOR_MANY, _SCREENED_SPREAD = 1024, 0.5, 5.0
+_MANY, _SPREAD_FOR_MANY, _SPREAD_IF_SCREENED = 1024, 0.5, 0.12
 
 
 class MixturePrior(NamedTuple):
@@ -56,13 +56,15 @@ class Mixture(LearnerKernel):
     scale_spread: Scalar
     stretch: Scalar
     """Multiplies the distances of the smooth and the rough part."""
+    scale_centre: Scalar
+    """The prior's, for the log scales: 0, or what the screening of a wide table has found."""
 
     @classmethod
     def at_prior(cls, task: Task, width: int, features: FeatureMap | None = None) -> "Mixture":
         prior = _PRIORS[task.follows_clusters]
         spread = prior.wide_weight_spread if width > WIDE else prior.weight_spread
         params = {"weights": jnp.zeros(len(PARTS)), "scales": jnp.zeros(width)}
-        numbers = LEAST_NOISE, prior.centre, spread, prior.scale_spread, 1.0
+        numbers = LEAST_NOISE, prior.centre, spread, prior.scale_spread, 1.0, 0.0
         least_noise, *rest = (jnp.asarray(number, float) for number in numbers)
         return cls(params, least_noise, features, *rest)
 
@@ -92,8 +94,9 @@ class Mixture(LearnerKernel):
         return dataclasses.replace(
             self,
             params={**self.params, "scales": scales * are_few},
-            # The prior must not pull back what the screening has found.
-            scale_spread=self.scale_spread + _SCREENED_SPREAD * scales * are_few,
+            scale_centre=scales * are_few,
+            # Left free, the descent would drop true columns to fit a few labels exactly.
+            scale_spread=jnp.where(are_few, _SPREAD_IF_SCREENED, self.scale_spread),
             centre=jnp.where(are_few & np.isin(PARTS, ("graph", "clusters")), 0.0, self.centre),
             weight_spread=jnp.where(
                 are_few, _PRIORS[True].weight_spread, jnp.maximum(spread, self.weight_spread)
@@ -135,7 +138,8 @@ class Mixture(LearnerKernel):
     @property
     def penalty(self) -> jax.Array:
         """Normal for the weights, and Student's t for the scales, so that a few of them can get far."""
-        scales = jnp.log1p((self.params["scales"] / self.scale_spread) ** 2 / _DEGREES_OF_FREEDOM).sum()
+        moved = (self.params["scales"] - self.scale_centre) / self.scale_spread
+        scales = jnp.log1p(moved**2 / _DEGREES_OF_FREEDOM).sum()
         weights = jnp.sum((self.params["weights"] / self.weight_spread) ** 2)
         return (weights + (_DEGREES_OF_FREEDOM + 1) * scales) / 2
 

@@ -62,10 +62,8 @@ def _turn(
     near = matmul(places[draws.argmax(axis=1)], places.T) - jnp.sum(places**2, axis=1)[None, :] / 2
     is_local = (jnp.arange(_STEPS) % 3 > 0)[:, None]
     batches = top_rows(jnp.where(seen.real[None, :], jnp.where(is_local, near, draws), -jnp.inf), BATCH)
-    optimizer, prior_share = (
-        _adam(_RATE_IN_BATCHES, turns * _STEPS),
-        BATCH / jnp.maximum(seen.real.sum(), BATCH),
-    )
+    optimizer = _adam(_RATE_IN_BATCHES, turns * _STEPS)
+    prior_share = BATCH / jnp.maximum(seen.real.sum(), BATCH)
 
     def objective(params: Params, chances: None, key: jax.Array, rows: jax.Array) -> Terms:
         batch = Observed(*rows_of((seen.points, seen.real, seen.targets), rows), seen.free_outputs)

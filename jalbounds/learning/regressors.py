@@ -48,8 +48,8 @@ def of_all_labels(found: Fit, labels: LabelledRows, offsets: Array | None) -> Fi
     found, is_solved = _solved(found, sums, basis, labels, offsets)
     if is_concrete(is_solved) and not is_solved:
         warn(
-            f"the solve over all labels failed in this precision, so the kernel has learned only {len(found.rows):,} of "
-            "them; enable float64 in JAX"
+            "the solve over all labels failed in this precision, so the kernel has learned only "
+            f"{len(found.rows):,} of them; enable float64 in JAX"
         )
     return found
 
@@ -93,20 +93,15 @@ def _solved(
 
     def left_out(block: tuple) -> jax.Array:
         points, rows, offsets = block
-        features, targets = (
-            basis.explained(points),
-            remaining_targets(kernel, machine.likelihood, rows, offsets),
-        )
-        leverage = jnp.sum(solve_triangular(factor, features, lower=True) ** 2, axis=0)
-        missed = (targets - matmul(features.T, weights)) / (1 - jnp.minimum(leverage, _MOST_LEVERAGE))[
-            :, None
-        ]
+        features = basis.explained(points)
+        targets = remaining_targets(kernel, machine.likelihood, rows, offsets)
+        leverage = jnp.sum(solve_triangular(factor, features, lower=True) ** 2, axis=0)[:, None]
+        missed = (targets - matmul(features.T, weights)) / (1 - jnp.minimum(leverage, _MOST_LEVERAGE))
         return targets - missed + kernel.mean(rows.x)
 
     scores = map_blocks(left_out, (machine.centres, *rows_of((labels, offsets), found.rows)))
     weights = basis.site_weights(weights)
     is_solved = jnp.isfinite(weights).all() & jnp.isfinite(scores).all()
     machine = dataclasses.replace(machine, weights=jnp.where(is_solved, weights, machine.weights))
-    return dataclasses.replace(
-        found, machine=machine, scores=jnp.where(is_solved, scores, found.scores)
-    ), is_solved
+    scores = jnp.where(is_solved, scores, found.scores)
+    return dataclasses.replace(found, machine=machine, scores=scores), is_solved

@@ -103,7 +103,8 @@ def check_size(labels: int, features: int, classes: int) -> None:
     )
     require(
         labels * count <= MOST_CELLS,
-        f"{labels:,} labels times {count:,} {name} is more than the limit of {MOST_CELLS:,}; {advice}, or {fewer}",
+        f"{labels:,} labels times {count:,} {name} is more than the limit of {MOST_CELLS:,}; "
+        f"{advice}, or {fewer}",
     )
 
 

@@ -116,8 +116,9 @@ def _usual(code: Code, x: np.ndarray) -> Usual:
 
 
 def model_to_version_4(model: Fields) -> None:
-    """A label was one number whose tail stayed as it was, and there were no boxes and no trees."""
+    """A label was one number whose tail stayed as it was, and there was no box, screening or tree."""
     model |= {"outputs": [], "box": None}
     model["machine"]["trees"], likelihood = None, model["machine"]["likelihood"]
+    model["machine"]["kernel"] |= _floats({"scale_centre": 0.0})
     if "unit" in likelihood:
         likelihood["tail"] = _floats(dict.fromkeys(("bend", "origin", "reach"), 0.0))

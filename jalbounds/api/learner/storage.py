@@ -72,6 +72,7 @@ MODEL_SCHEMAS = (
             "weight_spread": "weight_spread",
             "scale_spread": "scale_spread",
             "stretch": "stretch",
+            "scale_centre": "scale_centre",
         },
     ),
     Schema(

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,6 @@ from jalbounds.learning.fitting import MOST_CENTRES
 
 _COLUMNS, _KERNEL_COLUMNS = 32, 9 * 32
 """Each column and its eight ramps."""
-_CLASSES = {"task": "classification", "n_classes": 2}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,10 +72,8 @@ def _labels(x: np.ndarray, count: int) -> np.ndarray:
 
 def predicting(scale: float) -> Job:
     x = clusters(_rows(1_000_000, scale), _COLUMNS)
-    model, shapes = (
-        learn(x[:5000], _labels(x[:5000], 300)),
-        ((_COLUMNS, MOST_ANCHORS), (_KERNEL_COLUMNS, 300)),
-    )
+    model = learn(x[:5000], _labels(x[:5000], 300))
+    shapes = (_COLUMNS, MOST_ANCHORS), (_KERNEL_COLUMNS, 300)
     floor = functools.partial(_products, jnp.asarray(x), shapes)
     name = f"predict {len(x):,} rows from 300 labels"
     return Job(name, lambda: model.predict_proba(x)[:1000], 0.02, "its matrix products", floor)
@@ -123,9 +121,8 @@ def mapping(scale: float) -> Job:
     y, start = 1.0 * (x[..., 0] > x[..., 1]), np.arange(10)
 
     def as_one_scan(x: jax.Array, y: jax.Array) -> jax.Array:
-        return replay(
-            x[:500], y[:500], x[500:], y[500:], batch_size=10, rounds=9, start=start, **_CLASSES
-        ).errors  # type: ignore[arg-type]
+        rows = x[:500], y[:500], x[500:], y[500:]
+        return replay(*rows, task="classification", n_classes=2, batch_size=10, rounds=9, start=start).errors
 
     def through_the_host(x: np.ndarray, y: np.ndarray) -> None:
         known = np.where(np.arange(500) < len(start), y[:500], np.nan)
@@ -153,29 +150,15 @@ def adapting(scale: float) -> Job:
             functools.reduce(lambda h, w: jax.nn.relu(matmul(h, w)), weights[:-1], rows), weights[-1]
         )
 
-    model = Model(init, apply)
+    given = Model(init, apply), x[1000:] + 0.5, y[1000:].__getitem__
+    sizes_of_run: dict[str, Any] = {"budget": 512, "n_classes": 3, "steps": steps, "rounds": 1}
+    train = functools.partial(train_certified, *given, key=jax.random.key(0), groups=False, **sizes_of_run)
 
-    def trained(**options: object) -> Array:
-        given = model, x[1000:] + 0.5, y[1000:].__getitem__
-        run = train_certified(
-            *given,
-            budget=512,
-            n_classes=3,
-            key=jax.random.key(0),
-            steps=steps,
-            rounds=1,
-            groups=False,
-            **options,
-        )  # type: ignore[arg-type]
-        return np.asarray(run.bound.total)
+    def run() -> Array:
+        return np.asarray(train(source=(x[:1000], y[:1000])).bound.total)
 
-    run, plain = (
-        functools.partial(trained, source=(x[:1000], y[:1000])),
-        functools.partial(trained, batch_size=256),
-    )
-    return Job(
-        f"train_certified with a source, {steps:,} steps", run, 0.1, "as many steps without one", plain
-    )
+    name = f"train_certified with a source, {steps:,} steps"
+    return Job(name, run, 0.1, "as many steps without one", lambda: train(batch_size=256).bound.total)
 
 
 def _rows(usual: int, scale: float) -> int:
