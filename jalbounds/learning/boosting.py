@@ -55,15 +55,19 @@ def with_trees(key: jax.Array, found: Fit, labels: LabelledRows) -> Fit:
         Boosting.goes_on,
     )
     found, trees = _shared(found, labels, state)
-    if not is_traced(trees):
-        variance = found.machine.real.sum() * found.machine.likelihood.free_outputs
-        if trees.share and state.gain > _UNFINISHED * variance:
-            warn("the trees were still improving when their rounds ran out, so this model is the best so far")
-        # Only a concrete model can drop what it does not use.
-        trees, rounds = jax.device_get(trees), GROUP * max(int(state.groups), 1)
-        grown = {name: getattr(trees, name)[:rounds] for name in ("columns", "thresholds", "leaves")}
-        trees = jax.device_put(dataclasses.replace(trees, **grown)) if trees.share else None
-    return dataclasses.replace(found, machine=dataclasses.replace(found.machine, trees=trees))
+    kept = trees if is_traced(trees) else _in_use(trees, state, found)
+    return dataclasses.replace(found, machine=dataclasses.replace(found.machine, trees=kept))
+
+
+def _in_use(trees: Trees, state: Boosting, found: Fit) -> Trees | None:
+    """Without the rounds that were not grown. Only a concrete model can drop those."""
+    if not trees.share:
+        return None
+    if state.gain > _UNFINISHED * found.machine.real.sum() * found.machine.likelihood.free_outputs:
+        warn("the trees were still improving when their rounds ran out, so this model is the best so far")
+    trees, rounds = jax.device_get(trees), GROUP * max(int(state.groups), 1)
+    grown = {name: getattr(trees, name)[:rounds] for name in ("columns", "thresholds", "leaves")}
+    return jax.device_put(dataclasses.replace(trees, **grown))
 
 
 @stage()
@@ -71,7 +75,7 @@ def _start(found: Fit, labels: LabelledRows) -> tuple[Boosting, jax.Array, jax.A
     """No tree yet; the rows by column; and which labels each sum learns."""
     (count, width), outputs, machine = labels.x.shape, found.scores.shape[1], found.machine
     folds = jnp.full(count, -1).at[found.rows].set(_folds(found))
-    learns = labels.real[None, :] & (folds[None, :] != jnp.arange(_SUMS)[:, None])
+    learns = jnp.asarray(labels.real)[None, :] & (folds[None, :] != jnp.arange(_SUMS)[:, None])
     x, y = labels.x[found.rows], labels.y[found.rows]
     linear = LinearSums.fit(machine.likelihood, x, y, learns[:, found.rows], machine.kernel.importances)
     # A linear start that is no better than the kernel would only have to be undone.
@@ -85,7 +89,8 @@ def _start(found: Fit, labels: LabelledRows) -> tuple[Boosting, jax.Array, jax.A
     trees = Trees(questions, questions, leaves, linear, jnp.zeros(width), machine.likelihood, zero)
     totals = linear(labels.x)
     left_out, error = _judged(found, totals[:, found.rows], y)
-    return Boosting(trees, totals, left_out, error, zero + jnp.inf, jnp.zeros((), int)), labels.x.T, learns
+    start = Boosting(trees, totals, left_out, error, zero + jnp.inf, jnp.zeros((), int))
+    return start, jnp.asarray(labels.x).T, learns
 
 
 @stage()
@@ -132,7 +137,7 @@ def _shared(found: Fit, labels: LabelledRows, state: Boosting) -> tuple[Fit, Tre
     return found, dataclasses.replace(state.trees, share=share)
 
 
-def _folds(found: Fit) -> jax.Array:
+def _folds(found: Fit) -> Array:
     """For each centre, the sum that leaves it out. A table's own order may repeat, so it is scrambled."""
     return (scramble(found.rows.astype(jnp.uint32)) % _SUMS).astype(int)
 

@@ -164,7 +164,7 @@ _Machine = TypeVar("_Machine", Machine, Precise)
 
 
 def _summing_to_1(parts: Array) -> jax.Array:
-    return parts / jnp.maximum(parts.sum(), 1e-30)
+    return jnp.asarray(parts) / jnp.maximum(parts.sum(), 1e-30)
 
 
 def _joined(high: Machine, low: Machine) -> Machine:

@@ -19,7 +19,7 @@ from jalbounds.learning.cold_start import covering, is_cold
 from jalbounds.learning.machine import Machine, Precise
 from jalbounds.learning.shortlist import FREE, Pool, Sizes, pool_points, shortlisted
 
-_STEPS, _OPTIMIZER = 12, optax.sgd(4.0)
+_STEPS, _OPTIMIZER = 16, optax.sgd(4.0)
 _PRICE_TOLERANCE = 1e-6
 
 Search = Callable[[CellShifts, Chances], tuple[jax.Array, jax.Array]]

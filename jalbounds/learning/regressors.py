@@ -79,7 +79,8 @@ def _add(
         targets = remaining_targets(basis.kernel, likelihood, block, offsets)
         return sums.gram + matmul(features, features.T), sums.moments + matmul(features, targets)
 
-    return NormalEquations(*jax.lax.cond(real.any(), added, lambda: (sums.gram, sums.moments)), rows[-1] + 1)
+    gram, moments = jax.lax.cond(real.any(), added, lambda: (sums.gram, sums.moments))
+    return NormalEquations(gram, moments, rows[-1] + 1)
 
 
 @stage()

@@ -38,7 +38,8 @@ def screened_scales(columns: Array, real: Array, targets: Array, free: Scalar) -
         return left, ((explained - noise) * (sizes > 1e-6) / total, jnp.maximum(leads, 0.0))
 
     shares, leads = (part.reshape(-1, width) for part in jax.lax.scan(one_pass, targets, length=_PASSES)[1])
-    signals = jnp.max(shares * (leads > 0), axis=0)
+    # A column that only just shows may do so by chance.
+    signals = jnp.max(shares * -jnp.expm1(-leads), axis=0)
     # On an embedding, every column shows a little. Two standard errors of that sum are put down to chance.
     others = jnp.sum(shares[0] * (signals == 0)) - 2 * jnp.sqrt(live / free) / jnp.maximum(real.sum(), 1)
     each = jnp.maximum(jnp.maximum(others, _LEFT_TO_OTHERS * signals.sum()), 1e-12) / width

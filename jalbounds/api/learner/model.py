@@ -161,7 +161,8 @@ class LearnedModel:
 
     def probabilities(self, x: Matrix) -> Any:
         """`predict_proba`, for features."""
-        found = self._on_rows(lambda *given: _probabilities(*given, len(self.classes)), x)
+        count = len(self.classes)
+        found = self._on_rows(lambda machine, rows, real: _probabilities(machine, rows, real, count), x)
         return found / found.sum(axis=1, keepdims=True)
 
     def deviations(self, x: Matrix) -> Any:
