@@ -7,14 +7,12 @@ with the judge, and combined over the data sets by their geometric mean.
 
 import argparse
 import functools
-import itertools
 import json
 import multiprocessing
 import os
 import pathlib
 import warnings
 
-import jax
 import numpy as np
 
 from benchmarks import datasets, pipelines, public
@@ -44,7 +42,6 @@ HELD_OUT = {
 FIRST_FRESH_SEED = 100
 FOR_THE_PAPER = {"phoneme", "magic", "htru2", "abalone", "power_plant", "protein"}
 """The paper's bound compiles for a minute for each shape of pool. These sets have one shape."""
-_jobs_done = itertools.count()
 
 Scores = dict[tuple[str, int], dict[str, float]]
 """By data set and seed, each pipeline's score."""
@@ -71,9 +68,6 @@ def measure(folder: str | None, job: tuple[str, str, int, str]) -> tuple[tuple, 
     split, *schedule = (
         (datasets.split_embeddings, 50, 6) if group == "embeddings" else (datasets.split, 10, 9)
     )
-    # Each compiled program holds memory maps, of which Linux allows only so many.
-    if next(_jobs_done) % 150 == 149:
-        jax.clear_caches()
     run = pipelines.Run(*split(groups(folder)[group][name], seed), seed, *schedule)
     return job, ABLATIONS[way](run, way) if way in ABLATIONS else getattr(pipelines, way)(run)
 
@@ -154,7 +148,8 @@ def main() -> None:
     lines = options.log.read_text().splitlines() if options.log and options.log.exists() else []
     done = {tuple(job): found for job, found in map(json.loads, lines)}
     os.environ["OMP_NUM_THREADS"] = "1"
-    with multiprocessing.get_context("spawn").Pool(options.jobs) as workers:
+    # Each compiled program holds memory maps, of which Linux allows a process only so many.
+    with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=40) as workers:
         work = functools.partial(measure, options.folder)
         for job, found in workers.imap_unordered(work, [job for job in jobs if job not in done]):
             done[job] = found
