@@ -28,8 +28,9 @@ FEW_OUTPUTS = 16
 """So many outputs count alike, whatever their units. More are a field, whose values share one unit."""
 FIRST_LABELS, _MOST_FOR_KERNEL, _MOST_DERIVATIVES = 128, 512, 384
 _DIRECTIONS = 32
-_STEPS, _LEAST_GAIN = 130, 2e-3
-"""The descent ends once a step gains less than this, in nats over all labels."""
+_STEPS, _LEAST_GAIN, _LEAST_REFINING_GAIN = 130, 2e-3, 0.2
+"""The descent ends once a step gains less than this, in nats over all labels. Refining starts near its end,
+and its steps cost far more."""
 
 
 @pytree
@@ -221,8 +222,9 @@ def _leading(targets: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def _minimum(start: Params, problem: tuple[Interpolating, LabelledRows, Gradients | None]) -> Params:
     seen = _observed(*problem)[1]
+    nats = _LEAST_GAIN if len(problem[1].real) <= FIRST_LABELS else _LEAST_REFINING_GAIN
     # Labels that are all alike say nothing of the kernel.
-    varies, least_gain = seen.targets.any(), _LEAST_GAIN / jnp.maximum(seen.real.sum(), 1)
+    varies, least_gain = seen.targets.any(), nats / jnp.maximum(seen.real.sum(), 1)
     found = converge(_objective(*problem), start, NoQuery(), jnp.where(varies, _STEPS, 0), least_gain)
     return jax.tree.map(functools.partial(jnp.where, varies), found.params, problem[0].params)
 

@@ -247,3 +247,24 @@ def test_too_many_observations_are_refused():
     x = np.random.default_rng(0).random((1100, 3))
     with pytest.raises(ValueError, match="4,400 observations, but at most 4,096"):
         jb.learn(x, f(x), gradients=df(x))
+
+
+@pytest.mark.parametrize("rows", [192, 150], ids=["in tiles", "in blocks of rows"])
+def test_a_large_gram_matrix_and_its_gradient_are_those_of_single_pairs(rows, float64):
+    rng = np.random.default_rng(0)
+    x, weights = jnp.asarray(rng.random((rows, 12))), rng.normal(size=(rows, rows))
+    kernel = Smooth.for_rows(x)
+    params = jax.tree.map(lambda zero: 0.3 * rng.normal(size=zero.shape), kernel.params)
+
+    def by_pairs(kernel, x):
+        return jax.vmap(jax.vmap(kernel.pair, (None, 0)), (0, None))(x, x)
+
+    def with_gradient(gram):
+        def total(params, x):
+            values = gram(kernel.with_params(params), x)
+            return jnp.sum(values * weights), values
+
+        return jax.tree.leaves(jax.jit(jax.grad(total, (0, 1), has_aux=True))(params, x))
+
+    for found, expected in zip(with_gradient(lambda k, x: k(x, x)), with_gradient(by_pairs), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
