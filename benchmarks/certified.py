@@ -8,7 +8,6 @@ the same network on as many labels as the prior has, and spend the others on an 
 
 import gzip
 import pathlib
-import resource
 import sys
 import time
 
@@ -18,6 +17,7 @@ from flax import linen
 
 import jalbounds as jb
 from benchmarks.report import print_header, print_machine, print_row
+from benchmarks.timing import peak_gigabytes
 from jalbounds.integrations.networks import from_linen
 from jalbounds.learning.networks import fit_rule
 
@@ -103,7 +103,7 @@ def main(folder: str, network: str = "dense", seeds: str = "3") -> None:
         given = options | {"budget": budget, "n_classes": 10, "key": jax.random.key(seed), "delta": DELTA}
         began = time.perf_counter()
         run = jb.train_certified(model, x, y.__getitem__, **given)
-        cost = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        cost = time.perf_counter() - began, peak_gigabytes()
         # With every label there is nothing to pick.
         plain = (
             run if budget == len(x) else jb.train_certified(model, x, y.__getitem__, picks="random", **given)

@@ -10,7 +10,6 @@ import os
 import pathlib
 import warnings
 
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn import ensemble, linear_model, neighbors, svm
@@ -89,7 +88,6 @@ def curve(folder: str | None, name: str) -> tuple[str, Curve]:
         draws = (rng.permutation(len(pool.y))[:count] for _ in range(DRAWS_OF_FEW if count <= FEW else 1))
         each = [errors(pool, rows, test) for rows in draws]
         found[count] = {model: float(np.nanmean([one[model] for one in each])) for model in each[0]}
-    jax.clear_caches()
     return name, found
 
 
@@ -166,7 +164,8 @@ def main() -> None:
     options = parser.parse_args()
     names = [RULES, *(name for name in options.tables if options.folder or name in public.FILES)]
     os.environ["OMP_NUM_THREADS"] = "1"
-    with multiprocessing.get_context("spawn").Pool(options.jobs) as workers:
+    # Each compiled program holds memory maps, of which Linux allows a process only so many.
+    with multiprocessing.get_context("spawn").Pool(options.jobs, maxtasksperchild=1) as workers:
         curves = dict(workers.imap(functools.partial(curve, options.folder), names))
     report(curves)
     plot(curves, options.figure)

@@ -40,6 +40,7 @@ HELD_OUT = {
 }
 """These played no part in choosing the defaults."""
 FIRST_FRESH_SEED = 100
+OPEN_GROUPS = "classification", "regression", "embeddings"
 FOR_THE_PAPER = {"phoneme", "magic", "htru2", "abalone", "power_plant", "protein"}
 """The paper's bound compiles for a minute for each shape of pool. These sets have one shape."""
 
@@ -122,7 +123,7 @@ def main() -> None:
     parser.add_argument("--log", type=pathlib.Path, help="keep each run's scores here, and resume from them")
     options = parser.parse_args()
     names = {group: list(sets) for group, sets in groups(options.folder).items() if sets}
-    usual_groups = {group: sets for group, sets in names.items() if "tables" not in group}
+    usual_groups = {group: names[group] for group in OPEN_GROUPS if group in names}
     tables = {task: names[task] for task in ("classification", "regression") if task in names}
     usual, fresh = range(options.seeds), range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + options.fresh_seeds)
     few = range(min(options.ablation_seeds, options.seeds))

@@ -22,13 +22,12 @@ from benchmarks.report import print_header, print_machine, print_row
 from benchmarks.timing import in_turns, once, peak_memory, timed
 from jalbounds.core.transport.sinkhorn import sinkhorn_solver
 from jalbounds.integrations.experiments.paths import JOBS, clusters
-from jalbounds.integrations.experiments.speed import timings
+from jalbounds.integrations.experiments.speed import TITLES, timings
 
 
 def hot_path(name: str, scale: float) -> None:
     (one,) = timings([name], scale, check=False)
-    times = f"{one.first:.3g} s", f"{one.compiled:.3g} s", f"{one.floor_name}, {one.floor:.3g} s"
-    print_row([one.job, *times, f"{one.compiled / one.floor:.3g}", peak_memory()])
+    print_row([*one.cells, peak_memory()])
 
 
 def gap(result: jb.Bracket) -> str:
@@ -152,7 +151,7 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     jobs = options.jobs or [*JOBS, "peers"]
-    print_header("job", "first call", "once compiled", "beside", "ratio", "peak memory")
+    print_header(*TITLES, "peak memory")
     # A process for each, so that each compiles for itself and has its own peak.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as worker:
         worker.starmap(hot_path, [(name, options.scale) for name in jobs if name != "peers"], 1)

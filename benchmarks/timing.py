@@ -2,17 +2,15 @@
 
 import resource
 import sys
-import time
 from collections.abc import Callable, Sequence
 
-import jax
 import numpy as np
+
+from jalbounds.integrations.experiments import speed
 
 
 def once(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    jax.block_until_ready(work())
-    return time.perf_counter() - began
+    return speed.timed(work)[0]
 
 
 def timed(work: Callable[[], object], repeats: int = 7) -> tuple[float, float]:
@@ -27,6 +25,11 @@ def in_turns(works: Sequence[Callable[[], object]], repeats: int, turns: int = 5
     return np.median([[timed(work, repeats)[0] for work in works] for _ in range(turns)], axis=0)
 
 
+def peak_gigabytes() -> float:
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    )
+
+
 def peak_memory() -> str:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{peak / 1e9:.2f} GB"
+    return f"{peak_gigabytes():.2f} GB"

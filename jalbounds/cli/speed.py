@@ -26,19 +26,17 @@ def speed(
 
     from jalbounds.core.checks import require
     from jalbounds.integrations.experiments.paths import JOBS
-    from jalbounds.integrations.experiments.speed import device_name, timings
+    from jalbounds.integrations.experiments.speed import TITLES, device_name, timings
 
-    print(
-        device_name(), "| job | first call | once compiled | beside | ratio | the CPU's result |", sep="\n\n"
-    )
-    print("|---" * 6 + "|", flush=True)
-    wrong = []
-    for one in timings(
-        jobs or list(JOBS), scale, check=jax.default_backend() != "cpu" if check is None else check
-    ):
-        times = f"{one.first:.3g} s | {one.compiled:.3g} s | {one.floor_name}, {one.floor:.3g} s"
-        print(
-            f"| {one.job} | {times} | {one.compiled / one.floor:.3g} | {_AGREEMENT[one.agrees]} |", flush=True
-        )
+    print(device_name(), end="\n\n")
+    _print_row(*TITLES, "the CPU's result")
+    print("|---" * (len(TITLES) + 1) + "|", flush=True)
+    wrong, check = [], jax.default_backend() != "cpu" if check is None else check
+    for one in timings(jobs or list(JOBS), scale, check=check):
+        _print_row(*one.cells, _AGREEMENT[one.agrees])
         wrong += [one.job] * (one.agrees is False)
     require(not wrong, f"this device's results differ from the CPU's: {'; '.join(wrong)}")
+
+
+def _print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)

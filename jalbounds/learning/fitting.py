@@ -19,11 +19,11 @@ from jalbounds.core.staging import stage
 from jalbounds.core.tasks import Task
 from jalbounds.learning.boosting import MOST_OUTPUTS, with_trees
 from jalbounds.learning.effects import Effects, fit_effects, shown_effects
-from jalbounds.learning.machine import Fit, LabelledRows, Machine, recalibrated
+from jalbounds.learning.machine import FEW_LABELS, Fit, LabelledRows, Machine, recalibrated
 from jalbounds.learning.parameters import BATCH, descend, descend_in_batches
 from jalbounds.learning.regressors import of_all_labels, remaining_targets
 
-FEW_LABELS, MOST_CENTRES = 1024, 4096
+MOST_CENTRES = 4096
 _MOST_FOR_KERNEL, _ENTRIES_FOR_KERNEL = 2**15, 2**22
 
 

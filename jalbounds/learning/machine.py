@@ -18,6 +18,9 @@ from jalbounds.core.terms.terms import Terms
 from jalbounds.learning.effects import Effects
 from jalbounds.learning.trees import Trees
 
+FEW_LABELS = 1024
+"""Up to so many, a fit is one quick program and has no trees."""
+
 
 @pytree
 class Machine:

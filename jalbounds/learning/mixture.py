@@ -17,6 +17,7 @@ from jalbounds.core.staging import stage
 from jalbounds.core.tasks import Task
 from jalbounds.core.transport.distances import as_row, as_site
 from jalbounds.learning.features import WIDE, FeatureMap, Points
+from jalbounds.learning.machine import FEW_LABELS
 from jalbounds.learning.screening import screened_scales
 
 PARTS = ("constant", "linear", "smooth", "rough", "additive", "steps", "graph", "clusters", "noise")
@@ -24,7 +25,7 @@ LEAST_NOISE = 1e-4
 _SMOOTH, _ROUGH, _STEPS = 0.5, 3.0, 0.5
 """What each of these parts multiplies a squared distance by."""
 _DEGREES_OF_FREEDOM = 3.0
-_MANY, _SPREAD_FOR_MANY, _SPREAD_IF_SCREENED = 1024, 0.5, 0.12
+_SPREAD_FOR_MANY, _SPREAD_IF_SCREENED = 0.5, 0.12
 
 
 class MixturePrior(NamedTuple):
@@ -90,7 +91,7 @@ class Mixture(LearnerKernel):
         scales, are_few = screened_scales(points.columns, real, targets, free_outputs)
         # Columns that share a unit are an embedding's.
         are_few &= self.features is None or self.features.warp.curved > 0
-        spread = _SPREAD_FOR_MANY if len(real) > _MANY else self.weight_spread
+        spread = _SPREAD_FOR_MANY if len(real) > FEW_LABELS else self.weight_spread
         return dataclasses.replace(
             self,
             params={**self.params, "scales": scales * are_few},
@@ -168,7 +169,8 @@ class Mixture(LearnerKernel):
         """The flat parts are linear in the features, so their centres are summed up beforehand."""
         own, count = self._scaled(centres), len(weights)
         slopes = [matmul(weights.T, kind).T for kind in own]
-        size = math.gcd(count, block_rows() // (8 if count <= _MANY else 2))
+        # Blocks of padding are skipped, so few labels gain from small ones.
+        size = math.gcd(count, block_rows() // (8 if count <= FEW_LABELS else 2))
         blocks = in_blocks_of_rows(([as_site(kind) for kind in own[:2]], weights, real), size)
 
         def scores(points: Points) -> jax.Array:

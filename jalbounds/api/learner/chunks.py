@@ -30,8 +30,9 @@ def in_chunks(
 
     # The first chunk compiles. Rows may lie on several devices, so only this thread fetches them.
     found, running = [on_chunk(x[:size])], collections.deque[Future]()
+    on_thread = for_another_thread(on_chunk)
     with ThreadPoolExecutor(_THREADS) as threads:
         for start in range(size, len(x), size):
-            running.append(threads.submit(for_another_thread(on_chunk), x[start : start + size]))
+            running.append(threads.submit(on_thread, x[start : start + size]))
             found += [running.popleft().result()] if len(running) > _THREADS else []
     return np.concatenate([*found, *(one.result() for one in running)])

@@ -29,10 +29,10 @@ from jalbounds.data.labels.targets import Targets
 from jalbounds.data.large import MOST_SAMPLED_ROWS, Matrix
 from jalbounds.learning.choice import better_fit
 from jalbounds.learning.features import MOST_ANCHORS
-from jalbounds.learning.fitting import FEW_LABELS, fit, left_out
+from jalbounds.learning.fitting import fit, left_out
 from jalbounds.learning.interpolating import INTERPOLATING, Interpolating
 from jalbounds.learning.interpolation import MOST_OBSERVATIONS, conditioned
-from jalbounds.learning.machine import Fit, LabelledRows, Precise
+from jalbounds.learning.machine import FEW_LABELS, Fit, LabelledRows, Precise
 from jalbounds.learning.mixture import Mixture, mixture_for
 from jalbounds.learning.shortlist import FEWEST_SITES
 from jalbounds.learning.smooth import Smooth, padded_width
@@ -177,11 +177,10 @@ class Learner:
     ) -> tuple[LabelledRows, np.ndarray | None]:
         """The padded labels, and the columns that may hold many categories."""
         y = label_units(targets.y[:, None])[:, 0]
-        most = (
-            min(max_labels or len(y), len(y)) if is_traced(targets.labelled) else int(targets.labelled.sum())
-        )
+        is_known = not is_traced(targets.labelled)
+        most = int(targets.labelled.sum()) if is_known else min(max_labels or len(y), len(y))
         check_size(most, x.shape[1], len(targets.classes))
-        if is_traced(targets.labelled):
+        if not is_known:
             rows, real = support(targets.labelled, most)
             seen = x[:]
             points: Array = jnp.asarray(self.units(seen))[rows]

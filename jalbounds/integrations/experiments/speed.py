@@ -13,8 +13,10 @@ import jax
 import numpy as np
 
 from jalbounds.core.checks import check_choice, require
+from jalbounds.core.pytrees import T
 from jalbounds.integrations.experiments.paths import JOBS
 
+TITLES = "job", "first call", "once compiled", "beside", "ratio"
 _MOST_TURNS, _ENOUGH_SECONDS = 9, 3.0
 
 
@@ -29,6 +31,12 @@ class Timing:
     floor: float
     agrees: bool | None
     """With the CPU's result. None if that was not asked."""
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        """A table's row, under `TITLES`."""
+        times = f"{self.first:.3g} s", f"{self.compiled:.3g} s", f"{self.floor_name}, {self.floor:.3g} s"
+        return self.job, *times, f"{self.compiled / self.floor:.3g}"
 
 
 def device_name() -> str:
@@ -52,10 +60,10 @@ def timings(names: Sequence[str], scale: float, *, check: bool) -> Iterator[Timi
         yield Timing(job.name, first, compiled, job.floor_name, floor, agrees)
 
 
-def timed(work: Callable[[], object]) -> tuple[float, np.ndarray]:
+def timed(work: Callable[[], T]) -> tuple[float, T]:
     began = time.perf_counter()
     result = jax.block_until_ready(work())
-    return time.perf_counter() - began, np.asarray(result)
+    return time.perf_counter() - began, result
 
 
 def on_the_cpu(name: str, scale: float) -> np.ndarray:
