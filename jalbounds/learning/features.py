@@ -15,6 +15,8 @@ WIDE = 128
 _RAMPS, _LEVELS = 8, 64
 _LONG_TAIL, _SKEWED_WIDTHS = 4.0, (1.0, 0.3, 0.1, 0.03)
 """In mean absolute deviations."""
+_FAR_END = 6.0
+"""In those of the values that differ from the median."""
 _LEAST_LEAD, _LEAD_FOR_NARROWING = 0.1, 0.05
 """In nats for a row."""
 _FARTHEST = 10.0
@@ -60,7 +62,8 @@ class Warp:
         weights, columns = (real / real.sum())[:, None], jnp.maximum(usable.sum(), 1)
         median = quantiles[_LEVELS // 2]
         deviation = jnp.sum(weights * jnp.abs(x - median[None, :]), axis=0)
-        centre, width = _most_normal(quantiles, jnp.where(deviation > 0, deviation, 1.0), tail)
+        others = jnp.sum(weights * (x != median[None, :]), axis=0)
+        centre, width = _most_normal(quantiles, jnp.where(deviation > 0, deviation, 1.0), others, tail)
         centre, width = jnp.where(each_column, centre, median), jnp.where(each_column, width, 1.0)
         bent = _bend(x, centre, width, each_column)
         mean = jnp.sum(weights * bent, axis=0)
@@ -76,8 +79,13 @@ class Warp:
         return jnp.clip((bent - self.mean[None, :]) * self.factor[None, :], -self.limit, self.limit)
 
 
-def _most_normal(quantiles: jax.Array, deviation: jax.Array, tail: float) -> tuple[jax.Array, jax.Array]:
-    """The centre and the width under which each column's quantiles are likeliest to be normal."""
+def _most_normal(
+    quantiles: jax.Array, deviation: jax.Array, others: jax.Array, tail: float
+) -> tuple[jax.Array, jax.Array]:
+    """The centre and the width under which each column's quantiles are likeliest to be normal.
+
+    `others` is the share of its values that differ from the median.
+    """
     values, median = quantiles[1::2], quantiles[_LEVELS // 2]
     above, below = values[-1] - median, median - values[0]
     factors, is_skewed = np.array([tail, *_SKEWED_WIDTHS]), (np.arange(1 + len(_SKEWED_WIDTHS)) > 0)[:, None]
@@ -91,7 +99,10 @@ def _most_normal(quantiles: jax.Array, deviation: jax.Array, tail: float) -> tup
     )
     # Many equal values at one end would favour ever smaller widths.
     losses += is_skewed * (_LEAST_LEAD + _LEAD_FOR_NARROWING * np.log(tail / factors))[:, None]
-    best = jnp.where(jnp.maximum(above, below) > _LONG_TAIL * deviation, losses.argmin(axis=0), 0)[None, :]
+    # Many zeros alone make no tail. A logarithm would only enlarge the noise in an image's faint pixels.
+    reach = jnp.maximum(quantiles[-1] - median, median - quantiles[0])
+    has_tail = (jnp.maximum(above, below) > _LONG_TAIL * deviation) & (reach * others > _FAR_END * deviation)
+    best = jnp.where(has_tail, losses.argmin(axis=0), 0)[None, :]
     return jnp.take_along_axis(centres, best, 0)[0], jnp.take_along_axis(widths, best, 0)[0]
 
 

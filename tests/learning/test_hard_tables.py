@@ -1,11 +1,13 @@
 """Few labels of tables with very many columns, or with long tails."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jalbounds as jb
 from jalbounds.core.models.quantities import QuantityLikelihood
+from jalbounds.learning.features import FeatureMap
 from jalbounds.learning.screening import screened_scales
 
 RNG = np.random.default_rng(0)
@@ -55,3 +57,16 @@ def test_only_a_long_tail_is_drawn_in_and_its_slopes_are_right(y, side):
     np.testing.assert_allclose(again, others, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose((slopes * deviations)[inside], 1, rtol=1e-3)
     assert stretch == pytest.approx(-np.log(slopes[:100] * y[KNOWN].std()).mean(), abs=0.01)
+
+
+def test_a_column_of_mostly_zeros_is_logged_only_if_its_other_values_have_a_long_tail():
+    rng = np.random.default_rng(0)
+    faint, heavy = np.minimum(rng.geometric(0.2, 500), 16), rng.lognormal(0, 1.5, 500)
+    x = np.column_stack([faint, heavy]) * (rng.random((500, 1)) < 0.3)
+    options = np.ones(500, bool), np.ones(2, bool), np.array(True)
+    warp = FeatureMap.fit(jax.random.key(0), jnp.asarray(x, float), *options, 2.0, graph=False).warp
+    # What share of the way from 0 to 16 the step from 0 to 1 is.
+    zero, one, sixteen = np.asarray(warp(jnp.array([[0.0, 0.0], [1.0, 1.0], [16.0, 16.0]])))
+    plain = np.arcsinh(np.array([[1], [16]]) / (2 * x.mean(axis=0)))
+    steps = (one - zero) / (sixteen - zero) / (plain[0] / plain[1])
+    assert steps[0] == pytest.approx(1, abs=0.01) and steps[1] > 1.5
