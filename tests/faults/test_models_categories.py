@@ -33,8 +33,9 @@ def error(frame, y, labels):
     ids=["alone", "beside others", "1000 shops", "numbers", "phrases"],
 )
 def test_a_shop_that_decides_the_class_is_used(shops, others, name, most, monkeypatch):
-    # The fault showed where the labels outnumber the centres.
+    # The fault showed where the labels outnumber the centres. The trees get few rounds, to save time.
     monkeypatch.setattr("jalbounds.learning.fitting.MOST_CENTRES", 512)
+    monkeypatch.setattr("jalbounds.learning.boosting._FEWEST_GROUPS", 1)
     frame, own = sales(shops, 4000, others, name)
     assert error(frame, own > 0, 3000) < most
 
