@@ -10,14 +10,13 @@ import numpy as np
 
 from jalbounds.core.models.kernel import LearnerKernel
 from jalbounds.core.models.values import warp
-from jalbounds.core.numerics import as_float, map_blocks, matmul
+from jalbounds.core.numerics import as_float, block_rows, map_blocks, matmul
 from jalbounds.core.pytrees import Array, Params, Scalar, pytree
 
 PARTS = ("product", "radial", "additive", "linear", "constant")
 _WEIGHTS = (1.0, 0.3, 0.01, 0.1, 1.0)
 _RESIDUAL_RATE, _FADING = 15.0, 0.7
 _LARGE_BATCH = 200
-_ENTRIES, _TILE = 2**18, 64
 _DEGREES_OF_FREEDOM = 3.0
 _NORMAL = {"amplitude": 2.0, "weights": 2.5, "scale": 1.0, "radial_scale": 0.7, "additive_scale": 0.7}
 _NORMAL |= {"share": 1.5, "shares": 2.5}
@@ -106,12 +105,13 @@ class Smooth(LearnerKernel):
     def __call__(self, left: Array, right: Array) -> jax.Array:
         """Each part holds a number for every pair and input. So pairs go in blocks that fit in a cache,
         and a derivative works each block out again."""
-        if len(left) * right.size <= _ENTRIES:
+        entries, tile = block_rows() ** 2, block_rows() // 8
+        if len(left) * right.size <= entries:
             return self._between(left, right)
         between = jax.checkpoint(self._between, prevent_cse=False)
-        if left is right and len(left) % _TILE == 0:
-            return _symmetric(between, left)
-        return map_blocks(lambda rows: between(rows, right), left, size=max(_ENTRIES // right.size, 1))
+        if left is right and len(left) % tile == 0:
+            return _symmetric(between, left, tile)
+        return map_blocks(lambda rows: between(rows, right), left, size=max(entries // right.size, 1))
 
     def _between(self, left: Array, right: Array) -> jax.Array:
         u, v, params = self._warped(left), self._warped(right), self.params
@@ -158,12 +158,12 @@ def padded_width(inputs: int) -> int:
     return -(-inputs // 4) * 4
 
 
-def _symmetric(kernel: Callable[[Array, Array], jax.Array], points: Array) -> jax.Array:
+def _symmetric(kernel: Callable[[Array, Array], jax.Array], points: Array, tile: int) -> jax.Array:
     """The Gram matrix from the tiles on and above its diagonal."""
-    blocks = jnp.reshape(points, (-1, _TILE, points.shape[1]))
+    blocks = jnp.reshape(points, (-1, tile, points.shape[1]))
     rows, columns = np.triu_indices(len(blocks))
     upper = jax.lax.map(lambda pair: kernel(*pair), (blocks[rows], blocks[columns]))
-    tiles = jnp.zeros((len(blocks), len(blocks), _TILE, _TILE), upper.dtype)
+    tiles = jnp.zeros((len(blocks), len(blocks), tile, tile), upper.dtype)
     tiles = tiles.at[columns, rows].set(upper.swapaxes(1, 2)).at[rows, columns].set(upper)
     return tiles.swapaxes(1, 2).reshape(len(points), len(points))
 
