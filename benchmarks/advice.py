@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 import jalbounds as jb
-from benchmarks.report import print_header, print_row
 from jalbounds.cli import main as command_line
+from jalbounds.integrations.experiments.report import print_header, print_row
 
 NOISE, GOAL = 0.2, 0.199
 """The share of labels that are flipped, which is the best possible error, and a goal just below it."""

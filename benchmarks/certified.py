@@ -16,8 +16,8 @@ import numpy as np
 from flax import linen
 
 import jalbounds as jb
-from benchmarks.report import print_header, print_machine, print_row
 from benchmarks.timing import peak_gigabytes
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 from jalbounds.integrations.networks import from_linen
 from jalbounds.learning.networks import fit_rule
 

@@ -16,8 +16,8 @@ from sklearn import ensemble, linear_model, neighbors, svm
 
 import jalbounds as jb
 from benchmarks import datasets, public
-from benchmarks.report import print_header, print_row
 from jalbounds.integrations.experiments.replay import Dataset, error_of
+from jalbounds.integrations.experiments.report import print_header, print_row
 
 COUNTS = 10, 100, 1000, 3000, 20_000, 100_000
 TEST_ROWS, MOST_FOR_SVM, FEW, DRAWS_OF_FEW = 5000, 20_000, 100, 5

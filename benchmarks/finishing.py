@@ -20,8 +20,8 @@ from sklearn.linear_model import LogisticRegression
 import jalbounds as jb
 from benchmarks.datasets import read
 from benchmarks.processes import COMMAND, Cost, cost, write_table
-from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.integrations.experiments.paths import clusters
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 TABLES = {"phoneme": 0.05, "spambase": 0.02, "mnist5k_pca50": 0.03}
 OTHERS = {"magic": 0.05, "htru2": 0.015, "pendigits": 0.01, "segment": 0.02}

@@ -13,7 +13,7 @@ import numpy as np
 import jalbounds as jb
 from benchmarks import finishing, stopping
 from benchmarks.datasets import read
-from benchmarks.report import print_header, print_machine, print_row
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 NOISE, HOPELESS = 0.25, 0.08
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import jalbounds as jb
-from benchmarks.report import print_header, print_machine, print_row
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 GOAL, BATCH, MOST_LABELS = 0.1, 60, 480
 # The subjects, the rows of each, their noise, the share of flipped subjects, and whether a column names them.

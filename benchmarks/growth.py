@@ -10,8 +10,8 @@ import tempfile
 import numpy as np
 
 from benchmarks.processes import COMMAND, Cost, cost, write_table
-from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.integrations.experiments.paths import clusters
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 LABELS = 200
 SHAPES = (20_000, 32, 100), (200_000, 32, 100), (20_000, 320, 100), (20_000, 32, 1000)

@@ -18,8 +18,8 @@ from scipy import stats
 
 import jalbounds as jb
 from benchmarks import datasets
-from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.core.queries.kinds import NoQuery
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 POOL, TEST, WIDTH, START, BATCH, ROUNDS, STEPS = 300, 1000, 16, 20, 10, 3, 150
 NETWORK = linen.Sequential([lambda x: 3 * x, linen.Dense(32), linen.relu, linen.Dense(10)])

@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks import datasets, pipelines, public
 from benchmarks.pipelines import ABLATIONS, BASELINE, OURS, PAPER, SHARE
-from benchmarks.report import print_header, print_row
+from jalbounds.integrations.experiments.report import print_header, print_row
 
 HELD_OUT = {
     "german_credit",

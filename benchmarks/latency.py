@@ -18,9 +18,9 @@ import optax
 
 import jalbounds as jb
 from benchmarks.processes import COMMAND, HERE, Cost, cost, write_table
-from benchmarks.report import print_header, print_machine, print_row
 from benchmarks.timing import in_turns, timed
 from jalbounds.integrations.experiments.paths import clusters, one_pass
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 SELECT = """
 import sys, numpy as np, jalbounds as jb

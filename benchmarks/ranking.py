@@ -13,9 +13,9 @@ from scipy.stats import spearmanr
 
 from benchmarks.datasets import Dataset, load, split
 from benchmarks.peers import peer_strategies
-from benchmarks.report import print_header, print_row
 from jalbounds.integrations.experiments.baselines import usual_strategies
 from jalbounds.integrations.experiments.replay import judged_error, replay
+from jalbounds.integrations.experiments.report import print_header, print_row
 from jalbounds.integrations.experiments.strategies import score_strategies
 
 SEEDS, START, ROUNDS, BATCH = 5, 10, 3, 30

@@ -13,9 +13,9 @@ import numpy as np
 
 import jalbounds as jb
 from benchmarks.datasets import Dataset, read
-from benchmarks.report import print_header, print_machine, print_row
 from benchmarks.timing import peak_memory
 from jalbounds.integrations.experiments.paths import clusters
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 LABELLED, BATCH = 1000, 100
 SIZES = (100_000, 300_000, 1_000_000)

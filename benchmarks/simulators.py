@@ -19,8 +19,8 @@ from scipy.stats import qmc
 
 import jalbounds as jb
 from benchmarks.functions import HARD, HELD_OUT, NINE, Function
-from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.api.learner.placing import place_runs
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 FUNCTIONS = NINE | HARD | HELD_OUT
 OURS, PEER, KRIGING, SOBOL, GREEDY = "jalbounds", "scikit-learn", "SMT", "Sobol points", "greedy picks"

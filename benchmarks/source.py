@@ -21,11 +21,11 @@ from scipy import stats
 
 import jalbounds as jb
 from benchmarks import shifts, source_peers
-from benchmarks.report import print_header, print_machine, print_row
 from benchmarks.shifts import Shift
 from jalbounds.api.networks import adapting
 from jalbounds.api.networks.split import certifying_labels
 from jalbounds.core.bounds import source as bounds
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 from jalbounds.integrations.networks import from_linen
 from jalbounds.learning import adaptation
 

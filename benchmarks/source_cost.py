@@ -13,8 +13,8 @@ import numpy as np
 
 import jalbounds as jb
 from benchmarks import processes, shifts, source_peers
-from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.api.networks import adapting, prior
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 from jalbounds.integrations.networks import from_linen
 
 _RUN = """

@@ -18,10 +18,10 @@ from skactiveml.pool import MaxHerding
 from sklearn import ensemble, svm
 
 import jalbounds as jb
-from benchmarks.report import print_header, print_machine, print_row
 from benchmarks.timing import in_turns, once, peak_memory, timed
 from jalbounds.core.transport.sinkhorn import sinkhorn_solver
 from jalbounds.integrations.experiments.paths import JOBS, clusters
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 from jalbounds.integrations.experiments.speed import TITLES, timings
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 import jalbounds as jb
 from benchmarks.datasets import read
-from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.integrations.experiments.replay import Dataset
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 GOALS = {
     "banknote": 0.05,

@@ -10,8 +10,8 @@ import numpy as np
 
 import jalbounds as jb
 from benchmarks.functions import NINE
-from benchmarks.report import print_header, print_machine, print_row
 from benchmarks.timing import once, peak_memory
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 SIMULATOR = NINE["wing weight"]
 

@@ -16,8 +16,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import jalbounds as jb
-from benchmarks.report import print_header, print_machine, print_row
 from jalbounds.data.reader import read_features
+from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
 
 LABELS, BATCH, TIMED_TEXTS = 350, 50, 20_000
 

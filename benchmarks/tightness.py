@@ -10,13 +10,13 @@ import jax
 import numpy as np
 
 from benchmarks.datasets import Dataset, load
-from benchmarks.report import print_header, print_row
 from jalbounds.api.audit import audit, draw_audit
 from jalbounds.api.bound import bound
 from jalbounds.api.evaluate import evaluate
 from jalbounds.api.labelled_pool import fit_labelled, named_setting, read_pool
 from jalbounds.api.learn import learn
 from jalbounds.data.features.scaling import Standardiser
+from jalbounds.integrations.experiments.report import print_header, print_row
 
 LABELS = 300
 SEEDS, SEEDS_FOR_SETTINGS = 40, 3

@@ -26,17 +26,13 @@ def speed(
 
     from jalbounds.core.checks import require
     from jalbounds.integrations.experiments.paths import JOBS
-    from jalbounds.integrations.experiments.speed import TITLES, device_name, timings
+    from jalbounds.integrations.experiments.report import print_header, print_machine, print_row
+    from jalbounds.integrations.experiments.speed import TITLES, timings
 
-    print(device_name(), end="\n\n")
-    _print_row(*TITLES, "the CPU's result")
-    print("|---" * (len(TITLES) + 1) + "|", flush=True)
+    print_machine()
+    print_header(*TITLES, "the CPU's result")
     wrong, check = [], jax.default_backend() != "cpu" if check is None else check
     for one in timings(jobs or list(JOBS), scale, check=check):
-        _print_row(*one.cells, _AGREEMENT[one.agrees])
+        print_row([*one.cells, _AGREEMENT[one.agrees]])
         wrong += [one.job] * (one.agrees is False)
     require(not wrong, f"this device's results differ from the CPU's: {'; '.join(wrong)}")
-
-
-def _print_row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)

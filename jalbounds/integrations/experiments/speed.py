@@ -39,11 +39,6 @@ class Timing:
         return self.job, *times, f"{self.compiled / self.floor:.3g}"
 
 
-def device_name() -> str:
-    device = jax.devices()[0]
-    return f"jax {jax.__version__} on {device.device_kind} ({device.platform}), {os.cpu_count()} CPU cores"
-
-
 def timings(names: Sequence[str], scale: float, *, check: bool) -> Iterator[Timing]:
     """A job and its floor take turns, so that a slow spell of the machine hits both."""
     for name in names:

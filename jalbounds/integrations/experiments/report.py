@@ -1,8 +1,9 @@
 """Markdown tables, and the machine that the figures come from."""
 
+import os
 from collections.abc import Iterable
 
-from jalbounds.integrations.experiments.speed import device_name
+import jax
 
 
 def print_row(cells: Iterable[object]) -> None:
@@ -12,8 +13,9 @@ def print_row(cells: Iterable[object]) -> None:
 def print_header(*titles: str) -> None:
     print()
     print_row(titles)
-    print("|" + "---|" * len(titles))
+    print("|" + "---|" * len(titles), flush=True)
 
 
 def print_machine() -> None:
-    print(device_name())
+    device = jax.devices()[0]
+    print(f"jax {jax.__version__} on {device.device_kind} ({device.platform}), {os.cpu_count()} CPU cores")
