@@ -17,6 +17,7 @@ from benchmarks import (
     coverage_tables,
 )
 from benchmarks.coverage_problems import DELTAS, Case, Outcome
+from jalbounds.integrations.experiments.report import print_header, print_row
 
 CASES = [
     *coverage_classes.CASES,
@@ -35,16 +36,13 @@ def run(cases: list[Case], trials: int) -> Iterator[tuple[Case, list[Outcome]]]:
 
 
 def main(trials: int = 500) -> int:
-    print(
-        f"| form | problem | word | fails at δ = {DELTAS[0]} | at {DELTAS[1]} | true risk | bound | trivial |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+    rates = f"fails at δ = {DELTAS[0]}", f"at {DELTAS[1]}"
+    print_header("form", "problem", "word", *rates, "true risk", "bound", "trivial")
     faults, informative = [], set()
     for case, outcomes in run(CASES, trials):
         first = outcomes[0]
         figures = [o.failure_rate for o in outcomes] + [first.truth.mean(), first.bound.mean(), first.trivial]
-        cells = [case.form, case.problem, first.guarantee, *(f"{figure:.3f}" for figure in figures)]
-        print("| " + " | ".join(cells) + " |", flush=True)
+        print_row([case.form, case.problem, first.guarantee, *(f"{figure:.3f}" for figure in figures)])
         for outcome, delta in zip(outcomes, DELTAS, strict=True):
             if outcome.covers(delta) == case.must_fail:
                 faults.append(f"{case.form} on {case.problem} fails {outcome.failure_rate:.3f} at {delta}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from jalbounds.api.evaluate import evaluate
 from jalbounds.api.select import select
+from jalbounds.integrations.experiments.report import print_header, print_row
 
 GRAVITY, SLOWEST, FASTEST = 9.81, 20.0, 30.0
 FLATTEST, STEEPEST = np.radians([15, 75])
@@ -42,12 +43,11 @@ def compare(runs: int, seed: int) -> tuple[float, float, float, float]:
 
 def main() -> None:
     print(f"λ = {SMOOTHNESS:.1f}; with no runs the bound is {(RANGE[1] - RANGE[0]) / 2:.1f} m.\n")
-    print("| runs | chosen: bound | true error | random: bound | true error | chosen is lower |")
-    print("|---|---|---|---|---|---|")
+    print_header("runs", "chosen: bound", "true error", "random: bound", "true error", "chosen is lower")
     for runs in (16, 32, 64, 128):
         found = np.array([compare(runs, seed) for seed in range(SEEDS)])
-        means = " | ".join(f"{mean:.2f}" for mean in found.mean(axis=0))
-        print(f"| {runs} | {means} | {np.sum(found[:, 0] < found[:, 2])} of {SEEDS} |", flush=True)
+        lower = np.sum(found[:, 0] < found[:, 2])
+        print_row([runs, *(f"{mean:.2f}" for mean in found.mean(axis=0)), f"{lower} of {SEEDS}"])
 
 
 if __name__ == "__main__":

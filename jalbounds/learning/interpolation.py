@@ -70,7 +70,8 @@ def first_params(
     first = jnp.full((), FIRST_NOISE, float)
     start = kernel.params | {"noise": first, "gradient_noise": first}
     some = _some(key, kernel, labels, gradients, FIRST_LABELS)
-    return cond(labels.real.any(), lambda: _descended(start, kernel, *some), lambda: kernel.params)
+    descended = functools.partial(_descended, start, kernel, *some, _LEAST_GAIN)
+    return cond(labels.real.any(), descended, lambda: kernel.params)
 
 
 def refined_params(
@@ -80,7 +81,8 @@ def refined_params(
     if len(labels.real) <= FIRST_LABELS:
         return first
     more = _some(key, kernel, labels, gradients, _MOST_FOR_KERNEL)
-    return cond(labels.real.sum() > FIRST_LABELS, lambda: _descended(first, kernel, *more), lambda: first)
+    descended = functools.partial(_descended, first, kernel, *more, _LEAST_REFINING_GAIN)
+    return cond(labels.real.sum() > FIRST_LABELS, descended, lambda: first)
 
 
 @stage()
@@ -185,11 +187,11 @@ def _some(
     return rows_of(labels, rows), gradients and dataclasses.replace(gradients, rows=places[gradients.rows])
 
 
-@stage()
+@stage(static=1)
 def _descended(
-    start: Params, kernel: Interpolating, labels: LabelledRows, gradients: Gradients | None
+    start: Params, kernel: Interpolating, labels: LabelledRows, gradients: Gradients | None, nats: float
 ) -> Params:
-    return in_float64(_minimum, start, (kernel, labels, gradients))
+    return in_float64(functools.partial(_minimum, nats), start, (kernel, labels, gradients))
 
 
 def _objective(kernel: Interpolating, labels: LabelledRows, gradients: Gradients | None) -> Objective:
@@ -219,10 +221,11 @@ def _leading(targets: jax.Array) -> jax.Array:
     return matmul(targets, jnp.linalg.qr(directions)[0])
 
 
-@jax.custom_jvp
-def _minimum(start: Params, problem: tuple[Interpolating, LabelledRows, Gradients | None]) -> Params:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _minimum(
+    nats: float, start: Params, problem: tuple[Interpolating, LabelledRows, Gradients | None]
+) -> Params:
     seen = _observed(*problem)[1]
-    nats = _LEAST_GAIN if len(problem[1].real) <= FIRST_LABELS else _LEAST_REFINING_GAIN
     # Labels that are all alike say nothing of the kernel.
     varies, least_gain = seen.targets.any(), nats / jnp.maximum(seen.real.sum(), 1)
     found = converge(_objective(*problem), start, NoQuery(), jnp.where(varies, _STEPS, 0), least_gain)
@@ -230,9 +233,9 @@ def _minimum(start: Params, problem: tuple[Interpolating, LabelledRows, Gradient
 
 
 @_minimum.defjvp
-def _minimum_moves(point: tuple, moves: tuple) -> tuple[Params, Params]:
+def _minimum_moves(nats: float, point: tuple, moves: tuple) -> tuple[Params, Params]:
     """By the implicit function theorem, since a line search cannot be differentiated."""
-    params = _minimum(*point)
+    params = _minimum(nats, *point)
     flat, unravel = ravel_pytree(params)
     slopes = jax.grad(lambda flat, problem: _objective(*problem)(unravel(flat)).total)
     change = jax.jvp(functools.partial(slopes, flat), point[1:], moves[1:])[1]
