@@ -173,12 +173,12 @@ def for_a_table(probabilities: np.ndarray, labels: int) -> np.ndarray:
 def _sharpened(probabilities: np.ndarray, from_level: float = 1.0, to_level: float = 0.0) -> np.ndarray:
     """The model's confidence was fitted to picked rows, whose classes are about level. Where one class has
     most of the pool, that leaves far too much doubt on its many easy rows."""
-    from scipy.stats import entropy
+    from scipy.special import entr
 
     if not len(probabilities):
         return probabilities
-    classes = probabilities.shape[1]
-    level = entropy(np.bincount(probabilities.argmax(axis=1))) / np.log(max(classes, 2))
+    shares = np.bincount(probabilities.argmax(axis=1)) / len(probabilities)
+    level = entr(shares).sum() / np.log(max(probabilities.shape[1], 2))
     sharper = probabilities ** (
         1 + _SHARPENING * np.clip((from_level - level) / (from_level - to_level), 0, 1)
     )
