@@ -165,5 +165,6 @@ CASES = [
     Case.of(
         "evaluate, range stated", "rare large losses", evaluated, "rare large losses", y_range=(-0.02, 1)
     ),
+    Case.of("evaluate, range stated", "smooth function", evaluated, "smooth function", y_range=(-0.34, 0.34)),
     Case.of("evaluate, range read off", "smooth function", evaluated, "smooth function"),
 ]
